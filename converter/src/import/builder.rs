@@ -1,0 +1,80 @@
+//! The graph under construction, as importers see it.
+
+use quantize_graph::{Build, Error, Graph, Op, Result, Tensor, TensorType, Trace, ValueId};
+
+use crate::fold::fold;
+
+/// Stamps each op with the source node being imported, and folds constants as it goes. That is how
+/// shape arithmetic disappears: by the time an op needs a shape, it is a constant.
+#[derive(Default)]
+pub(crate) struct Builder {
+    graph: Graph,
+    trace: Trace,
+}
+
+impl Builder {
+    /// Runs `import` on behalf of a source node, whose trace its ops and errors will carry.
+    pub fn within<T>(&mut self, trace: &Trace, import: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let outer = std::mem::replace(&mut self.trace, trace.clone());
+        let imported = import(self);
+        self.trace = outer;
+        imported.map_err(|error| error.at(trace))
+    }
+
+    pub fn input(&mut self, name: &str, ty: TensorType) -> Result<ValueId> {
+        self.graph.add_input(name, ty)
+    }
+
+    pub fn output(&mut self, name: &str, value: ValueId) {
+        self.graph.add_output(name, value);
+    }
+
+    /// Adds an op with stated output types, and never folds it.
+    pub fn add_typed(&mut self, op: Op, inputs: &[ValueId], types: Vec<TensorType>) -> Result<Vec<ValueId>> {
+        self.graph.add_typed_node(op, inputs, types, self.trace.clone())
+    }
+
+    /// A transpose that only adapts the source's layout to TFLite's. It has no trace, so that it
+    /// leaves no name behind when it cancels.
+    pub fn relayout(&mut self, x: ValueId, permutation: &[usize]) -> Result<ValueId> {
+        self.within(&Trace::default(), |builder| builder.transpose(x, permutation))
+    }
+
+    /// The value of an operand that TFLite needs at conversion time; `what` names it in the error.
+    pub fn known(&self, value: ValueId, what: &str) -> Result<Tensor> {
+        let computed = || Error::unsupported(format!("its {what} must be constant, not computed at run time"));
+        self.graph.constant(value).cloned().ok_or_else(computed)
+    }
+
+    pub fn known_integers(&self, value: ValueId, what: &str) -> Result<Vec<i64>> {
+        Ok(self.known(value, what)?.to_i64())
+    }
+
+    /// Drops dead code and returns the graph.
+    pub fn finish(mut self) -> Result<Graph> {
+        self.graph.prune()?;
+        Ok(self.graph)
+    }
+}
+
+impl Build for Builder {
+    fn type_of(&self, value: ValueId) -> &TensorType {
+        self.graph.ty(value)
+    }
+
+    fn constant_of(&self, value: ValueId) -> Option<&Tensor> {
+        self.graph.constant(value)
+    }
+
+    fn literal(&mut self, tensor: Tensor) -> ValueId {
+        self.graph.add_constant(tensor)
+    }
+
+    fn add_multi(&mut self, op: Op, inputs: &[ValueId]) -> Result<Vec<ValueId>> {
+        let constants: Option<Vec<_>> = inputs.iter().map(|&input| self.graph.constant(input)).collect();
+        match constants.map(|constants| fold(&op, &constants)).transpose()?.flatten() {
+            Some(results) => Ok(results.into_iter().map(|tensor| self.literal(tensor)).collect()),
+            None => self.graph.add_node(op, inputs, self.trace.clone()),
+        }
+    }
+}

@@ -1,0 +1,32 @@
+//! One importer for each source format. They translate literally, and leave cleverness to the passes.
+
+mod builder;
+mod compose;
+mod format;
+mod keras;
+mod onnx;
+mod options;
+mod source;
+mod tensorflow;
+mod tflite;
+mod unsupported;
+
+pub use format::Format;
+pub use options::{ImportOptions, InputSpec, ShapeHint};
+use quantize_graph::Result;
+pub use source::ModelSource;
+
+use crate::Model;
+
+/// Reads a model of any format, telling which from its content.
+pub fn import(source: &ModelSource, options: &ImportOptions<'_>) -> Result<Model> {
+    let imported = match Format::of(source)? {
+        Format::TfLite => tflite::import(source, options),
+        Format::GraphDef => tensorflow::import_graph_def(source, options),
+        Format::TextGraphDef => tensorflow::import_text_graph_def(source, options),
+        Format::SavedModel => tensorflow::import_saved_model(source, options),
+        Format::Keras => keras::import(source, options),
+        Format::Onnx => onnx::import(source, options),
+    };
+    imported.map_err(|error| error.or_help("check that the model loads in its own framework, and export it again"))
+}

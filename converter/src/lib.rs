@@ -1,0 +1,14 @@
+//! Reads models, simplifies them, and writes `.tflite` files.
+//!
+//! Internal to `quantize`: this API changes without notice.
+
+mod export;
+mod fold;
+mod import;
+mod model;
+mod passes;
+
+pub use export::{ExportOptions, export};
+pub use import::{Format, ImportOptions, InputSpec, ModelSource, ShapeHint, import};
+pub use model::Model;
+pub use passes::{PassOptions, Simplified, simplify};

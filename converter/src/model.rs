@@ -1,0 +1,23 @@
+//! A graph, and what travels with it from the source file to the output.
+
+use bytes::Bytes;
+use quantize_graph::{Graph, Warning};
+
+#[derive(Clone, Debug, Default)]
+pub struct Model {
+    pub graph: Graph,
+    /// `serving_default` when absent.
+    pub signature_key: Option<String>,
+    /// Named buffers of a `.tflite` source that still hold after conversion.
+    pub metadata: Vec<(String, Bytes)>,
+    /// Files in the archive that was appended to a `.tflite` source, such as labels.
+    pub appended_files: Vec<(String, Bytes)>,
+    /// What the importer wants the user to know.
+    pub warnings: Vec<Warning>,
+}
+
+impl Model {
+    pub fn new(graph: Graph) -> Self {
+        Self { graph, ..Self::default() }
+    }
+}

@@ -1,0 +1,36 @@
+//! The intermediate representation that every other crate reads and writes.
+//!
+//! A [`Graph`] is a list of [`Node`]s in execution order. Each applies one TFLite-shaped [`Op`] to
+//! statically shaped [`Value`]s, and carries the [`Trace`] of the source it came from. Graphs grow
+//! through [`Build`], and change only through [`rewrite`].
+//!
+//! Internal to `quantize`: this API changes without notice.
+
+mod build;
+mod diagnostic;
+mod graph;
+mod infer;
+mod op;
+mod patch;
+mod quantization;
+mod rewrite;
+pub mod shape;
+mod target;
+mod tensor;
+mod text;
+mod trace;
+mod types;
+mod verify;
+
+pub use build::Build;
+pub use diagnostic::{Error, ErrorKind, Result, Warning, nearest_name, printable};
+pub use graph::{Graph, Node, NodeId, Origin, Port, Value, ValueId};
+pub use infer::infer;
+pub use op::*;
+pub use patch::Patch;
+pub use quantization::{Granularity, Grid, Quantization};
+pub use rewrite::{Outcome, Refusal, Rewrite, Rewritten, Rule, refuse, rewrite};
+pub use target::Target;
+pub use tensor::{Element, Tensor};
+pub use trace::{Frame, Source, Trace};
+pub use types::{DType, TensorType};

@@ -1,0 +1,296 @@
+//! The closed set of operations. Axes, paddings and shapes are attributes, never operands.
+
+mod kinds;
+mod window;
+
+pub use kinds::{Activation, Binary, Comparison, PadMode, Pool, Reduction, Resize, Unary};
+pub use window::{Padding, Window};
+
+use crate::{DType, Grid};
+
+/// Images are `[batch, height, width, channels]`. The four weighted ops take `(x, weights, bias)`,
+/// and always have a bias.
+///
+/// Each op is one TFLite builtin, except those marked *transient*: importers emit them and the
+/// passes replace them.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Op {
+    /// Weights `[out, height, width, in / groups]`.
+    Conv2d {
+        window: Window,
+        activation: Activation,
+    },
+    /// Weights `[1, height, width, in · multiplier]`.
+    DepthwiseConv2d {
+        window: Window,
+        activation: Activation,
+    },
+    /// Weights `[out, height, width, in]`. The gradient of the undilated convolution that takes an
+    /// image of `size` to `x`.
+    TransposeConv {
+        window: Window,
+        size: [usize; 2],
+        activation: Activation,
+    },
+    /// `[.., in]` by weights `[out, in]` gives `[.., out]`.
+    FullyConnected {
+        activation: Activation,
+    },
+    /// `[.., m, k]` by `[.., k, n]`; leading axes broadcast.
+    BatchMatMul {
+        transpose_a: bool,
+        transpose_b: bool,
+    },
+    /// Undilated. Padding never counts towards an average.
+    Pool {
+        kind: Pool,
+        size: [usize; 2],
+        window: Window,
+        activation: Activation,
+    },
+    /// *Transient.* `(x, scale, offset, mean, variance)`, the last four being vectors along `axis`.
+    BatchNorm {
+        axis: usize,
+        epsilon: f32,
+    },
+
+    Unary(Unary),
+    /// Broadcasts. Only kinds that [`Binary::can_fuse`] have an activation.
+    Binary {
+        kind: Binary,
+        activation: Activation,
+    },
+    /// Broadcasts, and gives booleans.
+    Compare(Comparison),
+    /// *Transient*, unless its bounds are those of an [`Activation`]. They may be infinite.
+    Clamp {
+        min: f32,
+        max: f32,
+    },
+    /// `(condition, if_true, if_false)`; all three broadcast.
+    Select,
+    /// Converts raw values: floats truncate, and nonzero is true.
+    Cast(DType),
+
+    /// Along the last axis, as are the next three.
+    Softmax {
+        beta: f32,
+    },
+    LogSoftmax,
+    /// `x / max(‖x‖, 1e-6)`.
+    L2Normalize,
+    /// `x / (bias + alpha · Σ x²)^beta`, summed over `radius` neighbours on each side.
+    LocalResponseNorm {
+        radius: usize,
+        bias: f32,
+        alpha: f32,
+        beta: f32,
+    },
+
+    /// `axes` are ascending and distinct.
+    Reduce {
+        kind: Reduction,
+        axes: Vec<usize>,
+        keep_dims: bool,
+    },
+    /// Drops `axis`. The first of equal elements wins.
+    ArgMax {
+        axis: usize,
+        dtype: DType,
+    },
+    ArgMin {
+        axis: usize,
+        dtype: DType,
+    },
+    Cumsum {
+        axis: usize,
+        exclusive: bool,
+        reverse: bool,
+    },
+    /// The `k` largest along the last axis, descending, and their int32 indices.
+    TopK {
+        k: usize,
+    },
+
+    Reshape {
+        shape: Vec<usize>,
+    },
+    /// Output axis `i` is input axis `permutation[i]`.
+    Transpose {
+        permutation: Vec<usize>,
+    },
+    /// Along each axis, `size` elements from `begin` on, `step` apart.
+    Slice {
+        begin: Vec<usize>,
+        size: Vec<usize>,
+        step: Vec<usize>,
+    },
+    Reverse {
+        axis: usize,
+    },
+    Concat {
+        axis: usize,
+    },
+    Split {
+        axis: usize,
+        sizes: Vec<usize>,
+    },
+    /// Elements before and after, for each axis.
+    Pad {
+        amounts: Vec<[usize; 2]>,
+        mode: PadMode,
+    },
+    Tile {
+        multiples: Vec<usize>,
+    },
+    BroadcastTo {
+        shape: Vec<usize>,
+    },
+    /// `(table, indices)`. Indices may not be negative.
+    Gather {
+        axis: usize,
+        batch_dims: usize,
+    },
+    /// `(table, indices)`; the last axis of `indices` addresses the leading axes of `table`.
+    GatherNd,
+    /// `(indices, table)`: real rows of a possibly quantized table, by a vector of int32.
+    EmbeddingLookup,
+    /// `(indices, updates)` summed into zeros of `shape`.
+    ScatterNd {
+        shape: Vec<usize>,
+    },
+    /// `(indices, on, off)`, the last two being scalars. An index out of range is all `off`.
+    OneHot {
+        depth: usize,
+        axis: usize,
+    },
+    /// Samples as TensorFlow does; at most one of the two flags is set.
+    Resize {
+        kind: Resize,
+        size: [usize; 2],
+        align_corners: bool,
+        half_pixel_centers: bool,
+    },
+    /// In TensorFlow's order: the channel is the fastest-moving part of the depth.
+    DepthToSpace {
+        block: usize,
+    },
+    SpaceToDepth {
+        block: usize,
+    },
+    /// Over the `block.len()` axes after the batch.
+    SpaceToBatch {
+        block: Vec<usize>,
+        padding: Vec<[usize; 2]>,
+    },
+    BatchToSpace {
+        block: Vec<usize>,
+        crops: Vec<[usize; 2]>,
+    },
+
+    /// To the output's type, from floats or from another quantized type.
+    Quantize,
+    /// From a quantized type or float16, to float32.
+    Dequantize,
+    /// *Transient.* Rounds floats to a grid that the source model learned.
+    FakeQuant(Grid),
+}
+
+impl Op {
+    pub fn binary(kind: Binary) -> Self {
+        Self::Binary { kind, activation: Activation::None }
+    }
+
+    /// The clamp that this op applies to its own output, if it is able to apply one.
+    pub fn activation(&self) -> Option<Activation> {
+        self.clone().activation_mut().copied()
+    }
+
+    pub fn with_activation(&self, activation: Activation) -> Option<Self> {
+        let mut op = self.clone();
+        *op.activation_mut()? = activation;
+        Some(op)
+    }
+
+    fn activation_mut(&mut self) -> Option<&mut Activation> {
+        match self {
+            Self::Conv2d { activation, .. }
+            | Self::DepthwiseConv2d { activation, .. }
+            | Self::TransposeConv { activation, .. }
+            | Self::FullyConnected { activation }
+            | Self::Pool { activation, .. } => Some(activation),
+            Self::Binary { kind, activation } if kind.can_fuse() => Some(activation),
+            _ => None,
+        }
+    }
+
+    /// For an op that takes `(x, weights, bias)`, the axis of the weights that counts output channels.
+    pub fn weight_axis(&self) -> Option<usize> {
+        match self {
+            Self::Conv2d { .. } | Self::TransposeConv { .. } | Self::FullyConnected { .. } => Some(0),
+            Self::DepthwiseConv2d { .. } => Some(3),
+            _ => None,
+        }
+    }
+
+    /// The TFLite builtin's name, which is how users know the op from Netron and from runtimes.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Conv2d { .. } => "CONV_2D",
+            Self::DepthwiseConv2d { .. } => "DEPTHWISE_CONV_2D",
+            Self::TransposeConv { .. } => "TRANSPOSE_CONV",
+            Self::FullyConnected { .. } => "FULLY_CONNECTED",
+            Self::BatchMatMul { .. } => "BATCH_MATMUL",
+            Self::Pool { kind: Pool::Max, .. } => "MAX_POOL_2D",
+            Self::Pool { kind: Pool::Average, .. } => "AVERAGE_POOL_2D",
+            Self::BatchNorm { .. } => "BATCH_NORM",
+            Self::Unary(kind) => kind.name(),
+            Self::Binary { kind, .. } => kind.name(),
+            Self::Compare(kind) => kind.name(),
+            Self::Clamp { min, max } => match Activation::with_bounds(*min, *max) {
+                Some(Activation::Relu) => "RELU",
+                Some(Activation::Relu6) => "RELU6",
+                Some(Activation::ReluN1To1) => "RELU_N1_TO_1",
+                Some(Activation::None) | None => "CLAMP",
+            },
+            Self::Select => "SELECT_V2",
+            Self::Cast(_) => "CAST",
+            Self::Softmax { .. } => "SOFTMAX",
+            Self::LogSoftmax => "LOG_SOFTMAX",
+            Self::L2Normalize => "L2_NORMALIZATION",
+            Self::LocalResponseNorm { .. } => "LOCAL_RESPONSE_NORMALIZATION",
+            Self::Reduce { kind, .. } => kind.name(),
+            Self::ArgMax { .. } => "ARG_MAX",
+            Self::ArgMin { .. } => "ARG_MIN",
+            Self::Cumsum { .. } => "CUMSUM",
+            Self::TopK { .. } => "TOPK_V2",
+            Self::Reshape { .. } => "RESHAPE",
+            Self::Transpose { .. } => "TRANSPOSE",
+            Self::Slice { step, .. } if step.iter().all(|&step| step == 1) => "SLICE",
+            Self::Slice { .. } => "STRIDED_SLICE",
+            Self::Reverse { .. } => "REVERSE_V2",
+            Self::Concat { .. } => "CONCATENATION",
+            Self::Split { sizes, .. } if sizes.iter().all(|size| *size == sizes[0]) => "SPLIT",
+            Self::Split { .. } => "SPLIT_V",
+            Self::Pad { mode: PadMode::Constant(0.0), .. } => "PAD",
+            Self::Pad { mode: PadMode::Constant(_), .. } => "PADV2",
+            Self::Pad { .. } => "MIRROR_PAD",
+            Self::Tile { .. } => "TILE",
+            Self::BroadcastTo { .. } => "BROADCAST_TO",
+            Self::Gather { .. } => "GATHER",
+            Self::GatherNd => "GATHER_ND",
+            Self::EmbeddingLookup => "EMBEDDING_LOOKUP",
+            Self::ScatterNd { .. } => "SCATTER_ND",
+            Self::OneHot { .. } => "ONE_HOT",
+            Self::Resize { kind: Resize::Bilinear, .. } => "RESIZE_BILINEAR",
+            Self::Resize { kind: Resize::Nearest, .. } => "RESIZE_NEAREST_NEIGHBOR",
+            Self::DepthToSpace { .. } => "DEPTH_TO_SPACE",
+            Self::SpaceToDepth { .. } => "SPACE_TO_DEPTH",
+            Self::SpaceToBatch { .. } => "SPACE_TO_BATCH_ND",
+            Self::BatchToSpace { .. } => "BATCH_TO_SPACE_ND",
+            Self::Quantize => "QUANTIZE",
+            Self::Dequantize => "DEQUANTIZE",
+            Self::FakeQuant(_) => "FAKE_QUANT",
+        }
+    }
+}

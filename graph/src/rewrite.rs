@@ -1,0 +1,259 @@
+//! The one way to change a graph: rules propose patches, and a driver applies them.
+
+use std::collections::{BTreeMap, HashSet, VecDeque};
+
+use crate::graph::{Node, NodeId, Origin};
+use crate::patch::Edit;
+use crate::{Error, Graph, Patch, Result, Trace, ValueId};
+
+/// What a rule makes of a node. `None` is "no match", so that `?` reads as "must match".
+pub type Rewrite = Option<Outcome>;
+
+pub enum Outcome {
+    Replace(Result<Edit>),
+    /// It matched, but must not be applied, for this reason.
+    Refuse(&'static str),
+}
+
+pub fn refuse(reason: &'static str) -> Rewrite {
+    Some(Outcome::Refuse(reason))
+}
+
+impl Graph {
+    /// Proposes to replace `nodes`, given in execution order, with what `build` adds. The value that
+    /// it returns takes the place of the last node's output.
+    pub fn replace<'g>(&'g self, nodes: &[&Node], build: impl FnOnce(&mut Patch<'g>) -> Result<ValueId>) -> Rewrite {
+        let old = nodes.last()?.output();
+        self.replace_many(nodes, |patch| build(patch).map(|new| patch.replace(old, new)))
+    }
+
+    /// Like [`Graph::replace`], but `build` calls [`Patch::replace`] itself.
+    pub fn replace_many<'g>(&'g self, nodes: &[&Node], build: impl FnOnce(&mut Patch<'g>) -> Result<()>) -> Rewrite {
+        let mut patch = Patch::new(self, nodes);
+        Some(Outcome::Replace(build(&mut patch).map(|()| patch.into_edit())))
+    }
+}
+
+type Matcher<'a> = dyn Fn(&Graph, &Node) -> Rewrite + 'a;
+
+pub struct Rule<'a> {
+    name: &'static str,
+    apply: Box<Matcher<'a>>,
+}
+
+impl<'a> Rule<'a> {
+    /// A rule named after its function.
+    pub fn new<F: Fn(&Graph, &Node) -> Rewrite + 'a>(apply: F) -> Self {
+        let path = std::any::type_name::<F>().trim_end_matches("::{{closure}}");
+        Self { name: path.rsplit("::").next().unwrap_or(path), apply: Box::new(apply) }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Refusal {
+    pub rule: &'static str,
+    pub reason: &'static str,
+    pub trace: Trace,
+}
+
+/// What a pass did.
+#[derive(Debug, Default)]
+pub struct Rewritten {
+    /// How often each rule fired.
+    pub applied: BTreeMap<&'static str, usize>,
+    /// Refusals of nodes that are still in the graph.
+    pub refusals: Vec<Refusal>,
+}
+
+/// Applies `rules` until none matches, then prunes and verifies the graph.
+///
+/// Nodes are visited in execution order, and the first rule that matches wins. After an edit only its
+/// neighbours are visited again, so the time is linear in the size of the graph.
+pub fn rewrite(graph: &mut Graph, pass: &str, rules: &[Rule<'_>]) -> Result<Rewritten> {
+    const EDITS_PER_NODE: usize = 200;
+    graph.prune()?;
+    let mut edits_left = EDITS_PER_NODE * (graph.node_count() + 10);
+    let mut worklist = Worklist::default();
+    worklist.extend(graph.nodes().map(|node| node.id));
+    let (mut applied, mut refusals) = (BTreeMap::new(), BTreeMap::new());
+
+    while let Some(id) = worklist.pop() {
+        refusals.remove(&id);
+        for rule in rules {
+            let Some(node) = &graph.nodes[id.index()] else { break };
+            match (rule.apply)(graph, node) {
+                None => {}
+                Some(Outcome::Refuse(reason)) => {
+                    refusals.insert(id, Refusal { rule: rule.name, reason, trace: node.trace.clone() });
+                }
+                Some(Outcome::Replace(edit)) => {
+                    let (place, trace) = (node.place, node.trace.clone());
+                    let blame = |error: Error| error.detail(format!("while applying {pass}/{}", rule.name)).at(&trace);
+                    edits_left =
+                        edits_left.checked_sub(1).ok_or_else(|| blame(Error::internal("the rules never settle")))?;
+                    worklist.revisit(edit.and_then(|edit| graph.apply(edit, place)).map_err(blame)?);
+                    *applied.entry(rule.name).or_default() += 1;
+                    break;
+                }
+            }
+        }
+    }
+    let refusals = refusals.into_iter().filter(|(id, _)| graph.nodes[id.index()].is_some());
+    let refusals = refusals.map(|(_, refusal)| refusal).collect();
+    graph.prune().and_then(|()| graph.verify()).map_err(|error| error.context(format!("after {pass}")))?;
+    Ok(Rewritten { applied, refusals })
+}
+
+#[derive(Default)]
+struct Worklist {
+    queue: VecDeque<NodeId>,
+    queued: HashSet<NodeId>,
+}
+
+impl Worklist {
+    fn extend(&mut self, ids: impl Iterator<Item = NodeId>) {
+        self.queue.extend(ids.filter(|&id| self.queued.insert(id)));
+    }
+
+    /// Puts `ids` first, so that an edit settles before later nodes see it.
+    fn revisit(&mut self, ids: Vec<NodeId>) {
+        for id in ids.into_iter().rev().filter(|&id| self.queued.insert(id)) {
+            self.queue.push_front(id);
+        }
+    }
+
+    fn pop(&mut self) -> Option<NodeId> {
+        self.queue.pop_front().inspect(|id| _ = self.queued.remove(id))
+    }
+}
+
+impl Graph {
+    /// Applies `edit`, and returns the nodes that may now match a rule.
+    fn apply(&mut self, edit: Edit, place: u32) -> Result<Vec<NodeId>> {
+        let first_new = NodeId(self.nodes.len() as u32);
+        let mut touched: Vec<_> = edit.nodes.iter().map(|node| node.id).collect();
+        let carried: HashSet<_> =
+            edit.nodes.iter().flat_map(|node| node.trace.sources()).map(|source| source.name.clone()).collect();
+        self.values.extend(edit.values);
+        edit.nodes.into_iter().for_each(|node| self.link(Node { place, ..node }));
+
+        let mut suspects = touched.clone();
+        for &(old, new) in edit.replacements.iter().filter(|(old, new)| old != new) {
+            if self.ty(old) != self.ty(new) {
+                return Err(Error::internal(format!("{} cannot replace {}", self.ty(new), self.ty(old))));
+            }
+            let readers = self.redirect(old, new, first_new);
+            // Patterns span several ops, and are matched from their last.
+            let next = readers.iter().flat_map(|&id| &self.node(id).outputs).flat_map(|&value| self.users(value));
+            touched.extend(readers.iter().copied().chain(next.map(|node| node.id)));
+            suspects.extend(self.producer(old).map(|node| node.id));
+        }
+        self.remove_unused(suspects, &mut touched);
+
+        // Ops that vanish without a successor live on in whichever op makes their result.
+        if let Some(&(_, new)) = edit.replacements.last()
+            && edit.replaced.names().any(|name| !carried.contains(name))
+            && let Origin::Node(heir) = self.value(new).origin
+            && let Some(heir) = &mut self.nodes[heir.index()]
+        {
+            heir.trace = Trace::merged([&heir.trace, &edit.replaced]);
+        }
+        Ok(touched)
+    }
+
+    /// Moves the readers of `old` that are older than `first_new` over to `new`, and returns them.
+    fn redirect(&mut self, old: ValueId, new: ValueId, first_new: NodeId) -> Vec<NodeId> {
+        let users = std::mem::take(&mut self.values[old.index()].users);
+        let (moved, kept): (Vec<_>, Vec<_>) = users.into_iter().partition(|&user| user < first_new);
+        for user in &moved {
+            let operands = self.nodes[user.index()].iter_mut().flat_map(|node| &mut node.inputs);
+            operands.filter(|input| **input == old).for_each(|input| *input = new);
+        }
+        self.values[old.index()].users = kept;
+        self.values[new.index()].users.extend(&moved);
+        if std::mem::take(&mut self.values[old.index()].is_output) {
+            self.values[new.index()].is_output = true;
+            self.outputs.iter_mut().filter(|port| port.value == old).for_each(|port| port.value = new);
+        }
+        moved
+    }
+
+    fn remove_unused(&mut self, mut suspects: Vec<NodeId>, touched: &mut Vec<NodeId>) {
+        /// A value with more readers than this is not about to be fused into one of them.
+        const FEW_USERS: usize = 8;
+        while let Some(id) = suspects.pop() {
+            let values = &mut self.values;
+            let is_unused =
+                |value: &ValueId| values[value.index()].users.is_empty() && !values[value.index()].is_output;
+            let Some(node) = self.nodes[id.index()].take_if(|node| node.outputs.iter().all(is_unused)) else {
+                continue;
+            };
+            for input in node.inputs {
+                let value = &mut values[input.index()];
+                if let Some(position) = value.users.iter().position(|&user| user == id) {
+                    value.users.swap_remove(position);
+                }
+                match value.origin {
+                    Origin::Node(producer) => suspects.push(producer),
+                    // Frees replaced weights now, not at the end of the pass.
+                    Origin::Constant(_) if value.users.is_empty() && !value.is_output => value.origin = Origin::Input,
+                    _ => {}
+                }
+                if value.users.len() <= FEW_USERS {
+                    touched.extend(&value.users);
+                }
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Build, Op, TensorType, Unary};
+
+    fn cancel_negations(graph: &Graph, outer: &Node) -> Rewrite {
+        let is_negation = |node: &&Node| node.op == Op::Unary(Unary::Neg);
+        let inner = graph.producer(Some(outer).filter(is_negation)?.input(0)).filter(is_negation)?;
+        graph.replace(&[inner, outer], |_| Ok(inner.input(0)))
+    }
+
+    /// `abs`, then `count` negations; returns every value.
+    fn negations(count: usize) -> (Graph, Vec<ValueId>) {
+        let mut graph = Graph::new();
+        let x = graph.add_input("x", TensorType::f32([2])).unwrap();
+        let mut values = vec![graph.unary(Unary::Abs, x).unwrap()];
+        for index in 0..count {
+            values.push(graph.unary(Unary::Neg, values[index]).unwrap());
+        }
+        graph.add_output("y", values[count]);
+        (graph, values)
+    }
+
+    #[test]
+    fn rules_run_to_a_fixed_point_and_no_source_is_lost() {
+        let (mut graph, _) = negations(4);
+        let done = rewrite(&mut graph, "test", &[Rule::new(cancel_negations)]).unwrap();
+        assert_eq!(done.applied["cancel_negations"], 2);
+        let names: Vec<_> = graph.nodes().map(|node| node.trace.joined_names()).collect();
+        assert_eq!(names, ["abs_0;neg_1;neg_2;neg_3;neg_4"]);
+    }
+
+    #[test]
+    fn a_replaced_node_stays_while_it_is_an_output() {
+        let (mut graph, values) = negations(2);
+        graph.add_output("middle", values[1]);
+        rewrite(&mut graph, "test", &[Rule::new(cancel_negations)]).unwrap();
+        let makers: Vec<_> = graph.outputs().iter().map(|port| graph.producer(port.value).unwrap().op.name()).collect();
+        assert_eq!(makers, ["ABS", "NEG"]);
+    }
+
+    #[test]
+    fn a_replacement_of_another_type_names_its_rule() {
+        fn flatten(graph: &Graph, node: &Node) -> Rewrite {
+            graph.replace(&[node], |patch| patch.reshape(node.input(0), &[1, 2]))
+        }
+        let error = rewrite(&mut negations(0).0, "test", &[Rule::new(flatten)]).unwrap_err();
+        assert!(error.to_string().contains("test/flatten"), "{error}");
+    }
+}

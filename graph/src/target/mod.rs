@@ -1,0 +1,11 @@
+//! What each runtime can run.
+
+/// Where the model is to run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Target {
+    #[default]
+    LiteRt,
+    Micro,
+    EthosU55,
+    EthosU85,
+}

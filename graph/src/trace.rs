@@ -1,0 +1,141 @@
+//! Where an op came from: the source nodes that it stands for, and their stacks.
+
+use std::collections::HashSet;
+use std::fmt;
+use std::sync::Arc;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Frame {
+    pub file: Arc<str>,
+    pub line: u32,
+    pub column: u32,
+    /// Empty when unknown.
+    pub function: Arc<str>,
+}
+
+impl Frame {
+    /// Whether this is a framework's own code, which says nothing about the user's model.
+    pub fn is_framework(&self) -> bool {
+        const FRAMEWORKS: [&str; 8] = [
+            "/tensorflow/python/",
+            "/keras/src/",
+            "/tf_keras/src/",
+            "/torch/nn/",
+            "/torch/_",
+            "/torch/fx/",
+            "/torch/export/",
+            "/<",
+        ];
+        let path = format!("/{}", self.file.replace('\\', "/"));
+        FRAMEWORKS.iter().any(|framework| path.contains(framework))
+    }
+}
+
+impl fmt::Display for Frame {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.file, self.line)
+    }
+}
+
+/// One node or layer of the source model.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Source {
+    pub name: Arc<str>,
+    /// Its op or layer type in the source framework; empty when unknown.
+    pub kind: Arc<str>,
+    /// Innermost first.
+    pub frames: Vec<Frame>,
+}
+
+impl Source {
+    /// The stack without framework code, unless there is nothing else.
+    pub fn user_frames(&self) -> impl Iterator<Item = &Frame> {
+        let only_framework = self.frames.iter().all(Frame::is_framework);
+        self.frames.iter().filter(move |frame| only_framework || !frame.is_framework())
+    }
+}
+
+/// The sources of a node, in the order in which they ran. Empty for glue that we added.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Trace(Vec<Arc<Source>>);
+
+impl Trace {
+    pub fn new(name: &str, kind: &str, frames: Vec<Frame>) -> Self {
+        Self(vec![Arc::new(Source { name: name.into(), kind: kind.into(), frames })])
+    }
+
+    /// The sources of all `traces`, each once.
+    pub fn merged<'a>(traces: impl IntoIterator<Item = &'a Trace>) -> Self {
+        let mut seen = HashSet::new();
+        let sources = traces.into_iter().flat_map(|trace| &trace.0);
+        Self(sources.filter(|source| seen.insert(&source.name)).cloned().collect())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn sources(&self) -> impl ExactSizeIterator<Item = &Source> {
+        self.0.iter().map(Arc::as_ref)
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.sources().map(|source| &*source.name)
+    }
+
+    /// The names joined with `;`, as Netron and Model Explorer expect of a fused op.
+    pub fn joined_names(&self) -> String {
+        self.names().collect::<Vec<_>>().join(";")
+    }
+
+    /// The innermost line of the user's own code.
+    pub fn location(&self) -> Option<&Frame> {
+        self.sources().find_map(|source| source.user_frames().next())
+    }
+
+    /// One line for lists: the first source's name, and its `file:line` when known.
+    pub fn label(&self) -> String {
+        let name = self.names().next().unwrap_or("(unnamed)");
+        match self.location() {
+            Some(frame) => format!("{name}  {frame}"),
+            None => name.to_owned(),
+        }
+    }
+
+    /// Every source and its stack, as the lines of an error.
+    pub fn citation(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        for source in self.sources() {
+            lines.push(match &*source.kind {
+                "" => format!("in {}", source.name),
+                kind => format!("in {} ({kind})", source.name),
+            });
+            for (depth, frame) in source.user_frames().enumerate() {
+                lines.push(format!("  {} {frame}", if depth == 0 { "at" } else { "called from" }));
+            }
+        }
+        lines
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn frame(file: &str, line: u32) -> Frame {
+        Frame { file: file.into(), line, column: 0, function: "".into() }
+    }
+
+    #[test]
+    fn a_citation_skips_framework_frames() {
+        let frames = vec![frame("lib/tensorflow/python/ops.py", 9), frame("net.py", 4), frame("main.py", 1)];
+        let trace = Trace::new("conv", "Conv2D", frames);
+        assert_eq!(trace.citation(), ["in conv (Conv2D)", "  at net.py:4", "  called from main.py:1"]);
+    }
+
+    #[test]
+    fn merging_keeps_each_source_once_and_in_order() {
+        let [a, b] = ["a", "b"].map(|name| Trace::new(name, "", vec![]));
+        assert_eq!(Trace::merged([&b, &a, &b]).joined_names(), "b;a");
+    }
+}

@@ -1,0 +1,40 @@
+//! What the quantizer needs from its caller: samples, and somewhere to report progress.
+
+use quantize_graph::{Result, Tensor};
+
+/// Samples by number, read when asked for, so that memory does not grow with their count.
+pub trait Samples: Sync {
+    fn count(&self) -> usize;
+
+    /// One tensor for each input of the graph, in its order and of its type.
+    fn get(&self, index: usize) -> Result<Vec<Tensor>>;
+}
+
+impl Samples for Vec<Vec<Tensor>> {
+    fn count(&self) -> usize {
+        self.len()
+    }
+
+    fn get(&self, index: usize) -> Result<Vec<Tensor>> {
+        Ok(self[index].clone())
+    }
+}
+
+pub trait Progress: Sync {
+    /// A stage of `steps` steps begins, and the one before it is over.
+    fn begin(&self, stage: &str, steps: usize);
+
+    /// One step is done. An error, such as the user cancelling, stops the work.
+    fn advance(&self) -> Result<()>;
+}
+
+/// Reports nothing, and never cancels.
+pub struct Silent;
+
+impl Progress for Silent {
+    fn begin(&self, _stage: &str, _steps: usize) {}
+
+    fn advance(&self) -> Result<()> {
+        Ok(())
+    }
+}

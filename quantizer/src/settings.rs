@@ -1,0 +1,74 @@
+//! The choices that steer quantization.
+
+use quantize_graph::{DType, NodeId, Target};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Scheme {
+    #[default]
+    Int8,
+    Int16x8,
+    Dynamic,
+    WeightOnly,
+    Float16,
+    Float32,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Effort {
+    /// Plain min/max.
+    Fast,
+    #[default]
+    Balanced,
+    Best,
+}
+
+/// A way to choose an activation's range.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Method {
+    MinMax,
+    Percentile,
+    Mse,
+    Entropy,
+}
+
+/// The arithmetic of one layer, from least to most precise.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Precision {
+    Int8,
+    /// 16-bit activations, 8-bit weights.
+    Int16,
+    /// Float activations, with integer weights that the op reads directly.
+    Dynamic,
+    /// Float arithmetic on weights stored as integers.
+    WeightOnly,
+    /// Float arithmetic on weights stored as float16.
+    Float16,
+    Float32,
+}
+
+/// What a recipe says about some nodes. Later overrides win.
+#[derive(Clone, Debug, Default)]
+pub struct Override {
+    pub nodes: Vec<NodeId>,
+    pub precision: Option<Precision>,
+    /// The range of their outputs.
+    pub range: Option<(f32, f32)>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Settings {
+    pub scheme: Scheme,
+    pub four_bit_weights: bool,
+    pub block_size: Option<usize>,
+    pub per_tensor: bool,
+    /// The integer type that float inputs and outputs take on.
+    pub io: Option<DType>,
+    pub effort: Effort,
+    /// Chosen for each tensor when absent.
+    pub method: Option<Method>,
+    pub min_sqnr: Option<f64>,
+    pub overrides: Vec<Override>,
+    pub target: Target,
+    /// Stops before lowering.
+    pub keep_qdq: bool,
+}
