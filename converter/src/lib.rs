@@ -3,6 +3,7 @@
 //! Internal to `quantize`: this API changes without notice.
 
 mod export;
+mod flatbuffer;
 mod fold;
 mod import;
 mod model;

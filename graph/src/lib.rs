@@ -30,7 +30,7 @@ pub use op::*;
 pub use patch::Patch;
 pub use quantization::{Granularity, Grid, Quantization};
 pub use rewrite::{Outcome, Refusal, Rewrite, Rewritten, Rule, refuse, rewrite};
-pub use target::Target;
+pub use target::*;
 pub use tensor::{Element, Tensor};
 pub use trace::{Frame, Source, Trace};
 pub use types::{DType, TensorType};

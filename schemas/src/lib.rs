@@ -1,5 +1,15 @@
 //! Bindings for the model file formats, generated from the schemas in this crate.
 
+pub mod builtin;
+
+pub use flatbuffers::{debug_metadata, tflite};
+
+// The generated writers fill uninitialized buffers.
+#[allow(unsafe_code, warnings, clippy::all, clippy::undocumented_unsafe_blocks)]
+mod flatbuffers {
+    include!(concat!(env!("OUT_DIR"), "/flatbuffers.rs"));
+}
+
 /// The protobuf schemas as an encoded `FileDescriptorSet`, for reading the text format.
 pub const PROTOBUF_DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 
