@@ -1,83 +1,23 @@
 //! Runs a graph: a plain kernel for every op, fast paths for the hot ones, and exact integer kernels.
 //!
+//! A [`Kernel`] is one op, planned for its types. It comes from the first of these that takes the op:
+//!
+//! | Module | Takes |
+//! |---|---|
+//! | `movement` | Ops that only copy elements, of any type |
+//! | `integer` | Quantized ops, bit for bit as a runtime's [`Kernels`] compute them |
+//! | `float` | The hot float ops, in SIMD |
+//! | `simulated` | Other quantized ops, as dequantize, float kernel, quantize |
+//! | `plain` | Everything, slowly and obviously; the tests hold the others against it |
+//!
 //! Internal to `quantize`: this API changes without notice.
 
-use quantize_graph::{Error, Graph, Node, Op, Result, Tensor, TensorType, ValueId};
+mod buffer;
+mod kernel;
+mod movement;
+mod plain;
+mod program;
+mod walk;
 
-/// Whose integer arithmetic to reproduce.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Kernels {
-    /// LiteRT's reference kernels.
-    #[default]
-    Reference,
-    /// TFLite Micro's portable kernels.
-    Micro,
-}
-
-fn pending<T>() -> Result<T> {
-    Err(Error::internal("the engine is not built yet"))
-}
-
-/// Runs one op with its plain kernel. `outputs` are the types that it gives.
-pub fn evaluate(_op: &Op, _inputs: &[&Tensor], _outputs: &[&TensorType]) -> Result<Vec<Tensor>> {
-    pending()
-}
-
-/// The nodes of `graph` whose integer arithmetic is only approximated.
-pub fn inexact_nodes(_graph: &Graph, _kernels: Kernels) -> Vec<&Node> {
-    Vec::new()
-}
-
-/// An operand as known before a run.
-#[derive(Clone, Copy)]
-pub enum Operand<'a> {
-    Constant(&'a Tensor),
-    Variable(&'a TensorType),
-}
-
-/// One op, planned and with its weights packed. `Send + Sync`; scratch space is per thread.
-pub struct Kernel;
-
-impl Kernel {
-    pub fn new(_op: &Op, _inputs: &[Operand<'_>], _outputs: &[&TensorType], _kernels: Kernels) -> Result<Self> {
-        pending()
-    }
-
-    /// `inputs` has the data of the variable operands alone, in order. Every slice is aligned for its type.
-    pub fn run(&self, _inputs: &[&[u8]], _outputs: &mut [&mut [u8]]) -> Result<()> {
-        pending()
-    }
-}
-
-/// A graph, planned once and shared between threads.
-pub struct Program;
-
-impl Program {
-    pub fn new(_graph: &Graph, _kernels: Kernels) -> Result<Self> {
-        pending()
-    }
-
-    pub fn session(&self) -> Session<'_> {
-        Session(self)
-    }
-}
-
-/// One thread's buffers for running a [`Program`].
-pub struct Session<'p>(&'p Program);
-
-impl Session<'_> {
-    /// Inputs and outputs are in the graph's order, and of exactly its types.
-    pub fn run(&mut self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        self.run_observed(inputs, &mut |_, _| {})
-    }
-
-    /// Also shows `observe` the data of every input and node output, while it is in cache.
-    pub fn run_observed(
-        &mut self,
-        _inputs: &[Tensor],
-        _observe: &mut dyn FnMut(ValueId, &[u8]),
-    ) -> Result<Vec<Tensor>> {
-        let _ = self.0;
-        pending()
-    }
-}
+pub use kernel::{Kernel, Kernels, Operand, evaluate, inexact_nodes};
+pub use program::{Program, Session};
