@@ -18,6 +18,9 @@ pub fn generate(out_dir: &Path) -> Result<(), Box<dyn Error>> {
         // Every attribute of every node is as large as its largest variant.
         .boxed(".tensorflow.AttrValue.value.list")
         .boxed(".tensorflow.AttrValue.value.tensor")
+        .boxed(".onnx.AttributeProto.t")
+        .boxed(".onnx.AttributeProto.g")
+        .boxed(".onnx.AttributeProto.sparse_tensor")
         .compile_fds(compiler.file_descriptor_set())?;
     Ok(())
 }

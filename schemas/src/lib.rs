@@ -13,6 +13,10 @@ mod flatbuffers {
 /// The protobuf schemas as an encoded `FileDescriptorSet`, for reading the text format.
 pub const PROTOBUF_DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 
+pub mod onnx {
+    include!(concat!(env!("OUT_DIR"), "/onnx.rs"));
+}
+
 pub mod tensorflow {
     include!(concat!(env!("OUT_DIR"), "/tensorflow.rs"));
 }
