@@ -1,1 +1,45 @@
+//! Turns a trained TensorFlow, TFLite, Keras or ONNX model into a small, fast, accurate `.tflite`.
+//!
+//! A [`Job`] is a [`Model`] with its [`Options`] and sample [`Data`]. Each command of the command
+//! line is one of its methods.
+//!
+//! ```no_run
+//! use quantize::{Binding, Data, Job, Model, Options};
+//!
+//! let mut options = Options::default();
+//! options.mean = vec![127.5];
+//! options.std = vec![127.5];
+//! let mut data = Data::new();
+//! data.add_path(Binding::Auto, "photos");
+//!
+//! let conversion = Job::new(Model::open("mobilenet.pb")?).options(options).data(data).convert()?;
+//! conversion.save("mobilenet.tflite")?;
+//! println!("{}", conversion.report);
+//! # Ok::<(), quantize::Error>(())
+//! ```
+#![warn(missing_docs)]
 
+mod cli;
+mod convert;
+mod error;
+mod files;
+mod inspect;
+mod job;
+mod model;
+mod options;
+mod progress;
+mod report;
+mod run;
+mod samples;
+
+pub use cli::command_line;
+pub use convert::Conversion;
+pub use error::{Error, ErrorKind, Warning};
+pub use inspect::{Inspection, Port};
+pub use job::Job;
+pub use model::Model;
+pub use options::{Effort, Input, IoType, Kernels, Method, Options, Precision, Resize, Rule, Scheme, Target};
+pub use progress::Progress;
+pub use report::{OutputError, Process, RaisedLayer, Report};
+pub use run::Outputs;
+pub use samples::{Array, Binding, Data};

@@ -170,6 +170,12 @@ impl Tensor {
         }
     }
 
+    /// Whether no element is NaN or infinite.
+    pub fn is_finite(&self) -> bool {
+        // Without an early exit, the loop vectorizes.
+        !self.dtype().is_float() || self.to_f32().iter().fold(true, |finite, value| finite & value.is_finite())
+    }
+
     /// The one number that every element equals, if there is one.
     pub fn splat(&self) -> Option<f32> {
         let values = self.to_f32();

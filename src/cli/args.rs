@@ -1,0 +1,155 @@
+//! The grammar of the command line.
+
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+
+use clap::error::ErrorKind;
+use clap::parser::ValueSource;
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap_complete::Shell;
+
+use crate::options::{GENERAL, MODEL, SAMPLES};
+use crate::{Binding, Data, Kernels, Options};
+
+const EXAMPLES: &str = "\
+Examples:
+  quantize mobilenet.pb --data photos/ --mean 127.5 --std 127.5 -o mobilenet.tflite
+  quantize model.onnx --data samples.npz --channels-last --min-sqnr 20 --report report.html
+  quantize keywords.keras --data features.npy --target micro -o model.cc";
+
+/// Turns a trained TensorFlow, TFLite, Keras or ONNX model into a small, fast, accurate .tflite
+#[derive(Parser)]
+#[command(name = "quantize", bin_name = "quantize", version, before_help = EXAMPLES)]
+#[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true, arg_required_else_help = true)]
+pub(super) struct Arguments {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+    /// A SavedModel folder, a frozen graph, or a .tflite, .keras, .h5 or .onnx file
+    #[arg(required = true)]
+    pub model: Option<PathBuf>,
+    #[command(flatten)]
+    pub products: Products,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+/// The files that a conversion writes.
+#[derive(Args)]
+pub(super) struct Products {
+    /// The .tflite to write, or a .cc for a C array and its header (default: STEM_SCHEME.tflite)
+    #[arg(short, long, value_name = "OUT")]
+    pub out: Option<PathBuf>,
+    /// Write what this run chose, as a recipe that gives the same model again
+    #[arg(long, value_name = "FILE.json")]
+    pub save_recipe: Option<PathBuf>,
+}
+
+#[derive(Subcommand)]
+pub(super) enum Command {
+    /// Show a model's inputs, outputs, ops, parameters, arithmetic count and peak activation bytes
+    Inspect {
+        /// A model of any format
+        model: PathBuf,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// Run a model on samples, and save its outputs
+    Run {
+        /// A model of any format
+        model: PathBuf,
+        /// The file to write, with one array for each output
+        #[arg(short, long, value_name = "OUT.npz")]
+        out: PathBuf,
+        /// Whose integer arithmetic to reproduce
+        #[arg(long, default_value = "reference")]
+        kernels: Kernels,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// Print a script that completes these commands in a shell
+    Completions {
+        /// The shell to write it for
+        shell: Shell,
+    },
+}
+
+#[derive(Args)]
+pub(super) struct Common {
+    /// Samples: .npz keyed by input name, .npy, .csv, or a folder of arrays or images; repeatable
+    #[arg(long, value_name = "[NAME=]PATH", help_heading = SAMPLES)]
+    data: Vec<OsString>,
+    #[command(flatten)]
+    pub options: Options,
+    #[command(flatten)]
+    pub voice: Voice,
+}
+
+/// What a command prints.
+#[derive(Args, Clone, Copy)]
+pub(super) struct Voice {
+    /// Print one JSON object in place of the summary
+    #[arg(long, help_heading = GENERAL)]
+    pub json: bool,
+    /// Print no summary and no progress; warnings and errors remain
+    #[arg(short, long, help_heading = GENERAL)]
+    pub quiet: bool,
+}
+
+/// The commands that only read a model, and so take no option of quantization.
+const READERS: [&str; 2] = ["inspect", "run"];
+
+pub(super) fn grammar() -> clap::Command {
+    let applies =
+        |arg: &clap::Arg| arg.get_help_heading().is_none_or(|heading| [SAMPLES, MODEL, GENERAL].contains(&heading));
+    let narrowed = |command: clap::Command| command.mut_args(|arg| if applies(&arg) { arg } else { arg.hide(true) });
+    READERS.iter().fold(Arguments::command(), |grammar, name| grammar.mut_subcommand(name, narrowed))
+}
+
+pub(super) fn parse(words: impl IntoIterator<Item = OsString>) -> Result<Arguments, clap::Error> {
+    let mut grammar = grammar();
+    let matches = grammar.try_get_matches_from_mut(words)?;
+    if let Some((name, given)) = matches.subcommand()
+        && let Some(command) = grammar.find_subcommand_mut(name)
+    {
+        let is_given = |arg: &&clap::Arg| given.value_source(arg.get_id().as_str()) == Some(ValueSource::CommandLine);
+        let misplaced = command.get_arguments().filter(|arg| arg.is_hide_set()).find(is_given);
+        if let Some(message) = misplaced.map(|arg| format!("`quantize {name}` does not take {arg}")) {
+            return Err(command.error(ErrorKind::UnknownArgument, message));
+        }
+    }
+    let arguments = Arguments::from_arg_matches(&matches)?;
+    let options = &arguments.common().options;
+    if let Some(file) = options.output.iter().find(|name| name.ends_with(".tflite")) {
+        let message = format!("--output names a tensor to end the model at; to name the file, use -o {file}");
+        return Err(grammar.error(ErrorKind::InvalidValue, message));
+    }
+    options.check().map_err(|error| grammar.error(ErrorKind::ValueValidation, error))?;
+    Ok(arguments)
+}
+
+impl Arguments {
+    fn common(&self) -> &Common {
+        match &self.command {
+            Some(Command::Inspect { common, .. } | Command::Run { common, .. }) => common,
+            _ => &self.common,
+        }
+    }
+}
+
+impl Common {
+    pub fn data(&self) -> Data {
+        let mut data = Data::new();
+        for word in &self.data {
+            match named_path(word) {
+                Some((name, path)) => data.add_path(Binding::Name(name.to_owned()), path),
+                None => data.add_path(Binding::Auto, word),
+            }
+        }
+        data
+    }
+}
+
+/// Splits `NAME=PATH`, unless the whole is the name of a file.
+fn named_path(word: &OsStr) -> Option<(&str, &str)> {
+    word.to_str().filter(|_| !Path::new(word).exists())?.split_once('=')
+}

@@ -1,0 +1,87 @@
+//! Progress bars, warnings and summaries.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressStyle};
+use quantize_graph::{Error, Result};
+use serde::Serialize;
+
+use super::args::Voice;
+use crate::{Progress, Warning};
+
+/// Of the objects that `--json` prints. Fields may be added within a version.
+const JSON_VERSION: u32 = 1;
+
+pub(super) struct Terminal {
+    voice: Voice,
+    bar: ProgressBar,
+}
+
+impl Terminal {
+    pub fn new(voice: Voice) -> Self {
+        let bar = if voice.quiet { ProgressBar::hidden() } else { ProgressBar::no_length() };
+        if !bar.is_hidden() {
+            bar.set_style(ProgressStyle::default_spinner());
+            bar.enable_steady_tick(Duration::from_millis(100));
+        }
+        Self { voice, bar }
+    }
+
+    /// Prints a command's warnings, then its summary or its facts.
+    pub fn conclude(&self, summary: &dyn Display, facts: &impl Serialize, warnings: &[Warning]) -> Result<()> {
+        #[derive(Serialize)]
+        struct Versioned<T> {
+            version: u32,
+            #[serde(flatten)]
+            facts: T,
+        }
+        self.bar.finish_and_clear();
+        if self.voice.json {
+            let json = serde_json::to_string_pretty(&Versioned { version: JSON_VERSION, facts });
+            print(format!("{}\n", json.map_err(|error| Error::internal(error.to_string()))?).as_bytes())?;
+        } else if !self.voice.quiet {
+            print(format!("{summary}\n").as_bytes())?;
+        }
+        warnings.iter().for_each(|warning| complain("warning", warning));
+        Ok(())
+    }
+}
+
+impl Drop for Terminal {
+    fn drop(&mut self) {
+        self.bar.finish_and_clear();
+    }
+}
+
+impl Progress for Terminal {
+    fn begin(&self, stage: &str, steps: usize) {
+        let template =
+            if steps == 0 { "{spinner} {msg}" } else { "{spinner} {msg:24} {bar:32} {pos}/{len}  {eta} left" };
+        self.bar.set_style(ProgressStyle::with_template(template).expect("a valid template"));
+        self.bar.set_message(stage.to_owned());
+        self.bar.set_length(steps as u64);
+        self.bar.reset();
+    }
+
+    fn advance(&self) {
+        self.bar.inc(1);
+    }
+}
+
+/// Writes to standard output. A reader that has gone, as `head` does, is no failure.
+pub(super) fn print(text: &[u8]) -> Result<()> {
+    let mut out = io::stdout().lock();
+    match out.write_all(text).and_then(|()| out.flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Error::io(format!("cannot write to standard output: {error}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub(super) fn complain(level: &str, message: &dyn Display) {
+    // With standard error closed, there is nobody left to tell.
+    let _ = writeln!(io::stderr(), "{level}: {message}");
+}

@@ -1,0 +1,74 @@
+//! A model with its options and samples, and the things that can be done with them.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use quantize_graph::Result;
+
+use crate::progress::Watcher;
+use crate::{Conversion, Data, Error, Inspection, Kernels, Model, Options, Outputs, Progress};
+
+/// A model with its options and samples.
+#[derive(Clone)]
+#[must_use]
+pub struct Job {
+    pub(crate) model: Model,
+    pub(crate) options: Options,
+    pub(crate) data: Data,
+    pub(crate) watcher: Watcher,
+}
+
+impl Job {
+    /// A job with default options and no samples.
+    pub fn new(model: Model) -> Self {
+        Self { model, options: Options::default(), data: Data::new(), watcher: Watcher::default() }
+    }
+
+    /// Sets the options.
+    pub fn options(self, options: Options) -> Self {
+        Self { options, ..self }
+    }
+
+    /// Sets the samples.
+    pub fn data(self, data: Data) -> Self {
+        Self { data, ..self }
+    }
+
+    /// Sets who hears of progress, and may cancel.
+    pub fn progress(self, progress: Arc<dyn Progress>) -> Self {
+        Self { watcher: Watcher(Some(progress)), ..self }
+    }
+
+    /// Converts and quantizes the model, then reads the result back and checks it on some samples.
+    pub fn convert(&self) -> Result<Conversion, Error> {
+        self.perform(crate::convert::convert)
+    }
+
+    /// Describes the model's interface, ops and costs.
+    pub fn inspect(&self) -> Result<Inspection, Error> {
+        self.perform(crate::inspect::inspect)
+    }
+
+    /// Runs the model on every sample. Integer ops compute exactly what `kernels` do.
+    pub fn run(&self, kernels: Kernels) -> Result<Outputs, Error> {
+        self.perform(|job| crate::run::run(job, kernels))
+    }
+
+    /// Does `work` on the job's own threads, with its recipe applied.
+    fn perform<T: Send>(&self, work: impl FnOnce(&Job) -> Result<T> + Send) -> Result<T, Error> {
+        // As much as a main thread has: parsers recurse, within their limits.
+        const STACK_BYTES: usize = 8 << 20;
+        let job = self.clone().options(self.options.resolved().map_err(Error)?);
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(job.options.threads.unwrap_or(0));
+        let pool = pool.stack_size(STACK_BYTES).build().map_err(|error| {
+            Error(quantize_graph::Error::io(format!("cannot start threads: {error}")).help("use fewer, with --threads"))
+        })?;
+        pool.install(|| work(&job)).map_err(Error)
+    }
+
+    /// The files and folders that the job reads.
+    pub(crate) fn inputs(&self) -> Vec<PathBuf> {
+        let paths = self.data.paths().chain(self.options.paths()).map(PathBuf::as_path);
+        paths.chain(self.model.path()).map(PathBuf::from).collect()
+    }
+}

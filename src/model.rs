@@ -1,0 +1,79 @@
+//! A model as the caller gives it, and its way into a graph.
+
+use std::fmt;
+use std::path::Path;
+
+use bytes::Bytes;
+use quantize_converter::{self as converter, Format, ImportOptions, InputSpec, ModelSource};
+use quantize_graph::{Graph, Result};
+use walkdir::WalkDir;
+
+use crate::samples::Catalog;
+use crate::{Error, Options};
+
+/// A SavedModel, frozen graph, or `.tflite`, Keras or ONNX model. The format is told from the content.
+#[derive(Clone)]
+pub struct Model(ModelSource);
+
+impl Model {
+    /// Opens a file or a folder. A file is mapped into memory, and must not change while in use.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
+        ModelSource::open(path.as_ref()).map(Self).map_err(Error)
+    }
+
+    /// Takes the content of a model that is one file.
+    pub fn from_bytes(bytes: impl AsRef<[u8]> + Send + 'static) -> Self {
+        Self(ModelSource::from_bytes(Bytes::from_owner(bytes)))
+    }
+
+    pub(crate) fn path(&self) -> Option<&Path> {
+        self.0.path.as_deref()
+    }
+
+    pub(crate) fn name(&self) -> String {
+        self.path().map_or("the model".into(), |path| path.display().to_string())
+    }
+
+    pub(crate) fn format(&self) -> Result<Format> {
+        Format::of(&self.0)
+    }
+
+    /// Bytes on disk, of all its files if it is a folder.
+    pub(crate) fn size(&self) -> u64 {
+        let Some(folder) = self.path().filter(|path| path.is_dir()) else { return self.0.bytes.len() as u64 };
+        let files = WalkDir::new(folder).into_iter().flatten().filter_map(|entry| entry.path().metadata().ok());
+        files.filter(|file| file.is_file()).map(|file| file.len()).sum()
+    }
+
+    /// Reads the model as it is, with unknown input sizes taken from `samples`.
+    pub(crate) fn import(&self, options: &Options, samples: &Catalog) -> Result<converter::Model> {
+        let spec = |input: &crate::Input| InputSpec { name: input.name.clone(), shape: input.shape.clone() };
+        let options = ImportOptions {
+            inputs: options.input.iter().map(spec).collect(),
+            outputs: options.output.clone(),
+            signature: options.signature.clone(),
+            debug_info: options.debug_info.clone(),
+            shape_hint: Some(&|name, declared| samples.shape_hint(name, declared)),
+        };
+        converter::import(&self.0, &options)
+    }
+
+    /// Reads the model to run or describe it: a `.tflite` op for op, and any other as it would be converted.
+    pub(crate) fn load(&self, options: &Options, samples: &Catalog) -> Result<converter::Model> {
+        let mut model = self.import(options, samples)?;
+        if self.format()? != Format::TfLite {
+            converter::simplify(&mut model.graph, &converter::PassOptions::default())?;
+        }
+        Ok(model)
+    }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Model").field(&self.name()).finish()
+    }
+}
+
+pub(crate) fn is_quantized(graph: &Graph) -> bool {
+    graph.value_ids().any(|value| graph.ty(value).is_quantized())
+}

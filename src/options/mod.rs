@@ -1,0 +1,201 @@
+//! The one set of options that the command line, recipes and Python share.
+
+mod choices;
+mod input;
+mod recipe;
+mod rules;
+
+use std::path::PathBuf;
+
+pub use choices::{Effort, IoType, Kernels, Method, Precision, Resize, Scheme, Target};
+pub use input::Input;
+use input::one_or_many;
+use quantize_graph::{Error, Graph, Result};
+use quantize_quantizer::Settings;
+pub use rules::Rule;
+use serde::{Deserialize, Serialize};
+
+// The headings of `--help`, by which each command also picks the options that it takes.
+pub(crate) const SAMPLES: &str = "Samples";
+pub(crate) const MODEL: &str = "Model";
+pub(crate) const QUANTIZATION: &str = "Quantization";
+pub(crate) const GENERAL: &str = "General";
+
+/// Each field is the command-line option of the same name. What is unset comes from the recipe, if
+/// there is one, and otherwise takes its default.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, clap::Args)]
+#[serde(default, deny_unknown_fields)]
+#[command(about = None, long_about = None)]
+#[non_exhaustive]
+pub struct Options {
+    /// Images become (pixel − mean) / std, with pixels in 0..255; one value, or one a channel
+    #[arg(long, value_name = "M", value_delimiter = ',', allow_hyphen_values = true, help_heading = SAMPLES)]
+    #[serde(deserialize_with = "one_or_many")]
+    pub mean: Vec<f32>,
+    /// The divisor of pixels; one value, or one a channel
+    #[arg(long, value_name = "S", value_delimiter = ',', help_heading = SAMPLES)]
+    #[serde(deserialize_with = "one_or_many")]
+    pub std: Vec<f32>,
+    /// How images are brought to the input's size (default: stretch)
+    #[arg(long, help_heading = SAMPLES)]
+    pub resize: Option<Resize>,
+    /// Give the model its images as blue, green, red
+    #[arg(long, help_heading = SAMPLES)]
+    pub bgr: bool,
+    /// Use at most N samples, spread over the whole set
+    #[arg(long, value_name = "N", help_heading = SAMPLES)]
+    pub samples: Option<usize>,
+    /// Each sample's class, to measure top-1 accuracy (default: subfolder names)
+    #[arg(long, value_name = "PATH", help_heading = SAMPLES)]
+    pub labels: Option<PathBuf>,
+
+    /// Fix an input's shape, as in image=1,224,224,3, or start the model at any tensor; repeatable
+    #[arg(long, value_name = "NAME[=SHAPE]", help_heading = MODEL)]
+    #[serde(deserialize_with = "one_or_many")]
+    pub input: Vec<Input>,
+    /// End the model at this tensor; repeatable
+    #[arg(long, value_name = "NAME", help_heading = MODEL)]
+    #[serde(deserialize_with = "one_or_many")]
+    pub output: Vec<String>,
+    /// The signature to convert (default: serving_default)
+    #[arg(long, value_name = "KEY", help_heading = MODEL)]
+    pub signature: Option<String>,
+    /// A GraphDebugInfo, in binary or text, that is not in its usual place
+    #[arg(long, value_name = "FILE", help_heading = MODEL)]
+    pub debug_info: Option<PathBuf>,
+    /// Make channels-first image inputs and outputs NHWC
+    #[arg(long, help_heading = MODEL)]
+    pub channels_last: bool,
+
+    /// What to quantize, and how far (default: int8)
+    #[arg(long, help_heading = QUANTIZATION)]
+    pub scheme: Option<Scheme>,
+    /// Bits of each weight (default: 8)
+    #[arg(long, value_name = "8|4", help_heading = QUANTIZATION)]
+    pub weight_bits: Option<u8>,
+    /// Give each run of N 4-bit weights its own scale
+    #[arg(long, value_name = "N", help_heading = QUANTIZATION)]
+    pub block_size: Option<usize>,
+    /// One scale for each weight tensor, not for each channel
+    #[arg(long, help_heading = QUANTIZATION)]
+    pub per_tensor: bool,
+    /// Type of the float inputs and outputs (default: float32, or integer where the target needs it)
+    #[arg(long, value_name = "TYPE", help_heading = QUANTIZATION)]
+    pub io: Option<IoType>,
+    /// How much time to spend on accuracy (default: balanced)
+    #[arg(long, help_heading = QUANTIZATION)]
+    pub effort: Option<Effort>,
+    /// Force one way of choosing ranges
+    #[arg(long, help_heading = QUANTIZATION)]
+    pub method: Option<Method>,
+    /// Raise the precision of as few layers as it takes for every output to reach this SQNR
+    #[arg(long, value_name = "DB", allow_negative_numbers = true, help_heading = QUANTIZATION)]
+    pub min_sqnr: Option<f64>,
+    /// Where the model is to run (default: litert)
+    #[arg(long, help_heading = QUANTIZATION)]
+    pub target: Option<Target>,
+    /// The oldest runtime that must load the model
+    #[arg(long, value_name = "X.Y", help_heading = QUANTIZATION)]
+    pub runtime_version: Option<String>,
+    /// Write the float graph with its quantize/dequantize pairs, not lowered to integer ops
+    #[arg(long, help_heading = QUANTIZATION)]
+    pub keep_qdq: bool,
+    /// Leave source names and stack traces out of the model
+    #[arg(long, help_heading = QUANTIZATION)]
+    pub strip_traces: bool,
+    /// Precisions and ranges of single layers. They follow the recipe's, and later ones win.
+    #[arg(skip)]
+    pub rules: Vec<Rule>,
+
+    /// Options, per-layer precision and pinned ranges; other options override its own
+    #[arg(long, value_name = "FILE.json", help_heading = GENERAL)]
+    pub recipe: Option<PathBuf>,
+    /// Threads to work on, which changes no result (default: one a core)
+    #[arg(long, value_name = "N", help_heading = GENERAL)]
+    pub threads: Option<usize>,
+}
+
+const MAX_THREADS: usize = 1024;
+
+impl Options {
+    /// Reads a JSON object whose keys are the field names. A wrong key or value is named, with the nearest right one.
+    pub fn from_json(json: &str) -> Result<Self, crate::Error> {
+        recipe::parse_object(json).and_then(recipe::from_object).map_err(crate::Error)
+    }
+
+    /// These options over those of their recipe, checked.
+    pub(crate) fn resolved(&self) -> Result<Self> {
+        let options = match &self.recipe {
+            Some(path) => recipe::overlay(recipe::read(path)?, self)?,
+            None => self.clone(),
+        };
+        options.check().map(|()| options)
+    }
+
+    /// Refuses values that no model could make right.
+    pub(crate) fn check(&self) -> Result<()> {
+        let refuse = |message: &str, help: &str| Err(Error::options(message).help(help));
+        let scheme = self.scheme();
+        if self.mean.iter().any(|mean| !mean.is_finite()) || self.std.iter().any(|std| !std.is_normal()) {
+            return refuse("--mean must be finite, and --std finite and not zero", "try --mean 127.5 --std 127.5");
+        }
+        if self.samples == Some(0) {
+            return refuse("--samples is 0", "give at least 1, or leave it out to use them all");
+        }
+        if self.threads.is_some_and(|threads| !(1..=MAX_THREADS).contains(&threads)) {
+            return refuse(&format!("--threads must be from 1 to {MAX_THREADS}"), "leave it out to use every core");
+        }
+        if !matches!(self.weight_bits, None | Some(4 | 8)) {
+            return refuse("--weight-bits must be 8 or 4", "leave it out for 8-bit weights");
+        }
+        if self.block_size == Some(0) {
+            return refuse("--block-size is 0", "try --block-size 32");
+        }
+        if self.block_size.is_some() && self.per_tensor {
+            return refuse("--block-size and --per-tensor contradict each other", "leave one out");
+        }
+        if self.min_sqnr.is_some_and(|decibels| !decibels.is_finite()) {
+            return refuse("--min-sqnr is not a number of decibels", "try --min-sqnr 20");
+        }
+        if matches!(scheme, Scheme::Float16 | Scheme::Float32) && self.weight_bits == Some(4) {
+            return refuse(&format!("--scheme {scheme} has no 4-bit weights"), "try --scheme weight-only");
+        }
+        if let Some(io) = self.io.filter(|io| io.integer().is_some())
+            && !matches!(scheme, Scheme::Int8 | Scheme::Int16x8)
+        {
+            let message = format!("--io {io} needs integer activations, but those of --scheme {scheme} are float");
+            return refuse(&message, "leave out --io, or use --scheme int8 or int16x8");
+        }
+        self.rules.iter().try_for_each(Rule::check)
+    }
+
+    pub(crate) fn scheme(&self) -> Scheme {
+        self.scheme.unwrap_or(Scheme::Int8)
+    }
+
+    pub(crate) fn target(&self) -> quantize_graph::Target {
+        self.target.map(Target::inner).unwrap_or_default()
+    }
+
+    /// What the quantizer is to do with `graph`.
+    pub(crate) fn settings(&self, graph: &Graph) -> Result<Settings> {
+        Ok(Settings {
+            scheme: self.scheme().inner(),
+            four_bit_weights: self.weight_bits == Some(4),
+            block_size: self.block_size,
+            per_tensor: self.per_tensor,
+            io: self.io.and_then(IoType::integer),
+            effort: self.effort.map(Effort::inner).unwrap_or_default(),
+            method: self.method.map(Method::inner),
+            min_sqnr: self.min_sqnr,
+            overrides: rules::overrides(&self.rules, graph)?,
+            target: self.target(),
+            keep_qdq: self.keep_qdq,
+        })
+    }
+
+    /// The files that these options have a job read.
+    pub(crate) fn paths(&self) -> impl Iterator<Item = &PathBuf> {
+        [&self.labels, &self.debug_info, &self.recipe].into_iter().flatten()
+    }
+}

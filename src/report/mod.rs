@@ -1,0 +1,103 @@
+//! What a conversion cost, and where: the facts, how they are measured, and their forms as text and HTML.
+
+mod noise;
+mod outputs;
+mod pair;
+mod text;
+mod verdict;
+
+pub(crate) use pair::Pair;
+use quantize_quantizer::Raised;
+use serde::{Deserialize, Serialize};
+pub(crate) use text::table;
+pub(crate) use verdict::poor_accuracy;
+
+use crate::{Inspection, Precision, Scheme, Warning};
+
+/// How a converted model differs from its source. It displays as the command line's summary, and
+/// serializes to what `--json` prints.
+///
+/// SQNR is the ratio of signal to error in dB, kept within ±140: 6 dB more is half the error.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// The float model.
+    pub source: Inspection,
+    /// The converted model.
+    pub converted: Inspection,
+    /// How the model was converted. A comparison has none.
+    pub process: Option<Process>,
+    /// How many samples the outputs were compared on.
+    pub checked_samples: usize,
+    /// Each output's error, in the source's order. Empty without samples.
+    pub outputs: Vec<OutputError>,
+    /// What to know about the result.
+    pub warnings: Vec<Warning>,
+}
+
+/// What a conversion did.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Process {
+    /// The scheme that it used.
+    pub scheme: Scheme,
+    /// Ops that were merged into others, or removed.
+    pub ops_fused: usize,
+    /// How many samples it had.
+    pub samples: usize,
+    /// Whether the checked samples were kept out of all fitting.
+    pub held_out: bool,
+    /// The accuracy recovery steps that helped.
+    pub steps: Vec<String>,
+    /// The layers whose precision [`Options::min_sqnr`](crate::Options::min_sqnr) raised.
+    pub raised: Vec<RaisedLayer>,
+    /// How long it took.
+    pub seconds: f64,
+}
+
+/// A layer that runs at a higher precision than the scheme's.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct RaisedLayer {
+    /// One of its source names.
+    pub name: String,
+    /// What it runs at.
+    pub precision: Precision,
+    /// Why: the worst output's SQNR when this layer alone is quantized.
+    pub sqnr_alone: f64,
+}
+
+/// How far one output is from the source's.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct OutputError {
+    /// Its name in the source.
+    pub name: String,
+    /// Over all checked samples.
+    pub sqnr: f64,
+    /// What plain min/max ranges would have given, where more was tried.
+    pub minmax_sqnr: Option<f64>,
+    /// The largest difference of any element.
+    pub max_error: f64,
+    /// The share of samples, from 0 to 1, with the source's top class. Only for a vector of scores.
+    pub top1_agreement: Option<f64>,
+}
+
+impl Report {
+    pub(crate) fn new(source: Inspection, converted: Inspection) -> Self {
+        Self { source, converted, process: None, checked_samples: 0, outputs: Vec::new(), warnings: Vec::new() }
+    }
+}
+
+impl RaisedLayer {
+    pub(crate) fn of(raised: &Raised) -> Self {
+        let precision = Precision::of(raised.precision);
+        Self { name: raised.name.clone(), precision, sqnr_alone: noise::bounded(raised.sqnr_alone) }
+    }
+}
+
+impl OutputError {
+    pub(crate) fn set_minmax_sqnr(&mut self, sqnr: f64) {
+        self.minmax_sqnr = Some(noise::bounded(sqnr));
+    }
+}

@@ -1,0 +1,134 @@
+//! The summaries that the command line prints.
+
+use std::fmt;
+
+use indicatif::{DecimalBytes, HumanCount};
+use itertools::Itertools;
+use quantize_graph::printable;
+
+use super::noise::MAX_SQNR;
+use super::{OutputError, Report};
+use crate::error::counted;
+use crate::{Inspection, Port};
+
+/// Indented lines with their cells in columns.
+pub(crate) fn table(rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    const MAX_WIDTH: usize = 60;
+    let rows =
+        rows.into_iter().map(|row| row.iter().map(|cell| printable(cell).into_owned()).collect_vec()).collect_vec();
+    let width = |column: usize| rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.chars().count()).max();
+    let widths = (0..).map_while(width).collect_vec();
+    let line = |row: &Vec<String>| {
+        let cells = row.iter().zip(&widths).filter(|(_, width)| **width > 0);
+        let line = cells.map(|(cell, &width)| format!("  {cell:0$}", width.min(MAX_WIDTH))).join("");
+        format!("{}\n", line.trim_end())
+    };
+    rows.iter().map(line).collect()
+}
+
+pub(super) fn decibels(sqnr: f64) -> String {
+    if sqnr >= MAX_SQNR { "exact".to_owned() } else { format!("{sqnr:.1} dB") }
+}
+
+pub(super) fn percent(share: f64) -> String {
+    format!("{:.1}%", 100.0 * share)
+}
+
+impl Inspection {
+    pub(super) fn name(&self) -> &str {
+        self.path.as_deref().unwrap_or("(in memory)")
+    }
+
+    pub(super) fn op_count(&self) -> usize {
+        self.ops.values().sum()
+    }
+}
+
+fn port_row(port: &Port) -> Vec<String> {
+    let grid = port.scale.zip(port.zero_point).map(|(scale, zero)| format!("scale {scale}, zero point {zero}"));
+    let alias = port.alias.as_ref().map(|alias| format!("{alias} in the signature"));
+    vec![
+        port.name.clone(),
+        port.dtype.clone(),
+        format!("{:?}", port.shape),
+        grid.unwrap_or_default(),
+        alias.unwrap_or_default(),
+    ]
+}
+
+impl fmt::Display for Inspection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{}: {}, {}", printable(self.name()), self.format, DecimalBytes(self.bytes))?;
+        write!(f, "Inputs\n{}", table(self.inputs.iter().map(port_row)))?;
+        write!(f, "Outputs\n{}", table(self.outputs.iter().map(port_row)))?;
+        let ops = self.ops.iter().sorted_by_key(|(_, count)| std::cmp::Reverse(**count));
+        write!(f, "Ops ({})\n{}", self.op_count(), table(ops.map(|(op, count)| vec![op.clone(), count.to_string()])))?;
+        writeln!(f, "Parameters        {}", HumanCount(self.parameters))?;
+        writeln!(f, "Arithmetic        {} operations", HumanCount(self.arithmetic))?;
+        write!(f, "Peak activations  {} bytes", HumanCount(self.peak_activation_bytes))
+    }
+}
+
+fn output_row(output: &OutputError) -> Vec<String> {
+    vec![
+        output.name.clone(),
+        format!("SQNR {}", decibels(output.sqnr)),
+        output.minmax_sqnr.map(|sqnr| format!("(min/max: {})", decibels(sqnr))).unwrap_or_default(),
+        format!("max error {:.2e}", output.max_error),
+        output.top1_agreement.map(|share| format!("top-1 agreement {}", percent(share))).unwrap_or_default(),
+    ]
+}
+
+impl Report {
+    /// Which samples the outputs were compared on.
+    pub(super) fn checked_on(&self) -> String {
+        let samples = counted(self.checked_samples, "sample");
+        match &self.process {
+            Some(process) if process.held_out => format!("{samples} held out of {}", process.samples),
+            Some(process) => format!("{samples} of {}, not held out", process.samples),
+            None => samples,
+        }
+    }
+
+    fn summary(&self) -> String {
+        let Self { source, converted, process, .. } = self;
+        let row = |model: &Inspection, kind: String| {
+            vec![model.name().to_owned(), kind, DecimalBytes(model.bytes).to_string(), counted(model.op_count(), "op")]
+        };
+        let kind = process.as_ref().map_or(converted.format.clone(), |process| process.scheme.to_string());
+        let mut rows = [row(source, source.format.clone()), row(converted, kind)];
+        rows[1].push(format!("{:.0}% of the size", 100.0 * converted.bytes as f64 / source.bytes.max(1) as f64));
+        let mut text = match process {
+            Some(process) => format!(
+                "Converted in {:.2} s, with {} fused or removed\n",
+                process.seconds,
+                counted(process.ops_fused, "op")
+            ),
+            None => "Compared\n".to_owned(),
+        };
+        text += &table(rows);
+        if let Some(process) = process {
+            if !process.steps.is_empty() {
+                text += &format!("Accuracy recovered by {}\n", process.steps.join(", "));
+            }
+            if !process.raised.is_empty() {
+                text += &format!("Raised the precision of {}\n", counted(process.raised.len(), "layer"));
+                text += &table(process.raised.iter().map(|layer| {
+                    let why = format!("quantizing it alone gives {}", decibels(layer.sqnr_alone));
+                    vec![layer.name.clone(), layer.precision.to_string(), why]
+                }));
+            }
+        }
+        if self.outputs.is_empty() {
+            return text + "Not checked: give samples with --data to measure the error\n";
+        }
+        text + &format!("Error against the float model, on {}\n", self.checked_on())
+            + &table(self.outputs.iter().map(output_row))
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.summary().trim_end())
+    }
+}

@@ -1,0 +1,93 @@
+//! Runs a model on samples, and gathers its outputs.
+
+use std::io::{Cursor, Write};
+use std::path::Path;
+
+use quantize_engine::{Program, inexact_nodes};
+use quantize_graph::{self as graph, Graph, Result, Tensor};
+use quantize_quantizer::{Progress, Samples};
+use rayon::prelude::*;
+use zip::write::SimpleFileOptions;
+use zip::{CompressionMethod, ZipWriter};
+
+use crate::error::counted;
+use crate::samples::Catalog;
+use crate::{Array, Job, Kernels, Warning, files};
+
+/// What a model gave for a set of samples.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Outputs {
+    /// Each output by name, in the model's order. The first axis counts samples, in place of the batch
+    /// axis if there is one. Integers are as the model gave them.
+    pub arrays: Vec<(String, Array)>,
+    /// What to know about these values.
+    pub warnings: Vec<Warning>,
+}
+
+impl Outputs {
+    /// Writes an `.npz` file, whole or not at all.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<(), crate::Error> {
+        self.to_npz().and_then(|bytes| files::save(path.as_ref(), &bytes, &[])).map_err(crate::Error)
+    }
+
+    pub(crate) fn to_npz(&self) -> Result<Vec<u8>> {
+        let write = || {
+            let mut archive = ZipWriter::new(Cursor::new(Vec::new()));
+            let stored = SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true);
+            for (name, array) in &self.arrays {
+                archive.start_file(format!("{name}.npy"), stored)?;
+                archive.write_all(&array.npy_header())?;
+                archive.write_all(array.bytes())?;
+            }
+            archive.finish().map(Cursor::into_inner)
+        };
+        write().map_err(|error| {
+            graph::Error::io(format!("cannot store the outputs: {error}"))
+                .help("choose outputs of distinct names with --output")
+        })
+    }
+}
+
+pub(crate) fn run(job: &Job, kernels: Kernels) -> Result<Outputs> {
+    job.watcher.begin("Reading the model", 0);
+    let catalog = Catalog::open(&job.data)?;
+    let model = job.model.load(&job.options, &catalog)?;
+    let (graph, mut warnings) = (model.graph, model.warnings);
+    let samples = catalog.bind_required(&graph, &job.options, &mut warnings)?;
+    warnings.extend(inexact(&graph, kernels));
+
+    let program = Program::new(&graph, kernels.inner())?;
+    job.watcher.begin("Running", samples.count());
+    let runs = (0..samples.count()).into_par_iter().map_init(
+        || program.session(),
+        |session, index| {
+            let outputs = session.run(&samples.get(index)?)?;
+            job.watcher.advance().map(|()| outputs)
+        },
+    );
+    let runs: Vec<Vec<Tensor>> = runs.collect::<Result<_>>()?;
+
+    let stack = |(index, port): (usize, &graph::Port)| {
+        let ty = graph.ty(port.value);
+        let shape = match ty.shape.split_first() {
+            Some((&batch, rest)) if batch == samples.batch() => [&[samples.len()], rest].concat(),
+            _ => [&[runs.len()], &ty.shape[..]].concat(),
+        };
+        let mut bytes = runs.iter().map(|run| &run[index].bytes()[..]).collect::<Vec<_>>().concat();
+        // The last batch may have been filled up.
+        bytes.truncate(shape.iter().product::<usize>() * ty.dtype.size());
+        (port.name.clone(), Array::of(ty.dtype, shape, bytes))
+    };
+    Ok(Outputs { arrays: graph.outputs().iter().enumerate().map(stack).collect(), warnings: Warning::all(warnings) })
+}
+
+fn inexact(graph: &Graph, kernels: Kernels) -> Option<graph::Warning> {
+    let nodes = inexact_nodes(graph, kernels.inner());
+    let message =
+        format!("the exact arithmetic of {} is not reproduced for --kernels {kernels}", counted(nodes.len(), "op"));
+    let lines = nodes.iter().map(|node| format!("{}  {}", node.op.name(), node.trace.label()));
+    (!nodes.is_empty()).then(|| {
+        graph::Warning::new(message).listing(lines).help("expect outputs to differ slightly from the runtime's")
+    })
+}

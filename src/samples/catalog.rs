@@ -1,0 +1,170 @@
+//! Lists the chunks that the sources hold, and tells which input each is for.
+
+use std::path::{Path, PathBuf};
+
+use itertools::Itertools;
+use quantize_graph::{Error, Graph, Port, Result, Warning};
+
+use super::chunk::{Chunk, Content};
+use super::folder::{self, Kind};
+use super::npy::NpyFile;
+use super::{Binding, Data, SampleSet, Source};
+use crate::Options;
+
+#[derive(Default)]
+pub(crate) struct Catalog {
+    chunks: Vec<Chunk>,
+    /// The bindings that the user spelled out. Unlike a spare key of an archive, each must find its input.
+    stated: Vec<Binding>,
+    warnings: Vec<Warning>,
+}
+
+impl Catalog {
+    pub fn open(data: &Data) -> Result<Self> {
+        let mut catalog = Self::default();
+        for (binding, source) in &data.sources {
+            match source {
+                Source::Array(array) => {
+                    let (title, content) = ("the array".to_owned(), Ok(Content::Array(array.clone())));
+                    catalog.chunks.push(Chunk { binding: binding.clone(), title, file: PathBuf::new(), content });
+                }
+                Source::Path(path) => {
+                    catalog.add_path(binding, path)?;
+                    catalog.stated.push(binding.clone());
+                }
+            }
+        }
+        Ok(catalog)
+    }
+
+    fn add_path(&mut self, binding: &Binding, path: &Path) -> Result<()> {
+        if !path.is_dir() {
+            return self.add_file(binding, path, Kind::of(path)?, Path::new(path.file_name().unwrap_or_default()));
+        }
+        let (files, skipped) = folder::list(path)?;
+        self.warnings.extend(skipped);
+        files
+            .iter()
+            .try_for_each(|(file, kind)| self.add_file(binding, file, *kind, file.strip_prefix(path).unwrap_or(file)))
+    }
+
+    fn add_file(&mut self, binding: &Binding, path: &Path, kind: Kind, file: &Path) -> Result<()> {
+        let title = path.display().to_string();
+        let mut add = |binding, title, content| self.chunks.push(Chunk { binding, title, file: file.into(), content });
+        match kind {
+            Kind::Image => add(binding.clone(), title, Ok(Content::Image(path.into()))),
+            Kind::Npy => add(binding.clone(), title, NpyFile::open(path).map(Content::Npy)),
+            Kind::Npz => {
+                let arrays = NpyFile::open_all(path).map_err(|error| error.context(&title))?;
+                let is_alone = arrays.len() == 1;
+                for (key, array) in arrays {
+                    let bound = match binding {
+                        // What np.savez calls an array that it was given no name for.
+                        Binding::Auto if is_alone && key == "arr_0" => Binding::Auto,
+                        Binding::Auto => Binding::Name(key.clone()),
+                        Binding::Name(name) if !is_alone && !same_name(name, &key) => continue,
+                        stated => stated.clone(),
+                    };
+                    add(bound, format!("{key} in {title}"), array.map(Content::Npy));
+                }
+            }
+            Kind::Other => {
+                return Err(Error::data(format!("{title} holds no samples in a known format"))
+                    .help("give an .npz, .npy or .csv file, or a folder of arrays or images"));
+            }
+        }
+        Ok(())
+    }
+
+    /// The chunks for an input that goes by `names`: those bound to it, else those in a file or subfolder
+    /// of its name, else, if `takes_unnamed`, those bound to nothing.
+    fn chunks_for(&self, names: &[&str], position: Option<usize>, takes_unnamed: bool) -> Vec<&Chunk> {
+        let is_named = |name: &str| names.iter().any(|known| same_name(known, name));
+        let is_bound = |chunk: &Chunk| match &chunk.binding {
+            Binding::Name(name) => is_named(name),
+            Binding::Position(place) => position == Some(*place),
+            Binding::Auto => false,
+        };
+        let is_filed = |chunk: &Chunk| {
+            let is_array = !matches!(chunk.content, Ok(Content::Image(_)));
+            let stem = chunk.file.file_stem().and_then(|stem| stem.to_str()).filter(|_| is_array);
+            chunk.binding == Binding::Auto && stem.into_iter().chain(chunk.subfolder()).any(is_named)
+        };
+        let takes_unnamed = takes_unnamed && !self.chunks.iter().any(is_filed);
+        let takes =
+            |chunk: &&Chunk| is_bound(chunk) || is_filed(chunk) || (takes_unnamed && chunk.binding == Binding::Auto);
+        self.chunks.iter().filter(takes).collect()
+    }
+
+    /// The `declared` shape of an input, with its unknown sizes taken from the first sample.
+    pub fn shape_hint(&self, name: &str, declared: Option<&[Option<usize>]>) -> Option<Vec<usize>> {
+        let first = |takes_unnamed| self.chunks_for(&[name], None, takes_unnamed).first().copied();
+        let agrees = |shape: &Vec<usize>| {
+            let sizes = |declared: &[Option<usize>]| {
+                declared.iter().zip(shape).skip(1).all(|(known, size)| known.is_none_or(|known| known == *size))
+            };
+            declared.is_none_or(|declared| declared.len() == shape.len() && sizes(declared))
+        };
+        // An input's place and signature name are not known yet. A wrong guess fails when the samples are bound.
+        let candidates = first(false)
+            .map_or_else(|| self.chunks.iter().unique_by(|chunk| &chunk.binding).collect(), |chunk| vec![chunk]);
+        let shape = candidates.into_iter().flat_map(Chunk::suggested_shapes).find(agrees)?;
+        let known = |axis: usize| declared.and_then(|declared| declared[axis]);
+        Some(shape.iter().enumerate().map(|(axis, &size)| known(axis).unwrap_or(size)).collect())
+    }
+
+    /// The samples for the inputs of `graph`, unless none were given.
+    pub fn bind(&self, graph: &Graph, options: &Options, warnings: &mut Vec<Warning>) -> Result<Option<SampleSet>> {
+        if self.chunks.is_empty() && self.stated.is_empty() {
+            return Ok(None);
+        }
+        let inputs = graph.inputs();
+        let all_names = || inputs.iter().map(|port| &port.name).join(", ");
+        for binding in &self.stated {
+            if let Binding::Name(name) = binding
+                && !inputs.iter().flat_map(names).any(|known| same_name(known, name))
+            {
+                return Err(Error::data(format!("--data names {name}, but the model has no such input"))
+                    .help(format!("its inputs are {}", all_names())));
+            }
+        }
+        let columns = inputs.iter().enumerate().map(|(position, port)| {
+            let chunks = self.chunks_for(&names(port), Some(position), inputs.len() == 1);
+            if chunks.is_empty() {
+                Err(self.missing(port).detail(format!("the model's inputs: {}", all_names())))
+            } else {
+                Ok(chunks)
+            }
+        });
+        warnings.extend(self.warnings.iter().cloned());
+        SampleSet::new(graph, &columns.collect::<Result<Vec<_>>>()?, options, warnings).map(Some)
+    }
+
+    pub fn bind_required(&self, graph: &Graph, options: &Options, warnings: &mut Vec<Warning>) -> Result<SampleSet> {
+        self.bind(graph, options, warnings)?
+            .ok_or_else(|| Error::data("there are no samples").help("give some with --data"))
+    }
+
+    fn missing(&self, port: &Port) -> Error {
+        let name = &port.name;
+        let given = self.chunks.iter().map(|chunk| &chunk.binding).unique().take(20).map(|binding| match binding {
+            Binding::Name(name) => name.clone(),
+            Binding::Position(place) => format!("position {place}"),
+            Binding::Auto => "no name".to_owned(),
+        });
+        let error = Error::data(format!("there are no samples for input {name}"))
+            .help(format!("inputs bind by name: use {name} as the key in an .npz, or give --data {name}=PATH"));
+        match given.collect_vec() {
+            given if given.is_empty() => error,
+            given => error.detail(format!("the samples have: {}", given.join(", "))),
+        }
+    }
+}
+
+fn names(port: &Port) -> Vec<&str> {
+    [Some(port.name.as_str()), port.alias.as_deref()].into_iter().flatten().collect()
+}
+
+pub(crate) fn same_name(a: &str, b: &str) -> bool {
+    a.strip_suffix(":0").unwrap_or(a) == b.strip_suffix(":0").unwrap_or(b)
+}

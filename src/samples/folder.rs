@@ -1,0 +1,89 @@
+//! Tells what kind of samples a file holds, and finds those in a folder.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use image::ImageFormat;
+use quantize_graph::{Error, Result, Warning};
+use walkdir::{DirEntry, WalkDir};
+
+use super::npy;
+use crate::error::{cannot_read, counted};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    Npy,
+    Npz,
+    Image,
+    Other,
+}
+
+impl Kind {
+    /// By content, or else by name, so that a damaged file is not mistaken for a stray one.
+    pub fn of(path: &Path) -> Result<Self> {
+        let mut head = Vec::new();
+        let read = File::open(path).and_then(|file| file.take(16).read_to_end(&mut head));
+        read.map_err(|error| cannot_read(path, error))?;
+        Ok(match () {
+            () if head.starts_with(npy::MAGIC) => Self::Npy,
+            () if image::guess_format(&head).is_ok() && super::image::has_header(path) => Self::Image,
+            () => Self::by_name(path),
+        })
+    }
+
+    fn by_name(path: &Path) -> Self {
+        let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
+        match extension.to_str() {
+            Some("npy") => Self::Npy,
+            Some("npz") => Self::Npz,
+            _ if ImageFormat::from_extension(&extension).is_some_and(|format| format.reading_enabled()) => Self::Image,
+            _ => Self::Other,
+        }
+    }
+}
+
+/// The sample files in `folder` and below, sorted by path, and a warning that counts the others.
+pub(super) fn list(folder: &Path) -> Result<(Vec<(PathBuf, Kind)>, Option<Warning>)> {
+    let (mut files, mut strays) = (Vec::new(), Vec::new());
+    let walk = WalkDir::new(folder).follow_links(true).sort_by_file_name().min_depth(1).into_iter();
+    for entry in walk.filter_entry(|entry| !(entry.file_type().is_dir() && is_hidden(entry))) {
+        match entry {
+            Ok(entry) if entry.file_type().is_dir() => {}
+            Ok(entry) if is_hidden(&entry) || !entry.file_type().is_file() => strays.push(entry.into_path()),
+            Ok(entry) => match Kind::by_name(entry.path()) {
+                Kind::Other => files.push((entry.path().to_owned(), Kind::of(entry.path()).unwrap_or(Kind::Other))),
+                kind => files.push((entry.into_path(), kind)),
+            },
+            Err(error) => {
+                let path = error.path().unwrap_or(folder).to_owned();
+                // A link that loops or leads nowhere is a stray, unless it is named like a sample.
+                match error.into_io_error().filter(|_| !path.is_symlink() || Kind::by_name(&path) != Kind::Other) {
+                    Some(error) => return Err(cannot_read(&path, error)),
+                    None => strays.push(path),
+                }
+            }
+        }
+    }
+    // A labels.npy among photos is no sample, and nor is a plot among arrays.
+    let count = |kinds: &[Kind]| files.iter().filter(|(_, kind)| kinds.contains(kind)).count();
+    let (images, arrays) = (&[Kind::Image][..], &[Kind::Npy, Kind::Npz][..]);
+    let wanted = if count(images) > count(arrays) { images } else { arrays };
+    strays.extend(files.extract_if(.., |(_, kind)| !wanted.contains(kind)).map(|(path, _)| path));
+    strays.sort();
+
+    let names = strays.iter().map(|path| path.strip_prefix(folder).unwrap_or(path).display().to_string());
+    let skipped =
+        Warning::new(format!("skipped {} in {}", counted(strays.len(), "stray file"), folder.display())).listing(names);
+    if files.is_empty() {
+        let error = Error::data(format!("there are no samples in {}", folder.display()))
+            .help("put .npy or .npz arrays there, or JPEG, PNG, BMP, GIF, TIFF or WebP images");
+        return Err(skipped.details.iter().map(|name| format!("skipped {name}")).fold(error, Error::detail));
+    }
+    Ok((files, (!strays.is_empty()).then_some(skipped)))
+}
+
+fn is_hidden(entry: &DirEntry) -> bool {
+    let name = entry.file_name().to_string_lossy();
+    name.starts_with('.') || ["__MACOSX", "@eaDir"].contains(&&*name)
+}

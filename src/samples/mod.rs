@@ -1,0 +1,81 @@
+//! Samples as people keep them, read one at a time.
+//!
+//! [`Data`] names the sources. A [`Catalog`] lists the [`chunk::Chunk`]s in them, before the model is
+//! read. Binding those to a graph's inputs gives a [`SampleSet`].
+
+mod array;
+mod catalog;
+mod chunk;
+mod element;
+mod folder;
+mod image;
+mod npy;
+mod set;
+mod storage;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+pub use array::Array;
+pub(crate) use catalog::Catalog;
+pub(crate) use element::convert;
+pub(crate) use set::{SampleSet, spread, transpose};
+use storage::{Spool, Storage};
+
+use crate::Error;
+
+/// Which input some samples are for.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Binding {
+    /// The inputs that the keys of an `.npz` name, or else the model's only input.
+    Auto,
+    /// The input with this name, in the tensor list or in the signature.
+    Name(String),
+    /// The input at this place in the model's order, as a `representative_dataset` gives them.
+    Position(usize),
+}
+
+/// Where a job's samples are. Several sources for one input follow each other.
+///
+/// Arrays are in the source model's layout. Their first axis counts samples, and a batch axis of 1 may
+/// follow it or not.
+#[derive(Clone, Debug, Default)]
+pub struct Data {
+    sources: Vec<(Binding, Source)>,
+    spool: Arc<Spool>,
+}
+
+#[derive(Clone, Debug)]
+enum Source {
+    Path(PathBuf),
+    Array(array::StoredArray),
+}
+
+impl Data {
+    /// No samples.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds an `.npz`, `.npy` or `.csv` file, an image, or a folder of arrays or images. It is read when a job needs it.
+    pub fn add_path(&mut self, binding: Binding, path: impl Into<PathBuf>) {
+        self.sources.push((binding, Source::Path(path.into())));
+    }
+
+    /// Adds an array, which stays in memory.
+    pub fn add_array(&mut self, binding: Binding, array: Array) {
+        self.sources.push((binding, Source::Array(array.stored(Storage::Memory(array.shared_bytes())))));
+    }
+
+    /// Adds a copy of an array in a temporary file, so that a stream of samples takes no memory.
+    pub fn spool_array(&mut self, binding: Binding, array: &Array) -> Result<(), Error> {
+        let (storage, _) = self.spool.append([Ok(array.bytes())]).map_err(Error)?;
+        self.sources.push((binding, Source::Array(array.stored(storage))));
+        Ok(())
+    }
+
+    pub(crate) fn paths(&self) -> impl Iterator<Item = &PathBuf> {
+        self.sources.iter().filter_map(|(_, source)| if let Source::Path(path) = source { Some(path) } else { None })
+    }
+}
