@@ -1,0 +1,111 @@
+//! Sums, normalization and activation functions.
+
+use quantize_graph::{Binary, Build, Error, Op, Reduction, Result, Unary, ValueId, shape};
+
+/// A sum as a balanced tree, so that each term is rounded as few times as possible.
+pub(crate) fn add_n(b: &mut impl Build, terms: &[ValueId]) -> Result<ValueId> {
+    match terms {
+        [] => Err(Error::model("it has nothing to add")),
+        [only] => Ok(*only),
+        _ => {
+            let (left, right) = terms.split_at(terms.len().div_ceil(2));
+            let (left, right) = (add_n(b, left)?, add_n(b, right)?);
+            b.binary(Binary::Add, left, right)
+        }
+    }
+}
+
+/// Applies an op that works along the last axis, such as softmax, along `axis`.
+pub(crate) fn along_last_axis(b: &mut impl Build, op: Op, x: ValueId, axis: i64) -> Result<ValueId> {
+    let rank = b.rank_of(x);
+    let axis = shape::axis(axis, rank)?;
+    let order: Vec<_> = (0..rank).filter(|&other| other != axis).chain([axis]).collect();
+    let moved = b.transpose(x, &order)?;
+    let result = b.add(op, &[moved])?;
+    b.transpose(result, &shape::inverse(&order))
+}
+
+/// `(x − mean) / sqrt(variance + epsilon)` over `axes`: the core of layer, group and instance norm.
+pub(crate) fn standardize(b: &mut impl Build, x: ValueId, axes: &[usize], epsilon: f32) -> Result<ValueId> {
+    let mean = b.reduce(Reduction::Mean, x, axes, true)?;
+    let centred = b.binary(Binary::Sub, x, mean)?;
+    let squares = b.binary(Binary::Mul, centred, centred)?;
+    let variance = b.reduce(Reduction::Mean, squares, axes, true)?;
+    let variance = b.binary_number(Binary::Add, variance, epsilon.into())?;
+    let factor = b.unary(Unary::Rsqrt, variance)?;
+    b.binary(Binary::Mul, centred, factor)
+}
+
+/// An activation function as frameworks name it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Nonlinearity {
+    Linear,
+    Builtin(Unary),
+    Clamp {
+        min: f32,
+        max: f32,
+    },
+    /// `clamp(alpha · x + beta, 0, 1)`.
+    HardSigmoid {
+        alpha: f32,
+        beta: f32,
+    },
+    /// `gamma · (x > 0 ? x : alpha · (eˣ − 1))`: ELU and SELU.
+    ScaledElu {
+        alpha: f32,
+        gamma: f32,
+    },
+    Swish,
+    Softplus,
+    Softsign,
+    Mish,
+}
+
+impl Nonlinearity {
+    pub const RELU: Self = Self::Clamp { min: 0.0, max: f32::INFINITY };
+    pub const SIGMOID: Self = Self::Builtin(Unary::Logistic);
+    pub const TANH: Self = Self::Builtin(Unary::Tanh);
+    pub const SELU: Self = Self::ScaledElu { alpha: 1.673_263_2, gamma: 1.050_701 };
+
+    pub fn apply(self, b: &mut impl Build, x: ValueId) -> Result<ValueId> {
+        match self {
+            Self::Linear => Ok(x),
+            Self::Builtin(kind) => b.unary(kind, x),
+            Self::Clamp { min, max } => b.clamp(x, min, max),
+            // Spelled with RELU6, which fuses into the op before it.
+            Self::HardSigmoid { alpha, beta } => {
+                let scaled = b.binary_number(Binary::Mul, x, f64::from(alpha) * 6.0)?;
+                let shifted = b.binary_number(Binary::Add, scaled, f64::from(beta) * 6.0)?;
+                let clamped = b.clamp(shifted, 0.0, 6.0)?;
+                b.binary_number(Binary::Mul, clamped, 1.0 / 6.0)
+            }
+            Self::ScaledElu { alpha, gamma } => {
+                let elu = b.unary(Unary::Elu, x)?;
+                let bent = if alpha == 1.0 { elu } else { b.unary(Unary::LeakyRelu(alpha), elu)? };
+                b.binary_number(Binary::Mul, bent, gamma.into())
+            }
+            Self::Swish => {
+                let gate = b.unary(Unary::Logistic, x)?;
+                b.binary(Binary::Mul, x, gate)
+            }
+            // relu(x) − log(sigmoid(|x|)), which cannot overflow.
+            Self::Softplus => {
+                let magnitude = b.unary(Unary::Abs, x)?;
+                let sigmoid = b.unary(Unary::Logistic, magnitude)?;
+                let log = b.unary(Unary::Log, sigmoid)?;
+                let positive = Self::RELU.apply(b, x)?;
+                b.binary(Binary::Sub, positive, log)
+            }
+            Self::Softsign => {
+                let magnitude = b.unary(Unary::Abs, x)?;
+                let divisor = b.binary_number(Binary::Add, magnitude, 1.0)?;
+                b.binary(Binary::Div, x, divisor)
+            }
+            Self::Mish => {
+                let softplus = Self::Softplus.apply(b, x)?;
+                let gate = b.unary(Unary::Tanh, softplus)?;
+                b.binary(Binary::Mul, x, gate)
+            }
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! Ops that make or change shapes.
+
+use quantize_graph::{Build, DType, Error, Result, Tensor, TensorType, ValueId, shape};
+
+/// Longer ranges and unstackings than any real model has.
+const MAX_RANGE: usize = 1 << 24;
+const MAX_PARTS: usize = 1 << 16;
+
+/// Sizes from a file, which must not be negative; `what` names them in the error.
+pub(crate) fn sizes(values: &[i64], what: &str) -> Result<Vec<usize>> {
+    let size = |&value: &i64| usize::try_from(value).ok().filter(|&size| size <= TensorType::MAX_ELEMENTS);
+    values
+        .iter()
+        .map(size)
+        .collect::<Option<_>>()
+        .ok_or_else(|| Error::model(format!("its {what} {values:?} is out of range")))
+}
+
+/// The shape of `x`, as a constant.
+pub(crate) fn shape_tensor(b: &mut impl Build, x: ValueId, dtype: DType) -> ValueId {
+    let shape = b.shape_of(x);
+    b.literal(Tensor::from_i64(TensorType::new(dtype, [shape.len()]), shape.iter().map(|&size| size as i64)))
+}
+
+/// Reshapes to `wanted`, where one size may be −1.
+pub(crate) fn reshape_inferring(b: &mut impl Build, x: ValueId, wanted: &[i64]) -> Result<ValueId> {
+    let mut wanted = wanted.to_vec();
+    let unknown = wanted.iter().position(|&size| size == -1).inspect(|&axis| wanted[axis] = 1);
+    let mut shape = sizes(&wanted, "shape")?;
+    if let Some(axis) = unknown {
+        let rest = shape.iter().fold(1usize, |count, &size| count.saturating_mul(size));
+        shape[axis] = b.type_of(x).elements().checked_div(rest).unwrap_or(0);
+    }
+    b.reshape(x, &shape)
+}
+
+/// Drops `axes`, or every axis of size 1 if there are none.
+pub(crate) fn squeeze(b: &mut impl Build, x: ValueId, axes: &[i64]) -> Result<ValueId> {
+    let from = b.shape_of(x);
+    let axes = axes.iter().map(|&axis| shape::axis(axis, from.len())).collect::<Result<Vec<_>>>()?;
+    if let Some(axis) = axes.iter().find(|&&axis| from[axis] != 1) {
+        return Err(Error::model(format!("axis {axis} of shape {from:?} cannot be squeezed")));
+    }
+    let stays = |axis: &usize| if axes.is_empty() { from[*axis] != 1 } else { !axes.contains(axis) };
+    b.reshape(x, &(0..from.len()).filter(stays).map(|axis| from[axis]).collect::<Vec<_>>())
+}
+
+/// Adds an axis of size 1, at `axis` of the result.
+pub(crate) fn expand_dims(b: &mut impl Build, x: ValueId, axis: i64) -> Result<ValueId> {
+    let mut shape = b.shape_of(x);
+    shape.insert(shape::axis(axis, shape.len() + 1)?, 1);
+    b.reshape(x, &shape)
+}
+
+/// Joins equal shapes along a new axis.
+pub(crate) fn stack(b: &mut impl Build, parts: &[ValueId], axis: i64) -> Result<ValueId> {
+    let mut shape = b.shape_of(*parts.first().ok_or_else(|| Error::model("it has nothing to stack"))?);
+    let axis = shape::axis(axis, shape.len() + 1)?;
+    if parts.iter().any(|&part| b.type_of(part).shape != shape) {
+        return Err(Error::model("the tensors that it stacks differ in shape"));
+    }
+    // Joining along the next axis gives the same order, with one reshape in place of one a part.
+    let joined = if axis < shape.len() {
+        b.concat(parts, axis)?
+    } else {
+        let columns = parts.iter().map(|&part| expand_dims(b, part, -1)).collect::<Result<Vec<_>>>()?;
+        b.concat(&columns, axis)?
+    };
+    shape.insert(axis, parts.len());
+    b.reshape(joined, &shape)
+}
+
+/// Takes `x` apart along `axis`, which the parts lack.
+pub(crate) fn unstack(b: &mut impl Build, x: ValueId, axis: i64) -> Result<Vec<ValueId>> {
+    let mut shape = b.shape_of(x);
+    let axis = shape::axis(axis, shape.len())?;
+    let count = shape.remove(axis);
+    if !(1..=MAX_PARTS).contains(&count) {
+        return Err(Error::unsupported(format!("it makes {count} tensors, not between 1 and {MAX_PARTS}")));
+    }
+    b.split(x, axis, &vec![1; count])?.into_iter().map(|part| b.reshape(part, &shape)).collect()
+}
+
+/// `start, start + step, …` up to but not including `limit`; all three are scalars of one type.
+pub(crate) fn range(b: &mut impl Build, start: &Tensor, limit: &Tensor, step: &Tensor) -> Result<ValueId> {
+    let number = |tensor: &Tensor| match tensor.elements() {
+        1 if tensor.dtype().is_float() => Ok(f64::from(tensor.to_f32()[0])),
+        1 => Ok(tensor.to_i64()[0] as f64),
+        _ => Err(Error::model("the bounds of a range must be scalars")),
+    };
+    let (first, limit, step) = (number(start)?, number(limit)?, number(step)?);
+    let steps = (limit - first) / step;
+    let count = if start.dtype().is_float() { f64::from(steps as f32) } else { steps }.ceil();
+    if !count.is_finite() || count > MAX_RANGE as f64 {
+        return Err(Error::unsupported(format!(
+            "a range from {first} to {limit} by {step} has over {MAX_RANGE} elements"
+        )));
+    }
+    let values = (0..count as usize).map(|index| first + index as f64 * step);
+    Ok(b.literal(Tensor::from_f64(start.dtype(), [count as usize], values)))
+}

@@ -1,0 +1,96 @@
+//! Slices as Python writes them.
+
+use quantize_graph::{Build, Error, Op, Result, ValueId};
+
+/// `start:stop:step` along one axis. Bounds may be negative, or beyond the ends.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Span {
+    pub start: Option<i64>,
+    pub stop: Option<i64>,
+    pub step: i64,
+}
+
+impl Span {
+    pub const ALL: Self = Self { start: None, stop: None, step: 1 };
+
+    /// The lowest index taken from an axis of `size`, and how many are taken.
+    fn resolve(self, size: usize) -> (usize, usize) {
+        let (size, stride) = (size as i64, self.step.unsigned_abs());
+        let (low, high) = if self.step > 0 { (0, size) } else { (-1, size - 1) };
+        let bound = |index: i64| if index < 0 { index + size } else { index }.clamp(low, high);
+        let (from, to) = if self.step > 0 { (low, high) } else { (high, low) };
+        let (start, stop) = (self.start.map_or(from, bound), self.stop.map_or(to, bound));
+        let count = (((stop - start) * self.step.signum()).max(0) as u64).div_ceil(stride) as i64;
+        match count {
+            0 => (0, 0),
+            _ => (start.min(start + (count - 1) * self.step) as usize, count as usize),
+        }
+    }
+}
+
+/// Slices `x` with one span for each axis.
+pub(crate) fn slice_spans(b: &mut impl Build, x: ValueId, spans: &[Span]) -> Result<ValueId> {
+    let shape = b.shape_of(x);
+    if spans.len() != shape.len() || spans.iter().any(|span| span.step == 0) {
+        return Err(Error::model(format!("a slice of shape {shape:?} has a step of 0, or the wrong number of axes")));
+    }
+    let (begin, size): (Vec<_>, Vec<_>) = spans.iter().zip(&shape).map(|(span, &size)| span.resolve(size)).unzip();
+    let step =
+        spans.iter().zip(&size).map(|(span, &count)| if count > 1 { span.step.unsigned_abs() as usize } else { 1 });
+    let reversed: Vec<_> = (0..shape.len()).filter(|&axis| spans[axis].step < 0 && size[axis] > 1).collect();
+    let sliced = if size == shape { x } else { b.add(Op::Slice { begin, step: step.collect(), size }, &[x])? };
+    reversed.into_iter().try_fold(sliced, |x, axis| b.add(Op::Reverse { axis }, &[x]))
+}
+
+/// The operands and masks of TensorFlow's and TFLite's strided slice.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct StridedSlice {
+    pub begin: Vec<i64>,
+    pub end: Vec<i64>,
+    pub strides: Vec<i64>,
+    pub begin_mask: i64,
+    pub end_mask: i64,
+    pub ellipsis_mask: i64,
+    pub new_axis_mask: i64,
+    pub shrink_axis_mask: i64,
+}
+
+pub(crate) fn strided_slice(b: &mut impl Build, x: ValueId, slice: &StridedSlice) -> Result<ValueId> {
+    let (shape, entries) = (b.shape_of(x), slice.begin.len());
+    let has = |mask: i64, entry: usize| entry < 64 && mask >> entry & 1 == 1;
+    let takes_axis = |entry: &usize| !has(slice.ellipsis_mask | slice.new_axis_mask, *entry);
+    let ellipses = (0..entries).filter(|&entry| has(slice.ellipsis_mask, entry)).count();
+    let spare_axes = shape.len().checked_sub((0..entries).filter(takes_axis).count());
+    let Some(spare_axes) =
+        spare_axes.filter(|_| ellipses <= 1 && [slice.end.len(), slice.strides.len()] == [entries; 2])
+    else {
+        return Err(Error::model(format!("its bounds do not fit a tensor of shape {shape:?}")));
+    };
+
+    // For each axis of the result, the axis of `x` that it is, unless it is new.
+    let (mut spans, mut kept) = (Vec::new(), Vec::new());
+    for entry in 0..entries {
+        let axis = spans.len();
+        if has(slice.ellipsis_mask, entry) {
+            spans.resize(axis + spare_axes, Span::ALL);
+            kept.extend((axis..spans.len()).map(Some));
+        } else if has(slice.new_axis_mask, entry) {
+            kept.push(None);
+        } else if has(slice.shrink_axis_mask, entry) {
+            let index = if has(slice.begin_mask, entry) { 0 } else { slice.begin[entry] };
+            let index = quantize_graph::shape::axis(index, shape[axis])
+                .map_err(|_| Error::model(format!("index {index} is outside axis {axis} of shape {shape:?}")))?;
+            spans.push(Span { start: Some(index as i64), stop: Some(index as i64 + 1), step: 1 });
+        } else {
+            let start = Some(slice.begin[entry]).filter(|_| !has(slice.begin_mask, entry));
+            let stop = Some(slice.end[entry]).filter(|_| !has(slice.end_mask, entry));
+            spans.push(Span { start, stop, step: slice.strides[entry] });
+            kept.push(Some(axis));
+        }
+    }
+    kept.extend((spans.len()..shape.len()).map(Some));
+    spans.resize(shape.len(), Span::ALL);
+    let sliced = slice_spans(b, x, &spans)?;
+    let sizes = b.shape_of(sliced);
+    b.reshape(sliced, &kept.iter().map(|axis| axis.map_or(1, |axis| sizes[axis])).collect::<Vec<_>>())
+}
