@@ -59,6 +59,9 @@ pub(crate) fn convert(job: &Job) -> Result<Conversion> {
     }
     let mut warnings = std::mem::take(&mut model.warnings);
     let samples = catalog.bind(&model.graph, options, &mut warnings)?;
+    if let Some(samples) = &samples {
+        warnings.extend(quantize_quantizer::check_input_scale(&model.graph, samples)?);
+    }
     watcher.advance()?;
 
     watcher.begin("Simplifying", 0);
@@ -70,7 +73,9 @@ pub(crate) fn convert(job: &Job) -> Result<Conversion> {
     watcher.advance()?;
 
     let given = samples.as_ref().map(|samples| samples as &dyn Samples);
-    let mut quantized = quantize_quantizer::quantize(&float, given, &options.settings(&float)?, watcher)?;
+    let mut prepared = float.clone();
+    quantize_quantizer::prepare(&mut prepared, options.scheme().inner())?;
+    let mut quantized = quantize_quantizer::quantize(&prepared, given, &options.settings(&prepared)?, watcher)?;
     warnings.append(&mut quantized.warnings);
 
     watcher.begin("Writing", 0);

@@ -120,6 +120,21 @@ impl Graph {
         self.push_value(Value::new(tensor.ty().clone(), Origin::Constant(tensor)))
     }
 
+    /// Gives one operand of a node other constant data. Ids hold, and other readers keep the old data.
+    pub fn set_constant(&mut self, node: NodeId, operand: usize, tensor: Tensor) {
+        let old = self.node(node).input(operand);
+        let Value { users, is_output, .. } = &mut self.values[old.index()];
+        if users.len() == 1 && !*is_output {
+            self.values[old.index()] =
+                Value { users: vec![node], ..Value::new(tensor.ty().clone(), Origin::Constant(tensor)) };
+            return;
+        }
+        users.iter().position(|&user| user == node).map(|position| users.swap_remove(position));
+        let new = self.add_constant(tensor);
+        self.values[new.index()].users.push(node);
+        self.nodes[node.index()].iter_mut().for_each(|node| node.inputs[operand] = new);
+    }
+
     /// Appends a node whose output types follow from its operands.
     pub fn add_node(&mut self, op: Op, inputs: &[ValueId], trace: Trace) -> Result<Vec<ValueId>> {
         let types = infer(&op, &self.types(inputs))?;

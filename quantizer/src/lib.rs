@@ -2,10 +2,21 @@
 //!
 //! Internal to `quantize`: this API changes without notice.
 
+mod calibration;
+mod lower;
+mod pipeline;
+mod plan;
+mod prepare;
+mod qdq;
+mod ranges;
 mod samples;
+mod sets;
 mod settings;
 
-use quantize_graph::{Graph, Result, Warning};
+pub use calibration::{Histogram, Statistics, TensorStatistics, calibrate, check_input_scale};
+pub use pipeline::quantize;
+pub use prepare::prepare;
+use quantize_graph::{Graph, Warning};
 pub use samples::{Progress, Samples, Silent};
 pub use settings::{Effort, Method, Override, Precision, Scheme, Settings};
 
@@ -14,6 +25,8 @@ pub use settings::{Effort, Method, Override, Precision, Scheme, Settings};
 pub struct Quantized {
     /// Ready to export, with the float graph's interface unless [`Settings::io`] changes its types.
     pub graph: Graph,
+    /// The float graph that it was made from. Equalization may have scaled the channels of inner tensors.
+    pub float_graph: Graph,
     /// The samples to check the result on.
     pub check_samples: Vec<usize>,
     /// Whether those were kept out of all fitting.
@@ -34,14 +47,4 @@ pub struct Raised {
     pub precision: Precision,
     /// The worst output's SQNR when this layer alone is quantized: why it rose.
     pub sqnr_alone: f64,
-}
-
-/// Quantizes `graph`. Work is spread over the current rayon pool, whose size changes no result.
-pub fn quantize(
-    graph: &Graph,
-    _samples: Option<&dyn Samples>,
-    _settings: &Settings,
-    _progress: &dyn Progress,
-) -> Result<Quantized> {
-    Ok(Quantized { graph: graph.clone(), ..Quantized::default() })
 }

@@ -38,3 +38,14 @@ impl Progress for Silent {
         Ok(())
     }
 }
+
+/// At most `most` of the indices below `count`, evenly spaced.
+pub(crate) fn spread(count: usize, most: usize) -> Vec<usize> {
+    let taken = most.min(count);
+    (0..taken).map(|index| (2 * index + 1) * count / (2 * taken)).collect()
+}
+
+/// At most `most` of `indices`, evenly spaced.
+pub(crate) fn some_of(indices: &[usize], most: usize) -> Vec<usize> {
+    spread(indices.len(), most).into_iter().map(|position| indices[position]).collect()
+}

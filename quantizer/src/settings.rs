@@ -2,6 +2,8 @@
 
 use quantize_graph::{DType, NodeId, Target};
 
+use crate::Statistics;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Scheme {
     #[default]
@@ -71,4 +73,31 @@ pub struct Settings {
     pub target: Target,
     /// Stops before lowering.
     pub keep_qdq: bool,
+    /// Saved calibration, to take ranges from in place of the samples.
+    pub statistics: Option<Statistics>,
+}
+
+impl Scheme {
+    /// The precision of layers that no override selects.
+    pub(crate) fn precision(self) -> Precision {
+        match self {
+            Self::Int8 => Precision::Int8,
+            Self::Int16x8 => Precision::Int16,
+            Self::Dynamic => Precision::Dynamic,
+            Self::WeightOnly => Precision::WeightOnly,
+            Self::Float16 => Precision::Float16,
+            Self::Float32 => Precision::Float32,
+        }
+    }
+}
+
+impl Precision {
+    /// The type of its activations, unless they are floats.
+    pub(crate) fn integer_type(self) -> Option<DType> {
+        match self {
+            Self::Int8 => Some(DType::I8),
+            Self::Int16 => Some(DType::I16),
+            _ => None,
+        }
+    }
 }

@@ -191,6 +191,7 @@ impl Options {
             overrides: rules::overrides(&self.rules, graph)?,
             target: self.target(),
             keep_qdq: self.keep_qdq,
+            statistics: None,
         })
     }
 

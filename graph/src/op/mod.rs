@@ -1,9 +1,11 @@
 //! The closed set of operations. Axes, paddings and shapes are attributes, never operands.
 
 mod kinds;
+mod scales;
 mod window;
 
 pub use kinds::{Activation, Binary, Comparison, PadMode, Pool, Reduction, Resize, Unary};
+pub use scales::ScaleRule;
 pub use window::{Padding, Window};
 
 use crate::{DType, Grid};

@@ -1,5 +1,6 @@
 //! What each runtime can run.
 
+mod kernels;
 mod versions;
 
 pub use versions::{Requirement, RuntimeVersion};
@@ -12,4 +13,11 @@ pub enum Target {
     Micro,
     EthosU55,
     EthosU85,
+}
+
+impl Target {
+    /// Whether an op that leaves integer arithmetic also leaves an accelerator.
+    pub fn is_npu(self) -> bool {
+        matches!(self, Self::EthosU55 | Self::EthosU85)
+    }
 }

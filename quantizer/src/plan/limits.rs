@@ -1,0 +1,32 @@
+//! The ratios of scales past which runtimes abort, refuse the model or leave their fast path.
+
+use quantize_graph::{Binary, DType, Op, Reduction, Unary};
+
+/// The largest factor by which a kernel is asked to scale up; XNNPACK stops at 256.
+const MOST_GAIN: f32 = 250.0;
+
+/// The finest output scale that `op` accepts. `scales` are its real operands', or for a layer its
+/// input's and the largest of its weights'.
+pub(super) fn least_output_scale(op: &Op, dtype: DType, scales: &[f32]) -> f32 {
+    let (largest, product) = (scales.iter().copied().fold(0.0, f32::max), scales.iter().product::<f32>());
+    match op {
+        // The 64-bit accumulators of int16 layers take factors below 128.
+        _ if op.weight_axis().is_some() => product / (MOST_GAIN / 2.0),
+        Op::BatchMatMul { .. } | Op::Binary { kind: Binary::Mul | Binary::PRelu, .. } => product / (MOST_GAIN / 2.0),
+        Op::Binary { kind: Binary::Add | Binary::Sub, .. } => largest / MOST_GAIN,
+        Op::Binary { kind: Binary::SquaredDifference, .. } if dtype == DType::I16 => 4.1 * largest * largest,
+        Op::Binary { kind: Binary::SquaredDifference, .. } => largest * largest / 4000.0,
+        Op::Unary(Unary::HardSwish | Unary::LeakyRelu(_) | Unary::Abs) => largest / (MOST_GAIN / 2.0),
+        Op::Reduce { kind: Reduction::Mean | Reduction::Sum, .. } => largest / MOST_GAIN,
+        _ => 0.0,
+    }
+}
+
+/// The finest weight scale for a channel: its bias must fit the accumulator, and the kernel's
+/// multiplier must not vanish.
+pub(super) fn least_weight_scale(dtype: DType, bias: f32, input_scale: f32, output_scale: f32) -> f32 {
+    // Both leave room for the sum of products, and for bias correction. Vela holds 40 bits.
+    let (most_bias, least_gain) =
+        if dtype == DType::I16 { (2f32.powi(38), 2f32.powi(-28)) } else { (2f32.powi(29), 2f32.powi(-22)) };
+    (bias.abs() / most_bias).max(output_scale * least_gain) / input_scale
+}

@@ -1,0 +1,137 @@
+//! Which arithmetic each node uses.
+
+use itertools::Itertools;
+use quantize_graph::{Binary, DType, Graph, Node, Op, ValueId, Warning};
+
+use super::groups::TOLERABLE_COARSENING;
+use crate::calibration::is_activation;
+use crate::ranges::Ranges;
+use crate::{Precision, Settings};
+
+/// By node index: what the scheme and the recipe ask for, as far as the target has kernels for it.
+pub(crate) fn assign_precisions(graph: &Graph, ranges: &Ranges, settings: &Settings) -> Vec<Precision> {
+    let wanted = wanted_precisions(graph, settings);
+    let possible = |node: &Node| match wanted[node.id.index()] {
+        _ if matches!(node.op, Op::FakeQuant(_)) => Precision::Int8,
+        wanted if wanted.integer_type().is_none() => wanted,
+        // A neighbour's int16 is better served by int8 data movement than by none on an NPU, but
+        // anywhere else float keeps the accuracy that int16 was chosen for.
+        wanted if runs_on_integers(graph, node, wanted, ranges, settings) => wanted,
+        _ if settings.target.is_npu() && runs_on_integers(graph, node, Precision::Int8, ranges, settings) => {
+            Precision::Int8
+        }
+        _ => Precision::Float32,
+    };
+    let mut precisions: Vec<_> = graph.nodes().map(possible).collect();
+    if settings.io.is_none() {
+        join_outputs_in_float(graph, ranges, &mut precisions);
+    }
+    move_data_as_it_comes(graph, settings, &mut precisions);
+    precisions
+}
+
+fn wanted_precisions(graph: &Graph, settings: &Settings) -> Vec<Precision> {
+    let mut wanted = vec![settings.scheme.precision(); graph.node_count()];
+    for (rule, precision) in settings.overrides.iter().filter_map(|rule| Some((rule, rule.precision?))) {
+        rule.nodes.iter().for_each(|node| wanted[node.index()] = precision);
+    }
+    wanted
+}
+
+fn runs_on_integers(graph: &Graph, node: &Node, precision: Precision, ranges: &Ranges, settings: &Settings) -> bool {
+    let Some(dtype) = precision.integer_type() else { return false };
+    let has_fit_operands = match node.op {
+        // The kernel fails on a divisor that rounds to zero, so it has to stay well clear of it.
+        Op::Binary { kind: Binary::Div, .. } => {
+            ranges.observed(node.input(1)).is_some_and(|range| range.min.max(-range.max) > range.width() / 32.0)
+        }
+        _ if node.op.weight_axis().is_some() => node.inputs[1..].iter().all(|&input| graph.constant(input).is_some()),
+        _ => true,
+    };
+    reads_floats(graph, node) && has_fit_operands && settings.target.has_integer_kernel(&node.op, dtype)
+}
+
+fn reads_floats(graph: &Graph, node: &Node) -> bool {
+    node.inputs.iter().any(|&input| graph.ty(input).dtype == DType::F32)
+}
+
+fn only_assembles(op: &Op) -> bool {
+    matches!(op, Op::Concat { .. } | Op::Reshape { .. } | Op::Transpose { .. })
+}
+
+/// The tensors that `output` is put together from, by concatenation and changes of shape alone.
+pub(crate) fn joined_parts(graph: &Graph, output: ValueId) -> Vec<ValueId> {
+    let (mut pending, mut parts) = (vec![output], Vec::new());
+    let mut seen = std::collections::HashSet::new();
+    while let Some(value) = pending.pop() {
+        match graph.producer(value).filter(|node| only_assembles(&node.op)) {
+            Some(node) => pending.extend(node.inputs.iter().rev().filter(|&&input| seen.insert(input))),
+            None => parts.push(value),
+        }
+    }
+    parts
+}
+
+/// Boxes in pixels and scores below 1 cannot share a scale. If joining them is the last thing that
+/// the model does, it can wait until they are floats.
+fn join_outputs_in_float(graph: &Graph, ranges: &Ranges, precisions: &mut [Precision]) {
+    let mut is_last = vec![false; graph.node_count()];
+    for node in graph.nodes().rev().filter(|node| only_assembles(&node.op)) {
+        is_last[node.id.index()] = graph.users(node.output()).all(|user| is_last[user.id.index()]);
+    }
+    let mut is_float = vec![false; graph.node_count()];
+    for node in graph.nodes().filter(|node| is_last[node.id.index()]) {
+        let widths = || node.inputs.iter().filter_map(|&input| ranges.observed(input)).map(|range| range.width());
+        let whole = ranges.observed(node.output()).map_or(0.0, |range| range.width());
+        let is_mixed = widths().any(|width| width * TOLERABLE_COARSENING < whole);
+        let follows_float =
+            node.inputs.iter().filter_map(|&input| graph.producer(input)).any(|maker| is_float[maker.id.index()]);
+        if (is_mixed || follows_float) && precisions[node.id.index()].integer_type().is_some() {
+            (is_float[node.id.index()], precisions[node.id.index()]) = (true, Precision::Float32);
+        }
+    }
+}
+
+/// Moving data between two more precise ops must not round it, and cost two conversions besides.
+fn move_data_as_it_comes(graph: &Graph, settings: &Settings, precisions: &mut [Precision]) {
+    let activations =
+        |precision: Precision| if precision.integer_type().is_some() { precision } else { Precision::Float32 };
+    let moves = |node: &&Node| node.op.only_moves() && reads_floats(graph, node);
+    // The least precise arithmetic upstream and downstream, looking through other moves.
+    let mut before: Vec<_> = precisions.iter().map(|&precision| activations(precision)).collect();
+    let mut after = before.clone();
+    for node in graph.nodes().filter(moves) {
+        let sources = node.inputs.iter().filter(|&&input| is_activation(graph, input));
+        let source = |&input: &ValueId| {
+            graph.producer(input).map_or(precisions[node.id.index()], |maker| before[maker.id.index()])
+        };
+        before[node.id.index()] = sources.map(source).min().unwrap_or(precisions[node.id.index()]);
+    }
+    for node in graph.nodes().rev().filter(moves) {
+        let users = node.outputs.iter().flat_map(|&output| graph.users(output));
+        after[node.id.index()] = users.map(|user| after[user.id.index()]).min().unwrap_or(Precision::Float32);
+        let around = before[node.id.index()].min(after[node.id.index()]);
+        if around.integer_type().is_none_or(|dtype| settings.target.has_integer_kernel(&node.op, dtype)) {
+            precisions[node.id.index()] = precisions[node.id.index()].max(around);
+        }
+    }
+}
+
+/// Names the ops that were meant to compute on integers, and cannot.
+pub(crate) fn float_warning(graph: &Graph, precisions: &[Precision], settings: &Settings) -> Option<Warning> {
+    let wanted = wanted_precisions(graph, settings);
+    let is_stuck = |node: &&Node| {
+        let (wanted, given) = (wanted[node.id.index()], precisions[node.id.index()]);
+        let is_by_choice = node.op.only_moves()
+            && wanted.integer_type().is_some_and(|dtype| settings.target.has_integer_kernel(&node.op, dtype));
+        wanted.integer_type().is_some() && given.integer_type().is_none() && reads_floats(graph, node) && !is_by_choice
+    };
+    let stuck =
+        graph.nodes().filter(is_stuck).map(|node| format!("{}  {}", node.op.name(), node.trace.label())).collect_vec();
+    let message = match stuck.len() {
+        0 => return None,
+        1 => "1 op has no usable integer kernel, and stays in float".to_owned(),
+        count => format!("{count} ops have no usable integer kernel, and stay in float"),
+    };
+    Some(Warning::new(message).listing(stuck).help("the model is correct, but needs a runtime with float kernels"))
+}

@@ -1,0 +1,230 @@
+//! Gives each group of tensors its scale and zero point.
+
+use std::collections::{BTreeSet, HashMap};
+
+use itertools::Itertools;
+use quantize_graph::{DType, Error, Graph, Node, Op, Quantization, Result, TensorType, ValueId, Warning};
+
+use super::groups::{GroupId, Groups, Slots};
+use super::limits::{least_output_scale, least_weight_scale};
+use super::weights::largest_magnitude;
+use crate::calibration::is_activation;
+use crate::ranges::{Range, Ranges};
+use crate::{Precision, Settings};
+
+pub(super) struct Solved {
+    /// The operand and result types of each node. Weights and biases are still float.
+    pub nodes: Vec<(Vec<TensorType>, Vec<TensorType>)>,
+    pub inputs: Vec<TensorType>,
+    pub outputs: Vec<TensorType>,
+    pub warnings: Vec<Warning>,
+}
+
+pub(super) fn solve(graph: &Graph, precisions: &[Precision], ranges: &Ranges, settings: &Settings) -> Result<Solved> {
+    let mut groups = Groups::new(graph, ranges, pinned_ranges(graph, settings));
+    let mut place = |node: &Node| match precisions[node.id.index()].integer_type() {
+        Some(dtype) => groups.place(node, dtype),
+        None => Slots { operands: vec![None; node.inputs.len()], results: vec![None; node.outputs.len()] },
+    };
+    let mut slots: Vec<_> = graph.nodes().map(&mut place).collect();
+    let mut ports = interface_groups(graph, &mut groups, settings);
+    for slots in slots.iter_mut().chain([&mut ports]) {
+        slots.operands.iter_mut().chain(&mut slots.results).flatten().for_each(|id| *id = groups.leader(*id));
+    }
+
+    let used: BTreeSet<GroupId> = slots
+        .iter()
+        .chain([&ports])
+        .flat_map(|slots| slots.operands.iter().chain(&slots.results))
+        .flatten()
+        .copied()
+        .collect();
+    let mut parameters = vec![(DType::I8, (1.0, 0)); groups.count()];
+    let (mut unknown, mut calibrated, mut dead) = (Vec::new(), Vec::new(), Vec::new());
+    for &id in &used {
+        let group = groups.get(id);
+        let Some(range) = group.range else {
+            unknown.push(graph.label(group.first));
+            continue;
+        };
+        parameters[id] = (group.dtype, group.fixed.unwrap_or(range.parameters(group.dtype, 0.0)));
+        if group.fixed.is_none() && is_activation(graph, group.first) {
+            calibrated.push(group.first);
+            dead.extend(
+                ranges.observed(group.first).filter(|seen| seen.width() == 0.0).map(|_| graph.label(group.first)),
+            );
+        }
+    }
+    let has_learned_scales = graph.nodes().any(|node| matches!(node.op, Op::FakeQuant(_)));
+    if !unknown.is_empty() {
+        return Err(needs_samples(unknown, has_learned_scales));
+    }
+    widen_to_limits(graph, &slots, &mut groups, &mut parameters);
+
+    let typed = |(value, group): (ValueId, &Option<GroupId>)| match group.map(|id| parameters[id]) {
+        Some((dtype, (scale, zero))) => {
+            TensorType::quantized(dtype, graph.shape(value), Quantization::per_tensor(scale, zero))
+        }
+        None => graph.ty(value).clone(),
+    };
+    let types =
+        |values: &[ValueId], groups: &[Option<GroupId>]| values.iter().copied().zip(groups).map(typed).collect_vec();
+    let port_types = |ports: &[quantize_graph::Port], groups| {
+        let types = types(&ports.iter().map(|port| port.value).collect_vec(), groups);
+        types.into_iter().map(|ty| if settings.io == Some(DType::U8) { unsigned(ty) } else { ty }).collect()
+    };
+    let nodes = graph
+        .nodes()
+        .zip(&slots)
+        .map(|(node, slots)| (types(&node.inputs, &slots.operands), types(&node.outputs, &slots.results)))
+        .collect_vec();
+
+    let mut warnings = Vec::from_iter(crowded_concatenations(graph, ranges, &nodes));
+    if !dead.is_empty() {
+        let warning = Warning::new("some tensors were zero on every sample, so their ranges are guesses").listing(dead);
+        warnings.push(warning.help("if they are not dead, calibrate on samples that exercise them"));
+    }
+    if has_learned_scales && !calibrated.is_empty() {
+        let labels = calibrated.iter().map(|&value| graph.label(value));
+        warnings.push(
+            Warning::new("the model's learned scales were kept, and these tensors, which had none, were calibrated")
+                .listing(labels),
+        );
+    }
+    Ok(Solved {
+        nodes,
+        inputs: port_types(graph.inputs(), &ports.operands),
+        outputs: port_types(graph.outputs(), &ports.results),
+        warnings,
+    })
+}
+
+fn pinned_ranges(graph: &Graph, settings: &Settings) -> HashMap<ValueId, Range> {
+    let rules = settings.overrides.iter().filter_map(|rule| Some((&rule.nodes, rule.range?)));
+    let outputs = |nodes: &'_ Vec<_>| nodes.iter().flat_map(|&node| graph.node(node).outputs.clone()).collect_vec();
+    rules
+        .flat_map(|(nodes, (min, max))| outputs(nodes).into_iter().map(move |output| (output, Range::new(min, max))))
+        .collect()
+}
+
+/// The groups of the model's inputs, as operands, and of its outputs, as results.
+fn interface_groups(graph: &Graph, groups: &mut Groups<'_>, settings: &Settings) -> Slots {
+    let dtype = settings.io.map(|io| if io == DType::U8 { DType::I8 } else { io });
+    let mut group = |value| dtype.filter(|_| graph.ty(value).dtype == DType::F32).map(|dtype| groups.of(value, dtype));
+    let operands = graph.inputs().iter().map(|port| group(port.value)).collect_vec();
+    let mut results = graph.outputs().iter().map(|port| group(port.value)).collect_vec();
+
+    // A recurrent model's state comes after its data, and returns in the same shape and order. With
+    // one scale for both, the integers of one call can be fed to the next.
+    let mut unpaired = (0..results.len()).collect_vec();
+    for (input, state) in graph.inputs().iter().zip(&operands).skip(1).rev().filter(|_| graph.outputs().len() > 1) {
+        let fits = |&output: &usize| graph.ty(graph.outputs()[output].value) == graph.ty(input.value);
+        let Some(output) = unpaired.iter().rposition(fits).map(|position| unpaired.remove(position)) else { continue };
+        let (Some(state), Some(next)) = (*state, results[output]) else { continue };
+        let [going_in, coming_out] = [state, next].map(|group| groups.get(group).range.map_or(0.0, Range::width));
+        let is_state = going_in == 0.0 || (0.25..=4.0).contains(&(going_in / coming_out));
+        if is_state
+            && depends_on(graph, graph.outputs()[output].value, input.value)
+            && !groups.join_if_free(state, next)
+            && going_in >= coming_out
+        {
+            results[output] = Some(state);
+        }
+    }
+    Slots { operands, results }
+}
+
+fn depends_on(graph: &Graph, output: ValueId, input: ValueId) -> bool {
+    let mut is_reached = vec![false; graph.value_count()];
+    is_reached[input.index()] = true;
+    for node in graph.nodes() {
+        let reached = node.inputs.iter().any(|input| is_reached[input.index()]);
+        node.outputs.iter().for_each(|output| is_reached[output.index()] = reached);
+    }
+    output != input && is_reached[output.index()]
+}
+
+/// Coarsens the outputs that are too fine for their kernels, as a nearly constant one can be.
+fn widen_to_limits(graph: &Graph, slots: &[Slots], groups: &mut Groups<'_>, parameters: &mut [(DType, (f32, i32))]) {
+    // One round suffices unless a widened group also feeds an earlier node.
+    const ROUNDS: usize = 8;
+    let mut largest = HashMap::new();
+    let mut largest = |value| {
+        *largest
+            .entry(value)
+            .or_insert_with(|| graph.constant(value).map_or(0.0, |tensor| largest_magnitude(&tensor.to_f32())))
+    };
+    for _ in 0..ROUNDS {
+        let mut is_settled = true;
+        for (node, slots) in graph.nodes().zip(slots) {
+            let Some(output) = slots.results[0] else { continue };
+            let (dtype, (scale, _)) = parameters[output];
+            let mut scales = slots.operands.iter().flatten().map(|&id| parameters[id].1.0).collect_vec();
+            if node.op.weight_axis().is_some() {
+                // As coarse as 4-bit weights would be.
+                scales.push((largest(node.input(1)) / 7.0).max(least_weight_scale(
+                    dtype,
+                    largest(node.input(2)),
+                    scales[0],
+                    0.0,
+                )));
+            }
+            let (least, group) = (least_output_scale(&node.op, dtype, &scales), groups.get(output));
+            if let (true, None, Some(range)) = (scale < least, group.fixed, group.range) {
+                parameters[output].1 = range.parameters(dtype, least);
+                is_settled = false;
+            }
+        }
+        if is_settled {
+            break;
+        }
+    }
+}
+
+fn unsigned(ty: TensorType) -> TensorType {
+    match ty.scale_and_zero() {
+        Some((scale, zero)) => TensorType::quantized(DType::U8, ty.shape, Quantization::per_tensor(scale, zero + 128)),
+        None => ty,
+    }
+}
+
+fn needs_samples(unknown: Vec<String>, has_learned_scales: bool) -> Error {
+    let help = "give a few hundred typical inputs with --data, or use --scheme dynamic, which needs none";
+    if !has_learned_scales {
+        return Error::data("quantizing activations needs samples to calibrate on").help(help);
+    }
+    let Warning { details, .. } = Warning::new("").listing(unknown);
+    Error {
+        details,
+        ..Error::data("these tensors have no learned scale, so they need samples to calibrate on").help(help)
+    }
+}
+
+/// Warns of parts of an output that are left with only a few of the levels that they share.
+fn crowded_concatenations(
+    graph: &Graph,
+    ranges: &Ranges,
+    types: &[(Vec<TensorType>, Vec<TensorType>)],
+) -> Option<Warning> {
+    const FEW_LEVELS: f32 = 16.0;
+    let is_answer = crate::ranges::answers(graph);
+    let joins = graph.nodes().filter(|node| matches!(node.op, Op::Concat { .. }) && is_answer[node.output().index()]);
+    let crowded = |node: &Node| {
+        let (scale, _) = types[node.id.index()].1[0].scale_and_zero()?;
+        let parts = node.inputs.iter().filter_map(|&part| Some((ranges.observed(part)?.width() / scale, part)));
+        let (levels, part) = parts
+            .filter(|(levels, _)| (f32::MIN_POSITIVE..FEW_LEVELS).contains(levels))
+            .min_by(|a, b| a.0.total_cmp(&b.0))?;
+        let levels = levels.round() as usize + 1;
+        Some(format!(
+            "{}: {levels} level{} left to {}",
+            node.trace.label(),
+            if levels == 1 { "" } else { "s" },
+            graph.label(part)
+        ))
+    };
+    let lines = joins.filter_map(crowded).collect_vec();
+    let warning = Warning::new("a concatenation gives one scale to values of very different ranges");
+    (!lines.is_empty())
+        .then(|| warning.listing(lines).help("use --io float32, or make the parts separate outputs with --output"))
+}

@@ -1,0 +1,24 @@
+//! Rewrites that keep the float function, and only make sense on the way to integers.
+
+mod affine;
+mod embeddings;
+mod fake_quant;
+mod masks;
+
+pub(crate) use masks::MASKED;
+use quantize_graph::{Graph, Result, Rule, rewrite};
+
+use crate::Scheme;
+
+/// Readies a simplified graph for [`calibrate`](crate::calibrate) and [`quantize`](crate::quantize).
+pub fn prepare(graph: &mut Graph, scheme: Scheme) -> Result<()> {
+    let mut rules = vec![Rule::new(fake_quant::fit_fake_quant_to_int8)];
+    match scheme {
+        Scheme::Int8 | Scheme::Int16x8 => {
+            rules.extend([Rule::new(masks::tame_mask_constant), Rule::new(affine::scale_channels_by_convolution)]);
+        }
+        Scheme::Dynamic | Scheme::WeightOnly => rules.push(Rule::new(embeddings::look_up_embeddings)),
+        Scheme::Float16 | Scheme::Float32 => {}
+    }
+    rewrite(graph, "prepare", &rules).map(drop)
+}

@@ -1,0 +1,90 @@
+//! How far each tensor's consumers can tell its values apart. A sigmoid cannot tell −8 from −100.
+
+use quantize_graph::{Activation, Binary, DType, Graph, Node, Op, Unary, ValueId};
+
+use super::Range;
+use crate::calibration::Observed;
+use crate::prepare::MASKED;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Saturation {
+    /// Only clamps and masks, which lose nothing at all.
+    Exact,
+    /// Also curves, from where they are within a fraction of a step of their limit.
+    Smooth,
+}
+
+/// By value index, found from the outputs backwards.
+pub(crate) fn needed_ranges(graph: &Graph, observed: &Observed, dtype: DType, saturation: Saturation) -> Vec<Range> {
+    let mut needed: Vec<_> = graph.value_ids().map(|value| graph.is_output(value).then_some(Range::ALL)).collect();
+    // e^−tail is a quarter of a step of a probability.
+    let tail = if dtype == DType::I16 { 11.8 } else { 6.9 };
+    for node in graph.nodes().rev() {
+        let outputs = node.outputs.iter().filter_map(|output| needed[output.index()]).reduce(Range::hull);
+        let (min, max) = node.op.activation().unwrap_or_default().bounds();
+        let results = outputs.unwrap_or(Range::ALL).clamped(Range::new(min, max));
+        for &input in &node.inputs {
+            let is_masked = || observed.of(input).is_some_and(|seen| seen.range().min < MASKED / 2.0);
+            let range = match node.op {
+                Op::Softmax { .. } if saturation == Saturation::Smooth || is_masked() => {
+                    softmax(graph, observed, node, tail)
+                }
+                _ => through(graph, node, input, results)
+                    .or_else(|| curve(graph, node, input, tail).filter(|_| saturation == Saturation::Smooth)),
+            };
+            let range = range.unwrap_or(Range::ALL);
+            needed[input.index()] = Some(needed[input.index()].map_or(range, |other| other.hull(range)));
+        }
+    }
+    needed.into_iter().map(|range| range.unwrap_or(Range::ALL)).collect()
+}
+
+/// The inputs that give the `results` that are needed, for ops where that is exact.
+fn through(graph: &Graph, node: &Node, input: ValueId, results: Range) -> Option<Range> {
+    let other = || Some(Range::of(graph.constant(*node.inputs.iter().find(|&&other| other != input)?)?.values()?));
+    match node.op {
+        Op::Clamp { min, max } => Some(results.clamped(Range::new(min, max))),
+        Op::Unary(Unary::HardSwish) => Some(Range::new(-3.0, f32::INFINITY)),
+        Op::TopK { .. } => None,
+        Op::Binary { kind: Binary::Maximum, .. } if other().is_some() => {
+            Some(results.clamped(Range::new(other()?.min, f32::INFINITY)))
+        }
+        Op::Binary { kind: Binary::Minimum, .. } if other().is_some() => {
+            Some(results.clamped(Range::new(f32::NEG_INFINITY, other()?.max)))
+        }
+        Op::Binary { kind: Binary::Add, .. } => {
+            other().map(|added| Range::new(results.min - added.max, results.max - added.min))
+        }
+        Op::Binary { kind: Binary::Mul, .. } => {
+            let factors = other().filter(|factors| factors.min > 0.0)?;
+            Some(results.scaled(1.0 / factors.min).hull(results.scaled(1.0 / factors.max)))
+        }
+        _ => node.op.only_picks().then_some(results),
+    }
+}
+
+fn curve(graph: &Graph, node: &Node, input: ValueId, tail: f32) -> Option<Range> {
+    let is_own_gate = |&gate: &ValueId| {
+        graph.producer(gate).is_some_and(|gate| gate.op == Op::Unary(Unary::Logistic) && gate.input(0) == input)
+    };
+    let above = |min| Some(Range::new(min, f32::INFINITY));
+    match node.op {
+        Op::Unary(Unary::Logistic) => Some(Range::new(-tail, tail)),
+        Op::Unary(Unary::Tanh) => Some(Range::new(-tail / 2.0, tail / 2.0)),
+        Op::Unary(Unary::Elu) => above(-tail),
+        Op::Unary(Unary::Gelu | Unary::GeluTanh) => above(-1.5 * tail.sqrt()),
+        // Swish: where the gate has rounded to zero, so has the product.
+        Op::Binary { kind: Binary::Mul, activation: Activation::None } if node.inputs.iter().any(is_own_gate) => {
+            above(-tail)
+        }
+        _ => None,
+    }
+}
+
+/// Scores this far below every row's best add up to nothing, however many of them there are.
+fn softmax(graph: &Graph, observed: &Observed, node: &Node, tail: f32) -> Option<Range> {
+    let Op::Softmax { beta } = node.op else { return None };
+    let peak = observed.of(node.input(0))?.lowest_peak.filter(|&peak| beta > 0.0 && peak < f32::MAX)?;
+    let width = *graph.shape(node.input(0)).last()? as f32;
+    Some(Range::new(peak - (tail + width.ln()) / beta, f32::INFINITY))
+}
