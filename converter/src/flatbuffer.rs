@@ -21,6 +21,10 @@ impl<Ours: Copy + PartialEq, Stored: Copy + PartialEq> Spellings<Ours, Stored> {
     pub fn write(&self, ours: Ours) -> Stored {
         self.0.iter().find(|pair| pair.0 == ours).expect("each table lists all of our values").1
     }
+
+    pub fn read(&self, stored: Stored) -> Option<Ours> {
+        self.0.iter().find(|pair| pair.1 == stored).map(|pair| pair.0)
+    }
 }
 
 pub(crate) const DTYPES: Spellings<DType, TensorType> = Spellings(&[

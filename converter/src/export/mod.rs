@@ -4,6 +4,8 @@ mod buffers;
 mod names;
 mod operator;
 mod tensors;
+#[cfg(test)]
+mod tests;
 mod traces;
 
 use std::io::{Cursor, Write};

@@ -15,6 +15,8 @@ pub(crate) enum CellKind {
     Gru { reset_after: bool },
     /// Gates in the order input, forget, candidate, output; state `[h, c]`.
     Lstm,
+    /// An LSTM that keeps `c` within this distance of zero.
+    ClippedLstm(f32),
 }
 
 /// Weights are `[gates · units, in]`, and biases `[gates · units]`.
@@ -44,7 +46,9 @@ pub(crate) fn unroll(
     mask: Option<ValueId>,
 ) -> Result<(Vec<ValueId>, Vec<ValueId>)> {
     let shape = b.shape_of(x);
-    if shape.len() != 3 || state.len() != 1 + usize::from(cell.kind == CellKind::Lstm) {
+    if shape.len() != 3
+        || state.len() != 1 + usize::from(matches!(cell.kind, CellKind::Lstm | CellKind::ClippedLstm(_)))
+    {
         return Err(Error::model(format!(
             "a sequence of shape {shape:?} and {} states do not fit the cell",
             state.len()
@@ -91,7 +95,10 @@ impl Cell {
         let (input, forget) = (self.gate.apply(b, gates[0])?, self.gate.apply(b, gates[1])?);
         let (candidate, output) = (self.activation.apply(b, gates[2])?, self.gate.apply(b, gates[3])?);
         let (kept, added) = (b.binary(Binary::Mul, forget, state[1])?, b.binary(Binary::Mul, input, candidate)?);
-        let memory = b.binary(Binary::Add, kept, added)?;
+        let mut memory = b.binary(Binary::Add, kept, added)?;
+        if let CellKind::ClippedLstm(limit) = self.kind {
+            memory = b.clamp(memory, -limit, limit)?;
+        }
         let squashed = self.activation.apply(b, memory)?;
         Ok(vec![b.binary(Binary::Mul, output, squashed)?, memory])
     }

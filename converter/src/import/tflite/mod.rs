@@ -1,10 +1,109 @@
-//! Reads `.tflite` files.
+//! Reads `.tflite` files: float ones to convert, and quantized ones to run and compare.
 
-use quantize_graph::{Error, Result};
+mod archive;
+mod file;
+mod interface;
+mod layers;
+mod operator;
+mod ops;
+mod sparse;
+mod tensors;
+mod traces;
 
+use quantize_graph::{ErrorKind, Result, Trace, ValueId, Warning};
+
+use self::file::{File, StoredOperator};
+use self::interface::Interface;
+use self::operator::{Operator, Values};
+use super::builder::Builder;
+use super::unsupported::Unsupported;
 use super::{ImportOptions, ModelSource};
 use crate::Model;
+use crate::flatbuffer::entry;
 
-pub(super) fn import(_source: &ModelSource, _options: &ImportOptions<'_>) -> Result<Model> {
-    Err(Error::internal("this importer is not built yet"))
+/// Entries that describe the file that they are in, and would be wrong in another.
+const FILE_METADATA: [&str; 9] = [
+    entry::MIN_RUNTIME_VERSION,
+    entry::BUFFER_LOCATION,
+    entry::TRACES,
+    entry::TRACE_VERSION,
+    "CONVERSION_METADATA",
+    "OfflineMemoryAllocation",
+    "model_control_dependencies",
+    "reduced_precision_support",
+    "keep_stablehlo_constant",
+];
+
+/// Describes the inputs and outputs by their positions.
+const INTERFACE_METADATA: &str = "TFLITE_METADATA";
+
+pub(super) fn import(source: &ModelSource, options: &ImportOptions<'_>) -> Result<Model> {
+    let mut warnings = Vec::new();
+    let file = File::read(&source.bytes, options.signature.as_deref(), &mut warnings)?;
+    let interface = Interface::choose(&file, options)?;
+    let traces = traces::of_operators(&file, &mut warnings);
+
+    let mut builder = Builder::default();
+    let mut values = Values::new(&file);
+    for input in &interface.inputs {
+        values.set(input.tensor, builder.input(&input.name, input.ty(&file, options)?)?);
+    }
+    let needed = || file.operators.iter().zip(&traces).zip(&interface.needed).filter(|(_, needed)| **needed);
+    translate(&mut builder, &mut values, needed().map(|(operator, _)| operator))?;
+    for output in &interface.outputs {
+        let value: ValueId = values.get(&mut builder, output.tensor)?;
+        builder.output(&output.name, value);
+    }
+    let mut graph = builder.finish()?;
+    let aliases = |ends: &[interface::End]| ends.iter().map(|end| end.alias.clone()).collect();
+    graph.set_aliases(aliases(&interface.inputs), aliases(&interface.outputs));
+
+    if needed().any(|((operator, _), _)| operator.name == layers::LSTM) {
+        warnings.push(Warning::new(
+            "the model's LSTM keeps its state between calls; here, every call starts from a state of zeros",
+        ));
+    }
+    let mut metadata = file.metadata.clone();
+    metadata.retain(|(name, _)| !FILE_METADATA.contains(&name.as_str()));
+    if interface.is_cut && metadata.extract_if(.., |(name, _)| name == INTERFACE_METADATA).count() > 0 {
+        warnings.push(Warning::new("the model's metadata is left out, as it describes other inputs and outputs"));
+    }
+    let appended_files = archive::appended_files(&source.bytes)?;
+    Ok(Model { graph, signature_key: file.signature.key.clone(), metadata, appended_files, warnings })
+}
+
+fn translate<'f>(
+    builder: &mut Builder,
+    values: &mut Values<'f>,
+    operators: impl Iterator<Item = (&'f StoredOperator<'f>, &'f Trace)>,
+) -> Result<()> {
+    let mut unsupported = Unsupported::default();
+    let mut first_refused = None;
+    for (stored, trace) in operators {
+        let translated = builder.within(trace, |builder| Operator { builder, values, stored }.translate());
+        let reason = match translated {
+            Ok(true) => continue,
+            Ok(false) if stored.is_custom => "a custom operator".to_owned(),
+            Ok(false) => String::new(),
+            Err(error) if error.kind == ErrorKind::Unsupported => error.message,
+            // Its operand is missing only because an earlier operator was refused.
+            Err(_) if first_refused.is_some() => continue,
+            Err(error) => return Err(error),
+        };
+        let name =
+            |tensors: &[Option<usize>]| tensors.iter().flatten().next().map(|&index| values.file.tensors[index].name);
+        let frames = trace.location().into_iter().cloned().collect();
+        unsupported.add(&Trace::new(name(&stored.outputs).unwrap_or_default(), &stored.name, frames), &reason);
+        first_refused.get_or_insert(name(&stored.inputs).unwrap_or("NAME"));
+    }
+    let remedy = || {
+        let before = first_refused.unwrap_or_default();
+        format!("end the model before them, as with --output {before}, or start it after them with --input")
+    };
+    unsupported.check(remedy).map_err(|mut error| {
+        // These are TFLite's own operators: it is we who lack them.
+        error.message = error.message.replace("has no TFLite form", "is not supported");
+        error.message = error.message.replace("have no TFLite form", "are not supported");
+        error
+    })
 }

@@ -1,0 +1,335 @@
+//! What each builtin becomes.
+
+use quantize_graph::{
+    Activation, Binary, Build, Comparison, DType, Error, Op, PadMode, Pool, Reduction, Resize, Result, Tensor, Unary,
+    ValueId, shape,
+};
+use quantize_schemas::tflite::MirrorPadMode;
+
+use super::layers::LSTM;
+use super::operator::{Operator, activation, options, size};
+use crate::import::compose::{self, StridedSlice};
+
+/// The ops that a builtin's name is enough to tell, each with its number of operands.
+fn without_options() -> impl Iterator<Item = (Op, usize)> {
+    use {Binary::*, Comparison::*, Unary::*};
+    let unary = [Abs, Neg, Sign, Square, Sqrt, Rsqrt, Exp, Log, Sin, Cos, Floor, Ceil, Round];
+    let unary = unary.into_iter().chain([Logistic, Tanh, Elu, HardSwish, LogicalNot]).map(Op::Unary);
+    let clamps = [Activation::Relu, Activation::Relu6, Activation::ReluN1To1].map(Activation::bounds);
+    let unary = unary.chain(clamps.map(|(min, max)| Op::Clamp { min, max })).chain([Op::LogSoftmax, Op::Quantize]);
+    let binary = [Maximum, Minimum, Pow, SquaredDifference, FloorDiv, FloorMod, Atan2, PRelu, LogicalAnd, LogicalOr];
+    let comparisons = [Equal, NotEqual, Less, LessEqual, Greater, GreaterEqual].map(Op::Compare);
+    let binary = binary.map(Op::binary).into_iter().chain(comparisons).chain([Op::GatherNd]);
+    unary.map(|op| (op, 1)).chain(binary.map(|op| (op, 2))).chain([(Op::Select, 3)])
+}
+
+impl Operator<'_, '_> {
+    /// The operator's results, unless we do not know it.
+    pub fn results(&mut self) -> Result<Option<Vec<ValueId>>> {
+        let name = &*self.stored.name;
+        if self.stored.is_custom {
+            return (name == "Convolution2DTransposeBias").then(|| self.mediapipe_transposed_convolution()).transpose();
+        }
+        if let Some((op, count)) = self.direct(name)? {
+            return self.apply(op, count).map(Some);
+        }
+        if let Some(result) = self.composed(name)? {
+            return Ok(Some(vec![result]));
+        }
+        Ok(Some(match name {
+            "CONV_2D" => self.convolution()?,
+            "DEPTHWISE_CONV_2D" => self.depthwise()?,
+            "TRANSPOSE_CONV" => self.transposed_convolution()?,
+            "FULLY_CONNECTED" => self.fully_connected()?,
+            "BATCH_MATMUL" => {
+                let (it, inputs) = (options!(self, BatchMatMulOptions), [self.input(0)?, self.weights(1)?]);
+                self.emit(Op::BatchMatMul { transpose_a: it.adj_x, transpose_b: it.adj_y }, &inputs)?
+            }
+            "DEQUANTIZE" => self.weights(0).and_then(|x| self.emit(Op::Dequantize, &[x]))?,
+            "EMBEDDING_LOOKUP" if self.output_dtype()? == DType::F32 => {
+                let inputs = [self.input(0)?, self.weights(1)?];
+                self.emit(Op::EmbeddingLookup, &inputs)?
+            }
+            "EMBEDDING_LOOKUP" => {
+                let inputs = [self.input(1)?, self.input(0)?];
+                self.emit(Op::Gather { axis: 0, batch_dims: 0 }, &inputs)?
+            }
+            "MEAN" => self.reduce(Reduction::Mean)?,
+            "SUM" => self.reduce(Reduction::Sum)?,
+            "REDUCE_MAX" => self.reduce(Reduction::Max)?,
+            "REDUCE_MIN" => self.reduce(Reduction::Min)?,
+            "REDUCE_PROD" => self.reduce(Reduction::Product)?,
+            "REDUCE_ANY" => self.reduce(Reduction::Any)?,
+            "REDUCE_ALL" => self.reduce(Reduction::All)?,
+            "SPLIT" => {
+                let (axis, x, count) = (self.axis(0, 1)?, self.input(1)?, self.stored.outputs.len());
+                let sizes = vec![self.builder.shape_of(x)[axis] / count.max(1); count];
+                self.emit(Op::Split { axis, sizes }, &[x])?
+            }
+            "UNPACK" => {
+                let (x, axis) = (self.input(0)?, options!(self, UnpackOptions).axis);
+                compose::unstack(self.builder, x, axis.into())?
+            }
+            _ => return Ok(None),
+        }))
+    }
+
+    /// Builtins that are one op of ours, on this many of their first operands.
+    fn direct(&mut self, name: &str) -> Result<Option<(Op, usize)>> {
+        let fused = |kind, stored| activation(stored).map(|activation| (Op::Binary { kind, activation }, 2));
+        let unfused = |stored| match activation(stored)? {
+            Activation::None => Ok(()),
+            _ => Err(Error::unsupported("it has a fused activation")),
+        };
+        Ok(Some(match name {
+            "ADD" => fused(Binary::Add, options!(self, AddOptions).fused_activation_function)?,
+            "SUB" => fused(Binary::Sub, options!(self, SubOptions).fused_activation_function)?,
+            "MUL" => fused(Binary::Mul, options!(self, MulOptions).fused_activation_function)?,
+            "DIV" => fused(Binary::Div, options!(self, DivOptions).fused_activation_function)?,
+            "RELU_0_TO_1" => (Op::Clamp { min: 0.0, max: 1.0 }, 1),
+            "LEAKY_RELU" => (Op::Unary(Unary::LeakyRelu(options!(self, LeakyReluOptions).alpha)), 1),
+            "GELU" => {
+                (Op::Unary(if options!(self, GeluOptions).approximate { Unary::GeluTanh } else { Unary::Gelu }), 1)
+            }
+            "CAST" => (Op::Cast(self.output_dtype()?), 1),
+            "MAX_POOL_2D" => (self.pool(Pool::Max)?, 1),
+            "AVERAGE_POOL_2D" => (self.pool(Pool::Average)?, 1),
+            "SOFTMAX" => (Op::Softmax { beta: options!(self, SoftmaxOptions).beta }, 1),
+            "L2_NORMALIZATION" => {
+                unfused(options!(self, L2NormOptions).fused_activation_function)?;
+                (Op::L2Normalize, 1)
+            }
+            "LOCAL_RESPONSE_NORMALIZATION" => {
+                let it = options!(self, LocalResponseNormalizationOptions);
+                let radius = size(it.radius, "radius")?;
+                (Op::LocalResponseNorm { radius, bias: it.bias, alpha: it.alpha, beta: it.beta }, 1)
+            }
+            "ARG_MAX" => (Op::ArgMax { axis: self.axis(1, 0)?, dtype: self.output_dtype()? }, 1),
+            "ARG_MIN" => (Op::ArgMin { axis: self.axis(1, 0)?, dtype: self.output_dtype()? }, 1),
+            "CUMSUM" => {
+                let it = options!(self, CumsumOptions);
+                (Op::Cumsum { axis: self.axis(1, 0)?, exclusive: it.exclusive, reverse: it.reverse }, 1)
+            }
+            "TOPK_V2" => (Op::TopK { k: compose::sizes(&[self.integer(1, "k")?], "k")?[0] }, 1),
+            "TRANSPOSE" => {
+                let rank = self.rank(0)?;
+                let axes = self.integers(1, "permutation")?.into_iter().map(|axis| shape::axis(axis, rank));
+                (Op::Transpose { permutation: axes.collect::<Result<_>>()? }, 1)
+            }
+            "SLICE" => (self.slice()?, 1),
+            "CONCATENATION" => {
+                let it = options!(self, ConcatenationOptions);
+                unfused(it.fused_activation_function)?;
+                (Op::Concat { axis: shape::axis(it.axis.into(), self.rank(0)?)? }, self.stored.inputs.len())
+            }
+            "SPLIT_V" => (self.uneven_split()?, 1),
+            "PAD" | "PADV2" => (Op::Pad { amounts: self.pairs(1, "padding")?, mode: self.pad_value()? }, 1),
+            "MIRROR_PAD" => {
+                let reflects = options!(self, MirrorPadOptions).mode == MirrorPadMode::Reflect;
+                let mode = if reflects { PadMode::Reflect } else { PadMode::Symmetric };
+                (Op::Pad { amounts: self.pairs(1, "padding")?, mode }, 1)
+            }
+            "TILE" => (Op::Tile { multiples: self.sizes(1, "multiples")? }, 1),
+            "BROADCAST_TO" => (Op::BroadcastTo { shape: self.sizes(1, "shape")? }, 1),
+            "GATHER" => {
+                let it = options!(self, GatherOptions);
+                let batch_dims = if it.batch_dims < 0 { it.batch_dims + self.rank(1)? as i32 } else { it.batch_dims };
+                let axis = shape::axis(it.axis.into(), self.rank(0)?)?;
+                (Op::Gather { axis, batch_dims: size(batch_dims, "batch_dims")? }, 2)
+            }
+            "SCATTER_ND" => (Op::ScatterNd { shape: self.sizes(2, "shape")? }, 2),
+            "RESIZE_BILINEAR" => {
+                let it = options!(self, ResizeBilinearOptions);
+                (self.resize(Resize::Bilinear, it.align_corners, it.half_pixel_centers)?, 1)
+            }
+            "RESIZE_NEAREST_NEIGHBOR" => {
+                let it = options!(self, ResizeNearestNeighborOptions);
+                (self.resize(Resize::Nearest, it.align_corners, it.half_pixel_centers)?, 1)
+            }
+            "DEPTH_TO_SPACE" => {
+                (Op::DepthToSpace { block: size(options!(self, DepthToSpaceOptions).block_size, "block")? }, 1)
+            }
+            "SPACE_TO_DEPTH" => {
+                (Op::SpaceToDepth { block: size(options!(self, SpaceToDepthOptions).block_size, "block")? }, 1)
+            }
+            "SPACE_TO_BATCH_ND" => {
+                (Op::SpaceToBatch { block: self.sizes(1, "block")?, padding: self.pairs(2, "padding")? }, 1)
+            }
+            "BATCH_TO_SPACE_ND" => {
+                (Op::BatchToSpace { block: self.sizes(1, "block")?, crops: self.pairs(2, "crops")? }, 1)
+            }
+            _ => return Ok(without_options().find(|(op, _)| op.name() == name)),
+        }))
+    }
+
+    /// Builtins with one result that are several ops of ours, or none.
+    fn composed(&mut self, name: &str) -> Result<Option<ValueId>> {
+        let result = match name {
+            "RESHAPE" => self.reshape(),
+            "SQUEEZE" => {
+                let (x, axes) = (self.input(0)?, options!(self, SqueezeOptions).squeeze_dims);
+                compose::squeeze(self.builder, x, &widened(axes))
+            }
+            "EXPAND_DIMS" => {
+                let (x, axis) = (self.input(0)?, self.integer(1, "axis")?);
+                compose::expand_dims(self.builder, x, axis)
+            }
+            "PACK" => {
+                let (parts, axis) = (self.inputs()?, options!(self, PackOptions).axis);
+                compose::stack(self.builder, &parts, axis.into())
+            }
+            "STRIDED_SLICE" => self.strided_slice(),
+            "REVERSE_V2" => {
+                let (x, axes) = (self.input(0)?, self.axes()?);
+                axes.into_iter().try_fold(x, |x, axis| self.builder.add(Op::Reverse { axis }, &[x]))
+            }
+            "SELECT" => self.select_rows(),
+            "ONE_HOT" => self.one_hot(),
+            "ADD_N" => {
+                let terms = self.inputs()?;
+                if terms.iter().any(|&term| self.builder.type_of(term).is_quantized()) {
+                    return Err(Error::unsupported("it is quantized"));
+                }
+                compose::add_n(self.builder, &terms)
+            }
+            "L2_POOL_2D" => self.l2_pool(),
+            LSTM => self.lstm(),
+            // Sparse constants are expanded as they are read.
+            "DENSIFY" => self.weights(0),
+            "SHAPE" => {
+                let (x, dtype) = (self.weights(0)?, self.output_dtype()?);
+                Ok(compose::shape_tensor(self.builder, x, dtype))
+            }
+            "RANK" => self.rank(0).map(|rank| self.builder.literal(Tensor::scalar(rank as i32))),
+            "BROADCAST_ARGS" => {
+                let sizes = shape::broadcast(&self.sizes(0, "shape")?, &self.sizes(1, "shape")?)?;
+                let tensor =
+                    Tensor::from_f64(self.output_dtype()?, [sizes.len()], sizes.iter().map(|&size| size as f64));
+                Ok(self.builder.literal(tensor))
+            }
+            "FILL" => {
+                let (shape, value) = (self.sizes(0, "shape")?, self.input(1)?);
+                self.builder.broadcast_to(value, &shape)
+            }
+            "ZEROS_LIKE" => {
+                let x = self.input(0)?;
+                let zero = self.builder.number(0.0, x);
+                self.builder.broadcast_to(zero, &self.builder.shape_of(x))
+            }
+            "RANGE" => {
+                let (start, limit, step) = (self.known(0, "start")?, self.known(1, "limit")?, self.known(2, "step")?);
+                compose::range(self.builder, &start, &limit, &step)
+            }
+            _ => return Ok(None),
+        };
+        result.map(Some)
+    }
+
+    fn reduce(&mut self, kind: Reduction) -> Result<Vec<ValueId>> {
+        let (x, axes, keep_dims) = (self.input(0)?, self.axes()?, options!(self, ReducerOptions).keep_dims);
+        let does_nothing = axes.is_empty() && !self.builder.type_of(x).is_quantized();
+        if does_nothing { Ok(vec![x]) } else { self.emit(Op::Reduce { kind, axes, keep_dims }, &[x]) }
+    }
+
+    /// The shape is the second operand if that is a vector, and otherwise in the options.
+    fn reshape(&mut self) -> Result<ValueId> {
+        let x = self.input(0)?;
+        let wanted = match self.parameter(1)? {
+            Some(shape) if self.builder.rank_of(shape) == 1 => self.integers(1, "shape")?,
+            // Old converters wrote a scalar's shape as one zero.
+            _ => widened(options!(self, ReshapeOptions).new_shape.filter(|shape| *shape != [0])),
+        };
+        compose::reshape_inferring(self.builder, x, &wanted)
+    }
+
+    /// A size of −1 takes the rest of its axis.
+    fn slice(&mut self) -> Result<Op> {
+        let (x, begin, mut sizes) = (self.input(0)?, self.sizes(1, "start")?, self.integers(2, "size")?);
+        for ((size, &first), whole) in sizes.iter_mut().zip(&begin).zip(self.builder.shape_of(x)) {
+            if *size == -1 {
+                *size = whole as i64 - first as i64;
+            }
+        }
+        Ok(Op::Slice { step: vec![1; begin.len()], begin, size: compose::sizes(&sizes, "size")? })
+    }
+
+    fn strided_slice(&mut self) -> Result<ValueId> {
+        let (x, it) = (self.input(0)?, options!(self, StridedSliceOptions));
+        let (begin, mut end) = (self.integers(1, "start")?, self.integers(2, "end")?);
+        if it.offset {
+            end.iter_mut().zip(&begin).for_each(|(end, begin)| *end = end.saturating_add(*begin));
+        }
+        let slice = StridedSlice {
+            begin,
+            end,
+            strides: self.integers(3, "strides")?,
+            begin_mask: it.begin_mask.into(),
+            end_mask: it.end_mask.into(),
+            ellipsis_mask: it.ellipsis_mask.into(),
+            new_axis_mask: it.new_axis_mask.into(),
+            shrink_axis_mask: it.shrink_axis_mask.into(),
+        };
+        compose::strided_slice(self.builder, x, &slice)
+    }
+
+    /// One size may be −1, and takes what the others leave.
+    fn uneven_split(&mut self) -> Result<Op> {
+        let (x, axis, mut sizes) = (self.input(0)?, self.axis(2, 0)?, self.integers(1, "sizes")?);
+        if sizes.len() != self.stored.outputs.len() {
+            return Err(Error::model(format!(
+                "it has {} sizes for {} outputs",
+                sizes.len(),
+                self.stored.outputs.len()
+            )));
+        }
+        if let Some(open) = sizes.iter().position(|&size| size == -1) {
+            let whole = self.builder.shape_of(x)[axis] as i64;
+            sizes[open] = sizes.iter().fold(whole - 1, |rest, &size| rest.saturating_sub(size));
+        }
+        Ok(Op::Split { axis, sizes: compose::sizes(&sizes, "sizes")? })
+    }
+
+    fn pad_value(&mut self) -> Result<PadMode> {
+        if self.parameter(2)?.is_none() {
+            return Ok(PadMode::Constant(0.0));
+        }
+        let value = self.known(2, "padding value")?;
+        let is_plain_integer = value.dtype().is_integer() && !value.ty().is_quantized();
+        match value.to_f32()[..] {
+            [number]
+                if !is_plain_integer || Tensor::from_f64(value.dtype(), value.shape(), [number.into()]) == value =>
+            {
+                Ok(PadMode::Constant(number))
+            }
+            _ => Err(Error::unsupported("its padding value is not one number that a float32 can hold")),
+        }
+    }
+
+    fn resize(&mut self, kind: Resize, align_corners: bool, half_pixel_centers: bool) -> Result<Op> {
+        let size = self.sizes(1, "size")?.try_into().map_err(|_| Error::model("its size must be two numbers"))?;
+        Ok(Op::Resize { kind, size, align_corners, half_pixel_centers })
+    }
+
+    /// The first SELECT, where a vector of conditions chooses along the first axis.
+    fn select_rows(&mut self) -> Result<ValueId> {
+        let (condition, if_true, if_false) = (self.input(0)?, self.input(1)?, self.input(2)?);
+        let mut shape = self.builder.shape_of(condition);
+        if shape.len() == 1 {
+            shape.resize(self.builder.rank_of(if_true).max(1), 1);
+        }
+        let condition = self.builder.reshape(condition, &shape)?;
+        Ok(self.emit(Op::Select, &[condition, if_true, if_false])?[0])
+    }
+
+    fn one_hot(&mut self) -> Result<ValueId> {
+        let (indices, on, off) = (self.input(0)?, self.input(2)?, self.input(3)?);
+        let axis = shape::axis(options!(self, OneHotOptions).axis.into(), self.builder.rank_of(indices) + 1)?;
+        let depth = compose::sizes(&[self.integer(1, "depth")?], "depth")?[0];
+        let inputs = [indices, self.builder.reshape(on, &[])?, self.builder.reshape(off, &[])?];
+        Ok(self.emit(Op::OneHot { depth, axis }, &inputs)?[0])
+    }
+}
+
+fn widened(values: Option<Vec<i32>>) -> Vec<i64> {
+    values.into_iter().flatten().map(i64::from).collect()
+}
