@@ -1,10 +1,13 @@
 //! Computes ops whose operands are all constant.
 
-use quantize_graph::{Op, Result, Tensor, infer};
+use itertools::Itertools;
+use quantize_graph::{Granularity, Grid, Op, Quantization, Result, Tensor, infer};
 
 /// A folded result may be this much larger than its operands. Past that the op stays, so that a
 /// small constant tiled to a gigabyte remains a small file.
 const MAX_GROWTH_BYTES: usize = 1 << 20;
+/// And this much larger than its largest operand, so that repeated doubling ends too.
+const MAX_JOINED_BYTES: usize = 1 << 26;
 
 /// The results of `op`, or `None` if they are too large to be worth storing.
 ///
@@ -14,17 +17,39 @@ pub(crate) fn fold(op: &Op, inputs: &[&Tensor]) -> Result<Option<Vec<Tensor>>> {
     if let Op::Reshape { shape } = op {
         return Ok(Some(vec![inputs[0].reshaped(shape.clone())]));
     }
-    let before: usize = inputs.iter().map(|tensor| tensor.ty().bytes()).sum();
+    let distinct = inputs.iter().map(|tensor| tensor.bytes()).unique_by(|bytes| (bytes.as_ptr(), bytes.len()));
+    let (all, largest) = distinct.fold((0, 0), |(all, largest), bytes| (all + bytes.len(), bytes.len().max(largest)));
     let after: usize = types.iter().map(|ty| ty.bytes()).sum();
     let only_widens = matches!(op, Op::Cast(_) | Op::Dequantize);
-    if after > before + MAX_GROWTH_BYTES && !only_widens {
+    if after > (all + MAX_GROWTH_BYTES).min(largest + MAX_JOINED_BYTES) && !only_widens {
         return Ok(None);
     }
-    let grid = match op {
-        Op::FakeQuant(grid) => Some(grid.clone()),
-        Op::Transpose { permutation } => inputs[0].grid().and_then(|grid| grid.transposed(permutation)),
-        _ => None,
-    };
     let results = quantize_engine::evaluate(op, inputs, &types.iter().collect::<Vec<_>>())?;
+    let grid = grid_after(op, inputs[0]);
     Ok(Some(results.into_iter().map(|tensor| tensor.with_grid(grid.clone())).collect()))
+}
+
+/// The grid that the results of `op` lie on, given its first operand.
+fn grid_after(op: &Op, x: &Tensor) -> Option<Grid> {
+    if let Op::FakeQuant(grid) = op {
+        return Some(grid.clone());
+    }
+    let grid = x.grid()?;
+    let channel_axis = match grid.quantization.granularity {
+        Granularity::Tensor => None,
+        Granularity::Channel(axis) => Some(axis),
+        Granularity::Block(_) => return None,
+    };
+    match (op, channel_axis) {
+        (Op::Transpose { permutation }, _) => grid.transposed(permutation),
+        (Op::Slice { begin, size, step }, Some(axis)) => {
+            let channels = (0..size[axis]).map(|index| begin[axis] + index * step[axis]);
+            let Quantization { scales, zero_points, granularity } = &grid.quantization;
+            let (scales, zero_points) = channels.map(|channel| (scales[channel], zero_points[channel])).unzip();
+            Some(Grid { quantization: Quantization { scales, zero_points, granularity: *granularity }, ..*grid })
+        }
+        (Op::Reverse { axis } | Op::Split { axis, .. }, _) if channel_axis != Some(*axis) => Some(grid.clone()),
+        (Op::Slice { .. } | Op::Gather { .. }, None) => Some(grid.clone()),
+        _ => None,
+    }
 }

@@ -1,6 +1,25 @@
 //! Rewrites that every source format shares.
+//!
+//! A pass is a list of rules, and a rule is a function that looks at one node. [`simplify`] gives the order.
 
-use quantize_graph::{Error, Graph, Result, Target, Warning};
+/// The rules of a pass, by priority.
+macro_rules! rules {
+    ($($rule:expr),* $(,)?) => { vec![$(quantize_graph::Rule::new($rule)),*] };
+}
+
+mod affine;
+mod coefficient;
+mod expand;
+mod fuse;
+mod legalize;
+mod matching;
+mod share;
+mod tidy;
+mod traces;
+
+use quantize_graph::{Graph, Result, Rule, Target, Warning, rewrite};
+
+type Rules = Vec<Rule<'static>>;
 
 #[derive(Clone, Debug, Default)]
 pub struct PassOptions {
@@ -22,6 +41,44 @@ pub struct Simplified {
 }
 
 /// Folds and fuses a float graph, leaving no transient op but `FakeQuant`.
-pub fn simplify(_graph: &mut Graph, _options: &PassOptions) -> Result<Simplified> {
-    Err(Error::internal("the passes are not built yet"))
+///
+/// A graph that computes on quantized tensors is left as it is: its roundings are part of its meaning.
+pub fn simplify(graph: &mut Graph, options: &PassOptions) -> Result<Simplified> {
+    let mut simplified = Simplified {
+        input_permutations: vec![None; graph.inputs().len()],
+        output_permutations: vec![None; graph.outputs().len()],
+        ..Simplified::default()
+    };
+    if graph.value_ids().any(|value| graph.ty(value).is_quantized() && graph.constant(value).is_none()) {
+        return Ok(simplified);
+    }
+    graph.prune()?;
+    let source_ops = graph.nodes().filter(|node| !node.trace.is_empty()).count();
+    let _ = options;
+
+    run(graph, "tidy", Rules::new())?;
+    expand::run(graph)?;
+    until_settled(|| fuse::run(graph))?;
+    simplified.warnings.extend(legalize::run(graph)?);
+    share::run(graph)?;
+    traces::run(graph)?;
+
+    simplified.ops_fused = source_ops.saturating_sub(graph.node_count());
+    Ok(simplified)
+}
+
+/// Applies `rules`, tidying up as it goes. Returns whether anything changed.
+fn run(graph: &mut Graph, pass: &str, rules: Rules) -> Result<bool> {
+    let rules: Rules = tidy::rules().into_iter().chain(rules).collect();
+    Ok(!rewrite(graph, pass, &rules)?.applied.is_empty())
+}
+
+/// Repeats passes that make work for each other. Every round leaves a correct graph, so it may stop at any.
+fn until_settled(mut round: impl FnMut() -> Result<bool>) -> Result<bool> {
+    const MAX_ROUNDS: usize = 8;
+    let mut rounds = 0;
+    while rounds < MAX_ROUNDS && round()? {
+        rounds += 1;
+    }
+    Ok(rounds > 0)
 }

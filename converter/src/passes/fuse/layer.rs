@@ -1,0 +1,116 @@
+//! Arithmetic on the constant weights and bias of a convolution or a dense layer.
+
+use quantize_graph::shape::strides;
+use quantize_graph::{Activation, Build, Graph, Node, Op, Patch, Result, Tensor, ValueId};
+
+use crate::passes::affine::Affine;
+use crate::passes::matching::{extent, require};
+
+/// Weights share a scale across input channels, so uneven factors there cost the small ones their precision.
+const MAX_INPUT_SPREAD: f32 = 16.0;
+/// An input that loses its centring multiplies the weights' rounding errors by its offset.
+const MAX_INPUT_SHIFT: f32 = 8.0;
+/// How much may be copied to give each reader of shared weights its own.
+const MAX_COPIED_BYTES: usize = 1 << 26;
+
+pub(super) struct Layer<'g> {
+    graph: &'g Graph,
+    node: &'g Node,
+    weights: &'g Tensor,
+    bias: &'g [f32],
+    /// The axis of the weights that counts output channels.
+    axis: usize,
+}
+
+impl<'g> Layer<'g> {
+    pub fn of(graph: &'g Graph, node: &'g Node) -> Option<Self> {
+        let axis = node.op.weight_axis()?;
+        let weights = graph.constant(node.input(1))?;
+        require!(!weights.values::<f32>()?.is_empty());
+        Some(Self { graph, node, weights, bias: graph.constant(node.input(2))?.values()?, axis })
+    }
+
+    fn can_rescale(&self) -> bool {
+        (self.graph.users(self.node.input(1)).len() - 1) * self.weights.ty().bytes() <= MAX_COPIED_BYTES
+    }
+
+    /// Whether the layer can apply `affine` to its own result.
+    pub fn absorbs_after(&self, affine: &Affine) -> bool {
+        let passes_activation = match self.node.op.activation() {
+            Some(Activation::None) => true,
+            Some(Activation::Relu) => affine.is_increasing() && !affine.shifts(),
+            _ => false,
+        };
+        passes_activation && affine.is_per_channel() && (!affine.scales() || self.can_rescale())
+    }
+
+    /// Whether the layer can apply `affine` to its own input.
+    pub fn absorbs_before(&self, affine: &Affine) -> bool {
+        let keeps_grid = self.weights.grid().is_none() || affine.scale.number().is_some();
+        let takes_scale = self.can_rescale() && keeps_grid && affine.scale.spread() <= MAX_INPUT_SPREAD;
+        let takes_shift = self.reads_no_padding() && affine.shift.all(|shift| shift.abs() <= MAX_INPUT_SHIFT);
+        affine.is_per_channel() && (!affine.scales() || takes_scale) && (!affine.shifts() || takes_shift)
+    }
+
+    fn reads_no_padding(&self) -> bool {
+        match self.node.op {
+            Op::Conv2d { window, .. } | Op::DepthwiseConv2d { window, .. } => {
+                let [image, kernel] = [0, 1].map(|index| extent(self.graph, self.node.input(index)));
+                window.amounts(image, kernel) == [[0, 0]; 2]
+            }
+            Op::FullyConnected { .. } => true,
+            _ => false,
+        }
+    }
+
+    /// Adds the layer with `affine`, which it [absorbs](Self::absorbs_after), applied to its result.
+    pub fn add_followed_by(&self, patch: &mut Patch<'_>, affine: &Affine) -> Result<ValueId> {
+        let (scales, shifts) = per_channel(affine, self.bias.len());
+        let bias = itertools::izip!(self.bias, &scales, shifts).map(|(bias, scale, shift)| bias * scale + shift);
+        let weights = affine.scales().then(|| {
+            let mut values = self.weights.to_f32().into_owned();
+            for (run, scale) in values.chunks_mut(strides(self.weights.shape())[self.axis]).zip(scales.iter().cycle()) {
+                run.iter_mut().for_each(|weight| *weight *= scale);
+            }
+            self.rescaled(values, &scales)
+        });
+        self.add(patch, self.node.input(0), weights, bias.collect())
+    }
+
+    /// Adds the layer on `x`, with `affine`, which it [absorbs](Self::absorbs_before), applied to its input.
+    pub fn add_preceded_by(&self, patch: &mut Patch<'_>, x: ValueId, affine: &Affine) -> Result<ValueId> {
+        let inputs = self.graph.shape(self.node.input(0)).last().copied().unwrap_or(1);
+        let (scales, shifts) = per_channel(affine, inputs);
+        let mut values = self.weights.to_f32().into_owned();
+        let mut bias: Vec<f64> = self.bias.iter().map(|&bias| bias.into()).collect();
+        // A run of weights joins one output channel to the input channels of its group.
+        let depth = if self.axis == 0 { self.weights.shape()[self.weights.shape().len() - 1] } else { 1 };
+        let (runs_per_output, outputs_per_group) =
+            (strides(self.weights.shape())[self.axis] / depth, bias.len() / (inputs / depth));
+        for (index, run) in values.chunks_mut(depth).enumerate() {
+            let output = index / runs_per_output % bias.len();
+            for (weight, input) in run.iter_mut().zip(output / outputs_per_group * depth..) {
+                bias[output] += f64::from(*weight) * f64::from(shifts[input]);
+                *weight *= scales[input];
+            }
+        }
+        let weights = affine.scales().then(|| self.rescaled(values, &vec![scales[0]; bias.len()]));
+        self.add(patch, x, weights, bias.into_iter().map(|bias| bias as f32).collect())
+    }
+
+    /// New weights, on the learned grid that `factors` for the output channels make of the old one.
+    fn rescaled(&self, values: Vec<f32>, factors: &[f32]) -> Tensor {
+        Tensor::new(self.weights.shape(), values)
+            .with_grid(self.weights.grid().and_then(|grid| grid.scaled(self.axis, factors)))
+    }
+
+    fn add(&self, patch: &mut Patch<'_>, x: ValueId, weights: Option<Tensor>, bias: Vec<f32>) -> Result<ValueId> {
+        let weights = weights.map_or(self.node.input(1), |weights| patch.literal(weights));
+        let bias = patch.literal(Tensor::vector(bias));
+        patch.add(self.node.op.clone(), &[x, weights, bias])
+    }
+}
+
+fn per_channel(affine: &Affine, count: usize) -> (Vec<f32>, Vec<f32>) {
+    affine.scale.per_channel(count).zip(affine.shift.per_channel(count)).expect("layers absorb only per-channel maps")
+}

@@ -1,0 +1,130 @@
+//! Folds constant scales and shifts, and so batch norms, into weights and biases.
+
+use quantize_graph::{Binary, Build, Graph, Node, Rewrite, Trace, ValueId};
+
+use super::REACH;
+use super::commute::{Route, carried_past, routes};
+use super::layer::Layer;
+use crate::passes::Rules;
+use crate::passes::affine::{Affine, Run};
+use crate::passes::matching::{operands, require, with_operand};
+
+pub(super) fn rules() -> Rules {
+    rules![
+        fold_into_layer_before,
+        shorten_run,
+        hoist_towards_layer,
+        fold_into_layer_after,
+        sink_towards_layer,
+        multiply_by_reciprocal,
+    ]
+}
+
+/// `layer(x) · a + b` is a layer with other weights and another bias.
+fn fold_into_layer_before(graph: &Graph, node: &Node) -> Rewrite {
+    let Run { x, affine, .. } = Run::of(graph, node)?;
+    let producer = graph.sole_producer(x)?;
+    let layer = Layer::of(graph, producer).filter(|layer| layer.absorbs_after(&affine))?;
+    graph.replace(&[producer, node], |patch| layer.add_followed_by(patch, &affine))
+}
+
+/// A chain of scales and shifts is at most one of each.
+fn shorten_run(graph: &Graph, node: &Node) -> Rewrite {
+    let run = Run::ending_in(graph, node).filter(|run| run.affine.op_count() < run.nodes.len())?;
+    graph.replace(&run.nodes, |patch| run.affine.apply(patch, run.x))
+}
+
+/// A scale or shift moves ahead of an op, if layers further up will absorb it.
+fn hoist_towards_layer(graph: &Graph, node: &Node) -> Rewrite {
+    let Run { x, affine, .. } = Run::of(graph, node)?;
+    let crossed = graph.sole_producer(x)?;
+    let route = route_to_layers(graph, crossed, &affine, REACH)?;
+    graph.replace(&[crossed, node], |patch| {
+        let mut inputs = crossed.inputs.clone();
+        for (index, affine) in route {
+            inputs[index] = affine.apply(patch.tracing(&node.trace), inputs[index])?;
+        }
+        patch.tracing(&crossed.trace).add(crossed.op.clone(), &inputs)
+    })
+}
+
+fn route_to_layers(graph: &Graph, crossed: &Node, affine: &Affine, reach: usize) -> Option<Route> {
+    let reach = reach.checked_sub(1)?;
+    let is_absorbed = |value: ValueId, affine: &Affine| match graph.sole_producer(value) {
+        _ if affine.op_count() == 0 || graph.constant(value).is_some() => true,
+        Some(node) if node.op.weight_axis().is_some() => {
+            Layer::of(graph, node).is_some_and(|layer| layer.absorbs_after(affine))
+        }
+        Some(node) => route_to_layers(graph, node, affine, reach).is_some(),
+        None => false,
+    };
+    let mut routes = routes(graph, crossed, affine).into_iter();
+    routes.find(|route| route.iter().all(|(index, affine)| is_absorbed(crossed.input(*index), affine)))
+}
+
+/// `layer(x · a + b)` is a layer with other weights and another bias. Where the layer cannot take `b`, as when
+/// it pads with zeros, `x + b / a` stays.
+fn fold_into_layer_after(graph: &Graph, node: &Node) -> Rewrite {
+    /// Enough for the query, key and value of an attention block.
+    const MAX_LAYERS: usize = 4;
+    node.op.weight_axis()?;
+    let input = node.input(0);
+    require!(!graph.is_output(input) && graph.users(input).len() <= MAX_LAYERS);
+    let Run { nodes, x, affine } = Run::ending_in(graph, graph.producer(input)?)?;
+    let layers = graph.users(input).map(|user| Some((user, Layer::of(graph, user)?)));
+    let layers: Vec<_> = layers.collect::<Option<_>>()?;
+    let all_absorb = |affine: &Affine| layers.iter().all(|(_, layer)| layer.absorbs_before(affine));
+    let (kept, absorbed) = if all_absorb(&affine) {
+        (Affine::shifting(0.0.into()), affine)
+    } else {
+        (
+            Affine::shifting(affine.shift.zip(&affine.scale, |shift, scale| shift / scale)?),
+            Affine::scaling(affine.scale),
+        )
+    };
+    require!(absorbed.op_count() > 0 && all_absorb(&absorbed) && kept.op_count() < nodes.len());
+    require!(kept.shift.all(f32::is_finite));
+    let run_trace = Trace::merged(nodes.iter().map(|node| &node.trace));
+    graph.replace_many(&[], |patch| {
+        let x = kept.apply(patch.tracing(&run_trace), x)?;
+        for (node, layer) in &layers {
+            let trace = Trace::merged([&node.trace, &run_trace]);
+            let y = layer.add_preceded_by(patch.tracing(&trace), x, &absorbed)?;
+            patch.replace(node.output(), y);
+        }
+        Ok(())
+    })
+}
+
+/// A scale or shift moves past an op, if a layer further down will absorb it.
+fn sink_towards_layer(graph: &Graph, crossed: &Node) -> Rewrite {
+    let (index, run, carried) = crossed.inputs.iter().take(2).enumerate().find_map(|(index, &input)| {
+        let run = Run::of(graph, graph.sole_producer(input)?)?;
+        let carried = carried_past(graph, crossed, index, &run.affine)?;
+        reaches_layer(graph, crossed.output(), carried.clone()).map(|()| (index, run, carried))
+    })?;
+    require!(Run::of(graph, crossed).is_none());
+    graph.replace(&[run.nodes[0], crossed], |patch| {
+        let y = patch.tracing(&crossed.trace).add(crossed.op.clone(), &with_operand(crossed, index, run.x))?;
+        carried.apply(patch.tracing(&run.nodes[0].trace), y)
+    })
+}
+
+fn reaches_layer(graph: &Graph, mut value: ValueId, mut affine: Affine) -> Option<()> {
+    for _ in 0..REACH {
+        let user = graph.sole_user(value)?;
+        if let Some(layer) = Layer::of(graph, user) {
+            return layer.absorbs_before(&affine).then_some(());
+        }
+        affine = carried_past(graph, user, user.inputs.iter().position(|&input| input == value)?, &affine)?;
+        value = user.output();
+    }
+    None
+}
+
+/// `x / c` is `x · (1 / c)`, which every runtime has in integers.
+fn multiply_by_reciprocal(graph: &Graph, node: &Node) -> Rewrite {
+    operands(node, Binary::Div)?;
+    let run = Run::of(graph, node)?;
+    graph.replace(&[node], |patch| run.affine.apply(patch, run.x))
+}

@@ -1,0 +1,105 @@
+//! Replaces ops that have no kernel, or a poor one.
+
+use quantize_graph::{Activation, Binary, Build, Graph, Node, Op, Result, Rewrite, Unary};
+
+use crate::passes::Rules;
+use crate::passes::matching::{is_float, operand, replace_outputs, require};
+
+pub(super) fn rules() -> Rules {
+    rules![
+        spell_out_clamp,
+        approximate_erf,
+        multiply_for_negation,
+        multiply_for_square,
+        slices_for_split,
+        slice_for_gather,
+        drop_reduced_axes,
+    ]
+}
+
+/// A clamp that is no activation is a maximum and a minimum.
+fn spell_out_clamp(graph: &Graph, node: &Node) -> Rewrite {
+    let Op::Clamp { min, max } = node.op else { return None };
+    let is_float = is_float(graph, node);
+    require!(!is_float || Activation::with_bounds(min, max).is_none());
+    graph.replace(&[node], |patch| {
+        let raised = match min {
+            0.0 if is_float => patch.clamp(node.input(0), 0.0, f32::INFINITY)?,
+            ..=f32::MIN => node.input(0),
+            _ => patch.binary_number(Binary::Maximum, node.input(0), min.into())?,
+        };
+        if max >= f32::MAX { Ok(raised) } else { patch.binary_number(Binary::Minimum, raised, max.into()) }
+    })
+}
+
+/// `erf(x)` is `tanh` of an odd polynomial, to within 2e-6.
+fn approximate_erf(graph: &Graph, node: &Node) -> Rewrite {
+    /// Past this, `erf` is 1 in float32.
+    const LIMIT: f64 = 4.0;
+    /// A minimax fit in `u = x / LIMIT`, from the highest power of `u²` down.
+    const COEFFICIENTS: [f64; 6] = [-12.6405182, 18.4090451, -9.342505, -0.259329, 6.5790678, 4.5135036];
+    let x = operand(node, Unary::Erf)?;
+    graph.replace(&[node], |patch| {
+        let u = patch.binary_number(Binary::Mul, x, LIMIT.recip())?;
+        let u = patch.clamp(u, -1.0, 1.0)?;
+        let square = patch.binary(Binary::Mul, u, u)?;
+        let mut sum = patch.number(COEFFICIENTS[0], x);
+        for &coefficient in &COEFFICIENTS[1..] {
+            let product = patch.binary(Binary::Mul, square, sum)?;
+            sum = patch.binary_number(Binary::Add, product, coefficient)?;
+        }
+        patch.binary(Binary::Mul, u, sum).and_then(|y| patch.unary(Unary::Tanh, y))
+    })
+}
+
+/// `−x` is `x · −1`: the integer NEG kernel ignores scales and zero points.
+fn multiply_for_negation(graph: &Graph, node: &Node) -> Rewrite {
+    let x = operand(node, Unary::Neg).filter(|_| is_float(graph, node))?;
+    graph.replace(&[node], |patch| patch.binary_number(Binary::Mul, x, -1.0))
+}
+
+/// `x²` is `x · x`: SQUARE has only a float kernel.
+fn multiply_for_square(graph: &Graph, node: &Node) -> Rewrite {
+    let x = operand(node, Unary::Square)?;
+    graph.replace(&[node], |patch| patch.binary(Binary::Mul, x, x))
+}
+
+/// A split becomes slices, unless it is one that XNNPACK runs: floats into two to four equal parts.
+fn slices_for_split(graph: &Graph, node: &Node) -> Rewrite {
+    let Op::Split { axis, sizes } = &node.op else { return None };
+    require!(sizes.len() > 4 || sizes.iter().any(|&size| size != sizes[0]) || !is_float(graph, node));
+    graph.replace_many(&[node], |patch| {
+        let mut end = 0;
+        let parts = sizes.iter().map(|&size| {
+            end += size;
+            patch.narrow(node.input(0), *axis, end - size, size)
+        });
+        let parts = parts.collect::<Result<_>>()?;
+        replace_outputs(patch, node, parts);
+        Ok(())
+    })
+}
+
+/// A gather of consecutive constant indices is a slice.
+fn slice_for_gather(graph: &Graph, node: &Node) -> Rewrite {
+    let Op::Gather { axis, batch_dims: 0 } = node.op else { return None };
+    let indices = graph.constant(node.input(1))?.to_i64();
+    let first = usize::try_from(*indices.first()?).ok()?;
+    require!(first < graph.shape(node.input(0))[axis] && indices.len() <= graph.shape(node.input(0))[axis] - first);
+    require!(indices.iter().copied().eq(first as i64..(first + indices.len()) as i64));
+    graph.replace(&[node], |patch| {
+        let part = patch.narrow(node.input(0), axis, first, indices.len())?;
+        patch.reshape(part, graph.shape(node.output()))
+    })
+}
+
+/// A reduction drops its own axes, in place of the reshape after it.
+fn drop_reduced_axes(graph: &Graph, reshape: &Node) -> Rewrite {
+    let reduce = graph.sole_producer(reshape.input(0))?;
+    let (Op::Reduce { kind, axes, keep_dims: true }, Op::Reshape { shape }) = (&reduce.op, &reshape.op) else {
+        return None;
+    };
+    let kept = graph.shape(reduce.output()).iter().enumerate().filter(|(axis, _)| !axes.contains(axis));
+    require!(kept.map(|(_, size)| size).eq(shape));
+    graph.replace(&[reduce, reshape], |patch| patch.reduce(*kind, reduce.input(0), axes, false))
+}

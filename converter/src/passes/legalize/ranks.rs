@@ -1,0 +1,131 @@
+//! Merges axes where a tensor has more than a kernel takes.
+
+use itertools::Itertools;
+use quantize_graph::shape::with_rank;
+use quantize_graph::{Binary, Build, Graph, Node, Op, Patch, Result, Rewrite, ValueId};
+
+use crate::passes::Rules;
+use crate::passes::matching::require;
+
+pub(super) fn rules() -> Rules {
+    rules![merge_broadcast_axes, merge_batch_axes, merge_rows, work_axis_by_axis, transpose_axis_by_axis]
+}
+
+/// Whether `node` has more axes than its kernels take.
+fn has_too_many_axes(graph: &Graph, node: &Node) -> bool {
+    let limit = match node.op {
+        Op::Binary { kind: Binary::Add | Binary::Sub | Binary::Mul, .. } | Op::Transpose { .. } => 6,
+        Op::Reverse { .. } | Op::Reduce { keep_dims: true, .. } => 8,
+        Op::Slice { .. } | Op::Pad { .. } | Op::BatchMatMul { .. } => 5,
+        Op::Binary { .. } | Op::Compare(_) | Op::Select | Op::L2Normalize | Op::LocalResponseNorm { .. } => 4,
+        _ => return false,
+    };
+    graph.shape(node.output()).len() > limit
+}
+
+/// Neighbouring axes that every operand broadcasts alike become one. If too many are left, the operands are
+/// broadcast beforehand.
+fn merge_broadcast_axes(graph: &Graph, node: &Node) -> Rewrite {
+    const MAX_RANK: usize = 4;
+    require!(matches!(node.op, Op::Binary { .. } | Op::Compare(_) | Op::Select) && has_too_many_axes(graph, node));
+    let shape = graph.shape(node.output());
+    let shapes: Vec<_> = node.inputs.iter().map(|&input| with_rank(graph.shape(input), shape.len())).collect();
+    let stretched = |&axis: &usize| shapes.iter().map(|operand| operand[axis] == 1).collect_vec();
+    let groups = (0..shape.len()).filter(|&axis| shape[axis] != 1).chunk_by(stretched);
+    let groups: Vec<Vec<usize>> = groups.into_iter().map(|(_, axes)| axes.collect()).collect();
+    graph.replace(&[node], |patch| {
+        let merge = |(&input, own): (&ValueId, &Vec<usize>)| {
+            if groups.len() > MAX_RANK {
+                return patch
+                    .broadcast_to(input, shape)
+                    .and_then(|whole| patch.reshape(whole, &[shape.iter().product()]));
+            }
+            patch.reshape(input, &groups.iter().map(|axes| axes.iter().map(|&axis| own[axis]).product()).collect_vec())
+        };
+        let inputs: Vec<_> = node.inputs.iter().zip(&shapes).map(merge).collect::<Result<_>>()?;
+        patch.add(node.op.clone(), &inputs).and_then(|y| patch.reshape(y, shape))
+    })
+}
+
+/// The batch axes of a matrix product become one.
+fn merge_batch_axes(graph: &Graph, node: &Node) -> Rewrite {
+    require!(matches!(node.op, Op::BatchMatMul { .. }) && has_too_many_axes(graph, node));
+    let shape = graph.shape(node.output());
+    let batch = &shape[..shape.len() - 2];
+    graph.replace(&[node], |patch| {
+        let merge = |&input: &ValueId| {
+            let matrix = &graph.shape(input)[graph.shape(input).len() - 2..];
+            let whole = patch.broadcast_to(input, &[batch, matrix].concat())?;
+            patch.reshape(whole, &[batch.iter().product(), matrix[0], matrix[1]])
+        };
+        let inputs: Vec<_> = node.inputs.iter().map(merge).collect::<Result<_>>()?;
+        patch.add(node.op.clone(), &inputs).and_then(|y| patch.reshape(y, shape))
+    })
+}
+
+/// An op along the last axis sees its operand as an image of one column.
+fn merge_rows(graph: &Graph, node: &Node) -> Rewrite {
+    let shape = graph.shape(node.output());
+    let needs_image = matches!(node.op, Op::LocalResponseNorm { .. }) && shape.len() != 4;
+    require!(needs_image || (node.op == Op::L2Normalize && has_too_many_axes(graph, node)));
+    let (&depth, rows) = shape.split_last()?;
+    graph.replace(&[node], |patch| {
+        let image = patch.reshape(node.input(0), &[1, rows.iter().product(), 1, depth])?;
+        patch.add(node.op.clone(), &[image]).and_then(|y| patch.reshape(y, shape))
+    })
+}
+
+/// An op that treats each axis by itself takes them in turn, each as the middle one of three.
+fn work_axis_by_axis(graph: &Graph, node: &Node) -> Rewrite {
+    require!(has_too_many_axes(graph, node));
+    let mut shape = graph.shape(node.input(0)).to_vec();
+    let step_along = |axis: usize, [before, after]: [usize; 2]| match &node.op {
+        Op::Slice { begin, size, step } => Some(Op::Slice {
+            begin: vec![0, begin[axis], 0],
+            size: vec![before, size[axis], after],
+            step: vec![1, step[axis], 1],
+        }),
+        Op::Pad { amounts, mode } => Some(Op::Pad { amounts: vec![[0, 0], amounts[axis], [0, 0]], mode: *mode }),
+        Op::Reverse { axis: reversed } => (axis == *reversed).then_some(Op::Reverse { axis: 1 }),
+        Op::Reduce { kind, axes, .. } => {
+            axes.contains(&axis).then(|| Op::Reduce { kind: *kind, axes: vec![1], keep_dims: true })
+        }
+        _ => None,
+    };
+    require!(matches!(node.op, Op::Slice { .. } | Op::Pad { .. } | Op::Reverse { .. } | Op::Reduce { .. }));
+    graph.replace(&[node], |patch| {
+        let mut x = node.input(0);
+        for axis in 0..shape.len() {
+            let [before, after] = [&shape[..axis], &shape[axis + 1..]].map(|sizes| sizes.iter().product());
+            if let Some(op) = step_along(axis, [before, after]) {
+                x = patch.reshape(x, &[before, shape[axis], after]).and_then(|x| patch.add(op, &[x]))?;
+                shape[axis] = patch.shape_of(x)[1];
+            }
+        }
+        patch.reshape(x, &shape)
+    })
+}
+
+/// A transpose of too many axes brings them to their places one at a time.
+fn transpose_axis_by_axis(graph: &Graph, node: &Node) -> Rewrite {
+    let Op::Transpose { permutation } = &node.op else { return None };
+    require!(has_too_many_axes(graph, node));
+    let shape = graph.shape(node.input(0));
+    graph.replace(&[node], |patch| {
+        let (mut x, mut order) = (node.input(0), (0..shape.len()).collect_vec());
+        for (to, axis) in permutation.iter().enumerate() {
+            let from = order.iter().position(|other| other == axis).unwrap_or(to);
+            let parts = [&order[..to], &order[to..from], &order[from..=from], &order[from + 1..]];
+            x = swap_middle(patch, x, parts.map(|axes| axes.iter().map(|&axis| shape[axis]).product()))?;
+            order[to..=from].rotate_right(1);
+        }
+        patch.reshape(x, graph.shape(node.output()))
+    })
+}
+
+fn swap_middle(patch: &mut Patch<'_>, x: ValueId, shape: [usize; 4]) -> Result<ValueId> {
+    if shape[1] == 1 || shape[2] == 1 {
+        return Ok(x);
+    }
+    patch.reshape(x, &shape).and_then(|x| patch.transpose(x, &[0, 2, 1, 3]))
+}

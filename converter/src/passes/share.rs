@@ -1,0 +1,56 @@
+//! Stores equal constants once, and computes equal expressions once.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use quantize_graph::{Graph, Node, NodeId, Result, Rewrite, Rule, Tensor, ValueId, rewrite};
+
+use super::matching::{replace_outputs, require};
+
+/// Returns whether any expression was shared.
+pub(super) fn run(graph: &mut Graph) -> Result<bool> {
+    let (constants, expressions) = (RefCell::default(), RefCell::default());
+    let before = graph.node_count();
+    let constants = Rule::new(|graph, node| share_constants(graph, node, &mut constants.borrow_mut()));
+    rewrite(graph, "share constants", &[constants])?;
+    let expressions = Rule::new(|graph, node| share_expression(graph, node, &mut expressions.borrow_mut()));
+    rewrite(graph, "share expressions", &[expressions])?;
+    Ok(graph.node_count() < before)
+}
+
+/// A constant operand gives way to the first one that equals it.
+fn share_constants(graph: &Graph, node: &Node, seen: &mut HashMap<u64, Vec<ValueId>>) -> Rewrite {
+    let (copy, first) = node.inputs.iter().find_map(|&input| {
+        let tensor = graph.constant(input)?;
+        let alike = seen.entry(fingerprint(tensor)).or_default();
+        require!(!alike.contains(&input));
+        let first = alike.iter().copied().find(|&other| graph.constant(other) == Some(tensor));
+        if first.is_none() {
+            alike.push(input);
+        }
+        Some((input, first?))
+    })?;
+    graph.replace_many(&[], |patch| {
+        patch.replace(copy, first);
+        Ok(())
+    })
+}
+
+/// Reads only the start of the data, so that mapped weights stay on disk.
+fn fingerprint(tensor: &Tensor) -> u64 {
+    const SAMPLED_BYTES: usize = 4096;
+    let (mut hasher, bytes) = (DefaultHasher::new(), tensor.bytes());
+    (tensor.dtype(), tensor.shape(), &bytes[..bytes.len().min(SAMPLED_BYTES)]).hash(&mut hasher);
+    hasher.finish()
+}
+
+/// A node gives way to the first one with the same op and operands.
+fn share_expression(graph: &Graph, node: &Node, seen: &mut HashMap<(String, Vec<ValueId>), NodeId>) -> Rewrite {
+    let first = graph.node(*seen.entry((format!("{:?}", node.op), node.inputs.clone())).or_insert(node.id));
+    require!(first.id != node.id);
+    graph.replace_many(&[node], |patch| {
+        replace_outputs(patch, node, first.outputs.clone());
+        Ok(())
+    })
+}
