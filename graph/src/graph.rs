@@ -1,7 +1,7 @@
 //! Nodes, the values between them, and the model's interface.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BinaryHeap, HashMap};
 
 use crate::{Error, Op, Result, Tensor, TensorType, Trace, infer};
 
@@ -254,6 +254,13 @@ impl Graph {
             cut.add_output(name, *value);
         }
         cut.prune().map(|()| cut)
+    }
+
+    /// Keeps only the inputs with these `names`, in this order. Nothing may read the others.
+    pub fn keep_inputs<'a>(&mut self, names: impl IntoIterator<Item = &'a str>) -> Result<()> {
+        let mut ports: HashMap<_, _> = self.inputs.drain(..).map(|port| (port.name.clone(), port)).collect();
+        self.inputs.extend(names.into_iter().filter_map(|name| ports.remove(name)));
+        self.prune()
     }
 
     /// Drops whatever no output depends on, and renumbers the rest in execution order.

@@ -1,5 +1,7 @@
 //! The graph under construction, as importers see it.
 
+use std::collections::HashMap;
+
 use quantize_graph::{Build, Error, Graph, Op, Result, Tensor, TensorType, Trace, ValueId};
 
 use crate::fold::fold;
@@ -10,6 +12,8 @@ use crate::fold::fold;
 pub(crate) struct Builder {
     graph: Graph,
     trace: Trace,
+    /// Weights that each step of a loop transposes or slices anew are still stored once.
+    folded: HashMap<(String, Vec<ValueId>), Vec<ValueId>>,
 }
 
 impl Builder {
@@ -72,9 +76,14 @@ impl Build for Builder {
 
     fn add_multi(&mut self, op: Op, inputs: &[ValueId]) -> Result<Vec<ValueId>> {
         let constants: Option<Vec<_>> = inputs.iter().map(|&input| self.graph.constant(input)).collect();
-        match constants.map(|constants| fold(&op, &constants)).transpose()?.flatten() {
-            Some(results) => Ok(results.into_iter().map(|tensor| self.literal(tensor)).collect()),
-            None => self.graph.add_node(op, inputs, self.trace.clone()),
+        let Some(constants) = constants else { return self.graph.add_node(op, inputs, self.trace.clone()) };
+        let key = (format!("{op:?}"), inputs.to_vec());
+        if let Some(results) = self.folded.get(&key) {
+            return Ok(results.clone());
         }
+        let Some(results) = fold(&op, &constants)? else { return self.graph.add_node(op, inputs, self.trace.clone()) };
+        let results: Vec<_> = results.into_iter().map(|tensor| self.literal(tensor)).collect();
+        self.folded.insert(key, results.clone());
+        Ok(results)
     }
 }

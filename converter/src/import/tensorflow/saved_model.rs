@@ -1,0 +1,93 @@
+//! Chooses a SavedModel's graph and signature, and restores its variables.
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+use quantize_graph::{Error, Result};
+use quantize_schemas::tensorflow::{MetaGraphDef, SavedModel, SignatureDef, TensorInfo};
+
+use super::checkpoint::Checkpoint;
+use super::debug_info::DebugInfo;
+use super::interpreter::{End, Interface, Interpreter};
+use super::tensor::declared;
+use crate::Model;
+use crate::import::source::read_file;
+use crate::import::{ImportOptions, ModelSource};
+
+const DEFAULT_SIGNATURE: &str = "serving_default";
+
+pub(in crate::import) fn import(source: &ModelSource, options: &ImportOptions<'_>) -> Result<Model> {
+    let saved = read(source)?;
+    let meta_graph = serving_graph(&saved)?;
+    let graph = meta_graph.graph_def.as_ref().ok_or_else(|| Error::model("the SavedModel has no graph"))?;
+    let (key, interface) = match signature(meta_graph, options)? {
+        Some((key, signature)) => {
+            let (inputs, outputs) = (ends(&signature.inputs)?, ends(&signature.outputs)?);
+            (Some(key.clone()), Interface { inputs, outputs, is_stated: true })
+        }
+        None => (None, Interface::default()),
+    };
+    let usual = source.folder().map(|folder| folder.join("debug").join("saved_model_debug_info.pb"));
+    let mut interpreter = Interpreter::new(graph, DebugInfo::find(graph, usual, options)?, options);
+    if let Some(saver) = &meta_graph.saver_def {
+        interpreter.restore(&saver.restore_op_name, Checkpoint::open(source.folder()))?;
+    }
+    Ok(Model { signature_key: key, ..interpreter.convert(interface)? })
+}
+
+fn read(source: &ModelSource) -> Result<SavedModel> {
+    let Some(folder) = source.path.as_ref().filter(|path| path.is_dir()) else {
+        return super::decode_either(source.bytes.clone(), "SavedModel", &source.name());
+    };
+    let binary = folder.join("saved_model.pb");
+    let path = if binary.is_file() { binary } else { folder.join("saved_model.pbtxt") };
+    super::decode_either(read_file(&path)?, "SavedModel", &path.display().to_string())
+}
+
+/// The graph tagged `serve`, for no particular device if there is a choice; else the only graph.
+fn serving_graph(saved: &SavedModel) -> Result<&MetaGraphDef> {
+    fn tags(graph: &MetaGraphDef) -> &[String] {
+        graph.meta_info_def.as_ref().map_or(&[], |info| &info.tags)
+    }
+    let serving = saved.meta_graphs.iter().filter(|graph| tags(graph).iter().any(|tag| tag == "serve"));
+    match (serving.min_by_key(|graph| tags(graph).len()), &saved.meta_graphs[..]) {
+        (Some(graph), _) | (None, [graph]) => Ok(graph),
+        (None, []) => Err(Error::model("the SavedModel has no graph")),
+        (None, all) => {
+            let known = all.iter().map(|graph| tags(graph).join("+")).join(", ");
+            Err(Error::model(format!("none of the SavedModel's graphs is tagged serve; it has {known}"))
+                .help("export the model for serving"))
+        }
+    }
+}
+
+/// `None` for a model with no signature, whose ends the user has named.
+fn signature<'m>(
+    graph: &'m MetaGraphDef,
+    options: &ImportOptions<'_>,
+) -> Result<Option<(&'m String, &'m SignatureDef)>> {
+    let all = graph.signature_def.iter().filter(|(key, _)| !key.starts_with("__saved_model_")).collect_vec();
+    let wanted = options.signature.as_deref();
+    let found = all.iter().find(|(key, _)| *key == wanted.unwrap_or(DEFAULT_SIGNATURE));
+    let choose = || format!("choose one with --signature: {}", all.iter().map(|(key, _)| key).join(", "));
+    match (found, wanted, &all[..]) {
+        (Some(signature), ..) | (None, None, [signature]) => Ok(Some(*signature)),
+        (None, None, []) if !options.outputs.is_empty() && !options.inputs.is_empty() => Ok(None),
+        (None, _, []) => Err(Error::model("the SavedModel has no signature")
+            .help("save it again with tf.saved_model.save(..., signatures=...), or with Keras's model.export")),
+        (None, Some(key), _) => Err(Error::options(format!("the SavedModel has no signature {key}")).help(choose())),
+        (None, None, _) => Err(Error::options("the SavedModel has several signatures and no default").help(choose())),
+    }
+}
+
+fn ends(tensors: &BTreeMap<String, TensorInfo>) -> Result<Vec<End>> {
+    let end = |(key, info): (&String, &TensorInfo)| {
+        if info.name.is_empty() {
+            return Err(Error::unsupported(format!("{key} is a sparse or ragged tensor, which TFLite lacks"))
+                .help("export a signature of dense tensors"));
+        }
+        let shape = info.tensor_shape.as_ref().and_then(declared);
+        Ok(End { name: key.clone(), tensor: info.name.clone(), dtype: Some(info.dtype), shape })
+    };
+    tensors.iter().map(end).collect()
+}
