@@ -1,5 +1,7 @@
 //! Memory for kernels: aligned to cache lines, and viewed as any element type.
 
+use std::cell::RefCell;
+
 use bytemuck::Pod;
 use bytes::Bytes;
 use quantize_graph::{Error, Result, Tensor, TensorType};
@@ -51,4 +53,20 @@ pub(crate) fn cast<T: Pod>(bytes: &[u8]) -> &[T] {
 
 pub(crate) fn cast_mut<T: Pod>(bytes: &mut [u8]) -> &mut [T] {
     if bytes.is_empty() { &mut [] } else { bytemuck::cast_slice_mut(bytes) }
+}
+
+/// Lends `work` this thread's space for `count` elements, whose values are left over from earlier work.
+pub(crate) fn with_scratch<T: Pod>(count: usize, work: impl FnOnce(&mut [T]) -> Result<()>) -> Result<()> {
+    thread_local! {
+        /// A stack, since borrowers nest.
+        static SPARE: RefCell<Vec<Buffer>> = const { RefCell::new(Vec::new()) };
+    }
+    let bytes = count * size_of::<T>();
+    let mut buffer = match SPARE.with_borrow_mut(Vec::pop).filter(|buffer| buffer.length >= bytes) {
+        Some(buffer) => buffer,
+        None => Buffer::zeroed(bytes)?,
+    };
+    let result = work(cast_mut(&mut buffer.bytes_mut()[..bytes]));
+    SPARE.with_borrow_mut(|spare| spare.push(buffer));
+    result
 }

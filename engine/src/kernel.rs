@@ -3,7 +3,8 @@
 use quantize_graph::{Error, Graph, Node, Op, Result, Tensor, TensorType};
 
 use crate::buffer::{Buffer, copy_to_tensor};
-use crate::{movement, plain};
+use crate::simd::Processor;
+use crate::{float, movement, plain, simulated};
 
 /// Whose integer arithmetic to reproduce.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -45,15 +46,45 @@ pub(crate) struct Task<'a> {
     pub inputs: &'a [Operand<'a>],
     pub outputs: &'a [&'a TensorType],
     pub kernels: Kernels,
+    pub processor: Processor,
 }
 
 impl<'a> Task<'a> {
+    pub fn new(op: &'a Op, inputs: &'a [Operand<'a>], outputs: &'a [&'a TensorType], kernels: Kernels) -> Self {
+        Self { op, inputs, outputs, kernels, processor: Processor::best() }
+    }
+
     pub fn input(&self, index: usize) -> &'a TensorType {
         self.inputs[index].ty()
     }
 
     pub fn output(&self) -> &'a TensorType {
         self.outputs[0]
+    }
+
+    pub fn plan(&self) -> Result<Routine> {
+        Ok(self.plan_fast()?.unwrap_or_else(|| on_tensors(self, evaluate)))
+    }
+
+    pub fn plan_fast(&self) -> Result<Option<Routine>> {
+        let mut types = self.inputs.iter().map(|input| input.ty()).chain([self.output()]);
+        if let Some(routine) = movement::plan(self).or_else(|| float::plan_rounding(self)) {
+            return Ok(Some(routine));
+        } else if types.any(|ty| ty.elements() == 0) {
+            return Ok(None);
+        } else if self.op.weight_axis().is_some() && !self.has_constant_weights() {
+            let task = (self.kernels, self.processor);
+            return Ok(Some(on_tensors(self, move |op, inputs, outputs| {
+                let operands: Vec<_> = inputs.iter().map(|&tensor| Operand::Constant(tensor)).collect();
+                let task = Task { op, inputs: &operands, outputs, kernels: task.0, processor: task.1 };
+                run_once(&task.plan()?, inputs, outputs)
+            })));
+        }
+        [float::plan, simulated::plan].into_iter().find_map(|plan| plan(self).transpose()).transpose()
+    }
+
+    fn has_constant_weights(&self) -> bool {
+        self.op.weight_axis().is_some() && self.inputs[1..].iter().all(|input| input.constant().is_some())
     }
 }
 
@@ -75,14 +106,18 @@ pub struct Kernel {
 
 impl Kernel {
     pub fn new(op: &Op, inputs: &[Operand<'_>], outputs: &[&TensorType], kernels: Kernels) -> Result<Self> {
-        let task = Task { op, inputs, outputs, kernels };
-        let routine = movement::plan(&task).unwrap_or_else(|| plain_routine(&task));
-        let variables = inputs.iter().filter(|input| input.constant().is_none()).map(|input| input.ty());
-        Ok(Self {
-            routine,
-            constants: inputs.iter().map(|input| input.constant().cloned()).collect(),
-            sizes: variables.chain(outputs.iter().copied()).map(TensorType::bytes).collect(),
-        })
+        Self::planned(&Task::new(op, inputs, outputs, kernels))
+    }
+
+    pub(crate) fn planned(task: &Task) -> Result<Self> {
+        let mut constants: Vec<_> = task.inputs.iter().map(|input| input.constant().cloned()).collect();
+        if task.has_constant_weights() {
+            // The routine holds its weights in the form it needs, so a dequantized copy can go.
+            constants[1..].fill(Some(Tensor::zeros(TensorType::f32([0]))));
+        }
+        let variables = task.inputs.iter().filter(|input| input.constant().is_none()).map(|input| input.ty());
+        let sizes = variables.chain(task.outputs.iter().copied()).map(TensorType::bytes).collect();
+        Ok(Self { routine: task.plan()?, constants, sizes })
     }
 
     /// `inputs` has the data of the variable operands alone, in order. Every slice is aligned for its type.
@@ -109,7 +144,7 @@ impl Kernel {
 /// Runs one op with its plain kernel. `outputs` are the types that it gives.
 pub fn evaluate(op: &Op, inputs: &[&Tensor], outputs: &[&TensorType]) -> Result<Vec<Tensor>> {
     let operands: Vec<_> = inputs.iter().map(|&tensor| Operand::Constant(tensor)).collect();
-    let task = Task { op, inputs: &operands, outputs, kernels: Kernels::default() };
+    let task = Task::new(op, &operands, outputs, Kernels::default());
     if outputs.iter().all(|ty| ty.elements() == 0) {
         return Ok(outputs.iter().map(|&ty| Tensor::zeros(ty.clone())).collect());
     }
@@ -129,8 +164,11 @@ pub(crate) fn run_once(routine: &Routine, inputs: &[&Tensor], outputs: &[&Tensor
     buffers.into_iter().zip(outputs).map(|(buffer, ty)| buffer.into_tensor(ty)).collect()
 }
 
-/// Copies the data into tensors for [`evaluate`], and its results back.
-fn plain_routine(task: &Task) -> Routine {
+/// Copies the data into tensors for `compute`, and its results back.
+fn on_tensors(
+    task: &Task,
+    compute: impl Fn(&Op, &[&Tensor], &[&TensorType]) -> Result<Vec<Tensor>> + Send + Sync + 'static,
+) -> Routine {
     let op = task.op.clone();
     let operands: Vec<_> = task.inputs.iter().map(|input| (input.ty().clone(), input.constant().cloned())).collect();
     let types: Vec<_> = task.outputs.iter().map(|&ty| ty.clone()).collect();
@@ -140,7 +178,7 @@ fn plain_routine(task: &Task) -> Routine {
             None => copy_to_tensor(ty, data),
         });
         let tensors = tensors.collect::<Result<Vec<_>>>()?;
-        let results = evaluate(&op, &tensors.iter().collect::<Vec<_>>(), &types.iter().collect::<Vec<_>>())?;
+        let results = compute(&op, &tensors.iter().collect::<Vec<_>>(), &types.iter().collect::<Vec<_>>())?;
         outputs.iter_mut().zip(results).for_each(|(output, result)| output.copy_from_slice(result.bytes()));
         Ok(())
     })
@@ -151,7 +189,7 @@ pub fn inexact_nodes(graph: &Graph, kernels: Kernels) -> Vec<&Node> {
     let is_inexact = |node: &&Node| {
         let (inputs, outputs) = (graph.types(&node.inputs), graph.types(&node.outputs));
         let operands: Vec<_> = inputs.iter().map(|ty| Operand::Variable(ty)).collect();
-        let task = Task { op: &node.op, inputs: &operands, outputs: &outputs, kernels };
+        let task = Task::new(&node.op, &operands, &outputs, kernels);
         let _ = task.kernels;
         inputs.iter().any(|ty| ty.is_quantized()) && node.op != Op::Dequantize && movement::plan(&task).is_none()
     };

@@ -13,10 +13,18 @@
 //! Internal to `quantize`: this API changes without notice.
 
 mod buffer;
+mod float;
 mod kernel;
+mod linear;
+mod loops;
 mod movement;
 mod plain;
 mod program;
+mod simd;
+mod simulated;
+#[cfg(test)]
+mod tests;
+pub mod vector;
 mod walk;
 
 pub use kernel::{Kernel, Kernels, Operand, evaluate, inexact_nodes};

@@ -91,12 +91,12 @@ impl<'g> Planner<'g> {
             self.finish(node, prepared.into_iter().map(Place::Constant));
             return Ok(None);
         }
-        let task = Task { op: &node.op, inputs: &operands, outputs: &types, kernels: self.kernels };
+        let task = Task::new(&node.op, &operands, &types, self.kernels);
         let (kernel, outputs) = if movement::is_alias(&task) && operands[0].constant().is_none() {
             self.buffers.share(&places[0]);
             (None, places.clone())
         } else {
-            let kernel = Kernel::new(&node.op, &operands, &types, self.kernels)?;
+            let kernel = Kernel::planned(&task)?;
             (Some(kernel), types.iter().map(|ty| self.buffers.take(ty.bytes())).collect())
         };
         self.finish(node, outputs.iter().cloned());

@@ -66,15 +66,58 @@ impl<const N: usize> Walk<N> {
     }
 
     /// Where each element is, in row-major order.
-    pub fn elements(&self) -> impl Iterator<Item = [usize; N]> {
-        let inner = self.inner;
-        self.runs().flat_map(move |start| (0..inner.size as isize).map(move |count| inner.advance(start, count)))
+    #[inline(always)]
+    pub fn elements(&self) -> Elements<'_, N> {
+        Elements { runs: self.runs(), inner: self.inner, offsets: self.start, left: 0 }
+    }
+
+    pub fn count(&self) -> usize {
+        self.outer.iter().map(|axis| axis.size).product::<usize>() * self.inner.size
+    }
+
+    /// Where the last element is.
+    pub fn last(&self) -> [usize; N] {
+        self.outer.iter().chain([&self.inner]).fold(self.start, |at, axis| axis.advance(at, axis.size as isize - 1))
+    }
+}
+
+pub(crate) struct Elements<'a, const N: usize> {
+    runs: Runs<'a, N>,
+    inner: Axis<N>,
+    offsets: [usize; N],
+    left: usize,
+}
+
+impl<const N: usize> Elements<'_, N> {
+    /// The next `COUNT` elements; the last one repeats if there are too few.
+    #[inline(always)]
+    pub fn next_tile<const COUNT: usize>(&mut self) -> Option<[[usize; N]; COUNT]> {
+        let mut tile = [self.next()?; COUNT];
+        for index in 1..COUNT {
+            tile[index] = self.next().unwrap_or(tile[index - 1]);
+        }
+        Some(tile)
+    }
+}
+
+impl<const N: usize> Iterator for Elements<'_, N> {
+    type Item = [usize; N];
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<[usize; N]> {
+        if self.left == 0 {
+            (self.offsets, self.left) = (self.runs.next()?, self.inner.size);
+        }
+        self.left -= 1;
+        let current = self.offsets;
+        self.offsets = self.inner.advance(current, 1);
+        Some(current)
     }
 }
 
 pub(crate) struct Runs<'a, const N: usize> {
     axes: &'a [Axis<N>],
-    index: [usize; MAX_AXES],
+    index: [u32; MAX_AXES],
     offsets: [usize; N],
     left: usize,
 }
@@ -88,7 +131,7 @@ impl<const N: usize> Iterator for Runs<'_, N> {
         let current = self.offsets;
         for (axis, index) in self.axes.iter().rev().zip(&mut self.index) {
             *index += 1;
-            if *index < axis.size {
+            if (*index as usize) < axis.size {
                 self.offsets = axis.advance(self.offsets, 1);
                 break;
             }

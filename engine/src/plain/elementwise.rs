@@ -5,6 +5,7 @@ use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 use quantize_graph::{Binary, Comparison, DType, Grid, Tensor, TensorType, Unary};
 
 use super::Number;
+use crate::vector::{step_bounds, steps};
 use crate::walk::Walk;
 
 #[inline(always)]
@@ -98,9 +99,6 @@ pub(super) fn cast(x: &Tensor, ty: &TensorType) -> Tensor {
 
 /// Ties go away from zero, as in QUANTIZE.
 pub(super) fn fake_quantize(x: &Tensor, grid: &Grid) -> Vec<f32> {
-    let rounded = |(value, (scale, zero)): (&f32, (f32, i32))| {
-        let bounds = (grid.levels.0 as f32 - zero as f32, grid.levels.1 as f32 - zero as f32);
-        clamp((value / scale).round(), bounds) * scale
-    };
+    let rounded = |(&value, (scale, zero))| steps(value, scale, step_bounds(zero, grid.levels)) * scale;
     x.to_f32().iter().zip(grid.quantization.by_element(x.shape())).map(rounded).collect()
 }

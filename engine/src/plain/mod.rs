@@ -12,9 +12,10 @@ mod weighted;
 
 use quantize_graph::{Activation, DType, Error, Op, Result, Tensor, TensorType};
 
-pub(crate) use elementwise::clamp;
-pub(crate) use image::resize_scale;
+pub(crate) use elementwise::{binary, clamp, unary};
+pub(crate) use image::{neighbours, resize_scale};
 use number::Number;
+pub(crate) use weighted::matrix_pairs;
 
 use crate::movement::Indices;
 use crate::walk::around;
@@ -94,13 +95,9 @@ fn activate<T: Number>(op: &Op, mut values: Vec<T>) -> Vec<T> {
 
 /// Dequantizes, computes in floats, and quantizes.
 fn on_real_numbers(op: &Op, inputs: &[&Tensor], outputs: &[&TensorType]) -> Result<Vec<Tensor>> {
-    let real: Vec<_> = inputs
-        .iter()
-        .enumerate()
-        .map(|(index, &input)| {
-            real_operand(op, index, input, inputs[0].ty(), inputs.get(1).map(|weights| weights.ty()))
-        })
-        .collect();
+    let operands: Vec<_> = inputs.iter().map(|input| input.ty()).collect();
+    let real: Vec<_> =
+        inputs.iter().enumerate().map(|(index, input)| real_constant(op, index, input, &operands)).collect();
     let types: Vec<_> = outputs.iter().map(|ty| real_type(ty)).collect();
     let results = crate::evaluate(op, &real.iter().collect::<Vec<_>>(), &types.iter().collect::<Vec<_>>())?;
     let stored = |(result, &ty): (Tensor, &&TensorType)| match ty.is_quantized() {
@@ -115,15 +112,9 @@ pub(crate) fn real_type(ty: &TensorType) -> TensorType {
 }
 
 /// Operand `index` as floats. Runtimes take an integer bias to have the scale of `x` times that of the weights.
-pub(crate) fn real_operand(
-    op: &Op,
-    index: usize,
-    operand: &Tensor,
-    x: &TensorType,
-    weights: Option<&TensorType>,
-) -> Tensor {
+pub(crate) fn real_constant(op: &Op, index: usize, operand: &Tensor, operands: &[&TensorType]) -> Tensor {
     let is_bias = index == 2 && op.weight_axis().is_some() && operand.dtype().is_integer();
-    match (x.scale_and_zero(), weights.and_then(|weights| weights.quantization.as_deref())) {
+    match (operands[0].scale_and_zero(), operands.get(1).and_then(|weights| weights.quantization.as_deref())) {
         (Some((scale, _)), Some(weights)) if is_bias => {
             let levels = operand.to_i64().into_iter().zip(weights.scales.iter().cycle());
             let real = levels.map(|(level, &weight)| level as f64 * f64::from(scale) * f64::from(weight));
