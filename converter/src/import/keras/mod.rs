@@ -1,10 +1,28 @@
-//! Reads `.keras` and `.h5` files.
+//! Reads `.keras` and `.h5` files, of Keras 2 and 3, without running any of their code.
+//!
+//! [`file`] finds a model's config and weights, and [`network`] parses the config into layers. [`plan`]
+//! flattens nested models into one list of calls, which [`walk`] hands to [`layers`] and [`ops`].
 
-use quantize_graph::{Error, Result};
+mod argument;
+mod call;
+mod file;
+mod kind;
+mod layers;
+mod network;
+mod ops;
+mod plan;
+mod walk;
+
+pub(crate) use kind::supported_ops;
+use quantize_graph::Result;
 
 use super::{ImportOptions, ModelSource};
 use crate::Model;
 
-pub(super) fn import(_source: &ModelSource, _options: &ImportOptions<'_>) -> Result<Model> {
-    Err(Error::internal("this importer is not built yet"))
+const EXPORT_ADVICE: &str = "export a SavedModel with model.export(\"folder\"), and convert that folder";
+
+pub(super) fn import(source: &ModelSource, options: &ImportOptions<'_>) -> Result<Model> {
+    let network = file::read(source)?;
+    let plan = plan::Plan::of(&network)?;
+    walk::import(&network, &plan, options).map(Model::new)
 }

@@ -1,0 +1,99 @@
+//! The ends of models and wrappers, whose insides are steps of their own, and layers that pass data on.
+
+use quantize_graph::{Build, DType, Error, Result, TensorType, ValueId};
+
+use crate::import::compose::{expand_dims, sizes, squeeze};
+use crate::import::keras::argument::Argument;
+use crate::import::keras::call::{Call, INPUT, Signal};
+use crate::import::keras::kind::{Kind, Masking};
+
+pub(super) const KINDS: &[Kind] = &[
+    Kind::new(&["InputLayer"], input).mask(Masking::Kept),
+    Kind::many(&["Functional", "Model", "Sequential"], model_outputs),
+    Kind::many(&["TimeDistributed"], unfold_time),
+    Kind::new(
+        &[
+            "ActivityRegularization",
+            "AlphaDropout",
+            "Dropout",
+            "GaussianDropout",
+            "GaussianNoise",
+            "SpatialDropout1D",
+            "SpatialDropout2D",
+            "SpatialDropout3D",
+        ],
+        training_only,
+    )
+    .mask(Masking::Kept),
+    Kind::new(&["Identity", "StochasticDepth"], training_only).mask(Masking::Uncertain),
+    Kind::new(
+        &[
+            "RandomBrightness",
+            "RandomContrast",
+            "RandomFlip",
+            "RandomHeight",
+            "RandomHue",
+            "RandomRotation",
+            "RandomSaturation",
+            "RandomSharpness",
+            "RandomShear",
+            "RandomTranslation",
+            "RandomWidth",
+            "RandomZoom",
+        ],
+        |call| training_only(call).and_then(|x| call.cast(x, DType::F32)),
+    )
+    .mask(Masking::Uncertain),
+];
+
+/// The step before a TimeDistributed layer's inner one: it makes the time part of the batch.
+pub(in crate::import::keras) static FOLD_TIME: Kind = Kind::new(&[], fold_time).mask(Masking::Uncertain);
+
+fn input(call: &mut Call) -> Result<ValueId> {
+    const SHAPE: &str = "batch_shape|batch_input_shape";
+    let size = |size: &Argument| match size {
+        Argument::None => Ok(None),
+        _ => Ok(sizes(&call.integers_in(size, SHAPE)?, "shape")?.first().copied()),
+    };
+    let declared: Vec<_> = call.option(SHAPE).items().iter().map(size).collect::<Result<_>>()?;
+    let dtype = call.dtype_or("dtype", "float32")?;
+    if !call.has(INPUT) {
+        let shape = call.context.options.input_shape(&call.layer.name, call.has(SHAPE).then_some(&declared))?;
+        return call.builder.input(&call.layer.name, TensorType::new(dtype, shape));
+    }
+    // A nested model fits its input to what it declares. Layers make floats when they need them, and
+    // token ids must not pass through floats, which would be quantized.
+    let x = call.tensor(INPUT)?;
+    let x = if dtype == DType::F32 { x } else { call.cast(x, dtype)? };
+    match call.shape_of(x)[..] {
+        [ref rest @ .., 1] if rest.len() == declared.len() => squeeze(call, x, &[-1]),
+        ref shape if shape.len() + 1 == declared.len() && declared.last() == Some(&Some(1)) => expand_dims(call, x, -1),
+        _ => Ok(x),
+    }
+}
+
+fn model_outputs(call: &mut Call) -> Result<Vec<Signal>> {
+    if call.layer.children.is_empty() {
+        return Err(Error::unsupported("its layers are not in the file"));
+    }
+    call.signals(INPUT)
+}
+
+fn training_only(call: &mut Call) -> Result<ValueId> {
+    call.ignore("*");
+    call.tensor(INPUT)
+}
+
+fn fold_time(call: &mut Call) -> Result<ValueId> {
+    let x = call.tensor(INPUT)?;
+    let folded = call.length(x, 0)? * call.length(x, 1)?;
+    call.reshape(x, &[&[folded], &call.shape_of(x)[2..]].concat())
+}
+
+fn unfold_time(call: &mut Call) -> Result<Vec<Signal>> {
+    let (sequence, inner) = (call.tensor(INPUT)?, call.signal("1")?);
+    let shape = call.shape_of(inner.value).into_iter().skip(1);
+    let shape: Vec<_> = call.shape_of(sequence).into_iter().take(2).chain(shape).collect();
+    let mask = if call.mask()?.refuse().is_ok() { inner.mask } else { call.mask()? };
+    Ok(vec![Signal { value: call.reshape(inner.value, &shape)?, mask: mask.obscured() }])
+}

@@ -1,0 +1,167 @@
+//! Recurrent layers, which are unrolled.
+
+use itertools::Itertools;
+use quantize_graph::{Binary, Build, DType, Error, Op, Result, Tensor, TensorType, ValueId};
+
+use super::activation::nonlinearity;
+use super::dense::zero_where_masked;
+use super::kernels_and_bias;
+use crate::import::compose::{Cell, CellKind, expand_dims, stack, unroll, unstack};
+use crate::import::keras::call::{Call, INPUT, Mask, Signal};
+use crate::import::keras::kind::Kind;
+
+pub(super) const KINDS: &[Kind] = &[
+    Kind::many(&["GRU", "LSTM", "SimpleRNN"], recurrent).variables(kernels_and_bias::<2>),
+    Kind::many(&["RNN"], recurrent),
+    Kind::many(&["GRUCell", "LSTMCell", "SimpleRNNCell"], |_| {
+        Err(Error::unsupported("a cell must be in an RNN layer"))
+    })
+    .variables(kernels_and_bias::<2>),
+    Kind::many(&["Bidirectional"], bidirectional),
+];
+
+/// What a recurrent layer is called with.
+#[derive(Clone)]
+struct Sequence {
+    x: ValueId,
+    mask: Option<ValueId>,
+    /// Empty for zeros.
+    state: Vec<ValueId>,
+}
+
+impl Sequence {
+    fn of(call: &mut Call) -> Result<Self> {
+        // Keras 2 lists the state after the sequence.
+        let operands = [call.signals(INPUT)?, call.signals("1|initial_state")?].concat();
+        let floats = operands.iter().map(|signal| call.cast(signal.value, DType::F32));
+        let mut state: Vec<_> = floats.try_collect()?;
+        if state.is_empty() {
+            return Err(Error::model("it has no input"));
+        }
+        Ok(Self { x: state.remove(0), mask: call.mask()?.known()?, state })
+    }
+}
+
+struct Outputs {
+    /// The whole sequence, or its last step.
+    output: Signal,
+    /// Empty unless the layer returns it.
+    state: Vec<ValueId>,
+}
+
+fn recurrent(call: &mut Call) -> Result<Vec<Signal>> {
+    let sequence = Sequence::of(call)?;
+    let Outputs { output, state } = run(call, sequence, Role::Alone)?;
+    Ok([output].into_iter().chain(state.into_iter().map(Signal::unmasked)).collect())
+}
+
+fn bidirectional(call: &mut Call) -> Result<Vec<Signal>> {
+    let sequence = Sequence::of(call)?;
+    let (forward_state, backward_state) = sequence.state.split_at(sequence.state.len() / 2);
+    let mut half = |child: usize, state: &[ValueId], role| {
+        let sequence = Sequence { state: state.to_vec(), ..sequence };
+        call.inside(call.layer.children[child].1, |call| run(call, sequence, role))
+    };
+    let (forward, backward) = (half(0, forward_state, Role::Forward)?, half(1, backward_state, Role::Backward)?);
+    let (a, b) = (forward.output.value, backward.output.value);
+    let outputs = match call.text("merge_mode", "none")? {
+        "none" => vec![a, b],
+        "concat" => vec![call.concat(&[a, b], call.rank_of(a) - 1)?],
+        "sum" => vec![call.binary(Binary::Add, a, b)?],
+        "mul" => vec![call.binary(Binary::Mul, a, b)?],
+        "ave" => vec![call.binary(Binary::Add, a, b).and_then(|sum| call.binary_number(Binary::Mul, sum, 0.5))?],
+        _ => return Err(call.refusal("merge_mode")),
+    };
+    let outputs = outputs.into_iter().map(|value| Signal { value, ..forward.output });
+    Ok(outputs.chain([forward.state, backward.state].concat().into_iter().map(Signal::unmasked)).collect())
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    Alone,
+    Forward,
+    /// A Bidirectional layer reverses this one's output.
+    Backward,
+}
+
+fn run(call: &mut Call, Sequence { x, mask, mut state }: Sequence, role: Role) -> Result<Outputs> {
+    let features = call.length(x, 2)?;
+    let cell = match call.layer.child("cell") {
+        Some(inner) => call.inside(inner, |call| cell(call, features))?,
+        None => cell(call, features)?,
+    };
+    let (backwards, returns_sequence) = (call.flag("go_backwards", false)?, call.flag("return_sequences", false)?);
+    let zeroes_masked = call.flag("zero_output_for_mask", false)?;
+    let zeroes_masked = if role == Role::Alone { zeroes_masked } else { returns_sequence };
+    let starts_from_zeros = state.is_empty();
+    if starts_from_zeros {
+        let ty = TensorType::f32([call.length(x, 0)?, call.length(cell.state_weights, 1)?]);
+        ty.check()?;
+        state = vec![call.literal(Tensor::zeros(ty)); 1 + usize::from(cell.kind == CellKind::Lstm)];
+    }
+    let (mut steps, state) = unroll(call, &cell, x, 1, state, backwards, mask)?;
+    if let Some(mask) = mask.filter(|_| zeroes_masked || !starts_from_zeros) {
+        hide_masked_steps(call, &mut steps, mask, backwards, zeroes_masked)?;
+    }
+    let output = if returns_sequence {
+        // Keras gives the steps in the order in which they ran.
+        if backwards != (role == Role::Backward) {
+            steps.reverse();
+        }
+        Signal { value: stack(call, &steps, 1)?, mask: mask.map_or(Mask::None, Mask::Known) }
+    } else {
+        Signal::unmasked(steps[if backwards { 0 } else { steps.len() - 1 }])
+    };
+    Ok(Outputs { output, state: if call.flag("return_state", false)? { state } else { Vec::new() } })
+}
+
+/// A masked step gives zeros, or else the output before it. Unlike the state, that starts from zeros.
+fn hide_masked_steps(
+    call: &mut Call,
+    steps: &mut [ValueId],
+    mask: ValueId,
+    backwards: bool,
+    zeroes: bool,
+) -> Result<()> {
+    let mut masked = steps.iter_mut().zip(unstack(call, mask, 1)?).collect_vec();
+    if backwards {
+        masked.reverse();
+    }
+    let mut previous = None;
+    for (step, mask) in masked {
+        *step = match previous.filter(|_| !zeroes) {
+            None => zero_where_masked(call, *step, mask)?,
+            Some(previous) => {
+                let mask = expand_dims(call, mask, 1)?;
+                call.add(Op::Select, &[mask, *step, previous])?
+            }
+        };
+        previous = Some(*step);
+    }
+    Ok(())
+}
+
+fn cell(call: &mut Call, features: usize) -> Result<Cell> {
+    let (kind, gates) = match call.layer.class.trim_end_matches("Cell") {
+        "SimpleRNN" => (CellKind::Simple, 1),
+        "GRU" => (CellKind::Gru { reset_after: call.flag("reset_after", false)? }, 3),
+        "LSTM" => (CellKind::Lstm, 4),
+        _ => return Err(Error::unsupported(format!("the {} inside it is not supported", call.layer.class))),
+    };
+    let function =
+        |option, default| nonlinearity(call, call.text(option, default)?).ok_or_else(|| call.refusal(option));
+    if call.layer.child("activation").is_some() {
+        return Err(Error::unsupported("a layer as its activation is not supported"));
+    }
+    let (gate, activation) = (function("recurrent_activation", "sigmoid")?, function("activation", "linear")?);
+    let units = call.size("units")?;
+    let (input_weights, state_weights) = (call.matrix(features, gates * units)?, call.matrix(units, gates * units)?);
+    let (input_bias, state_bias) = if kind == (CellKind::Gru { reset_after: true }) {
+        let biases =
+            call.weight_if("use_bias", &[2, gates * units])?.map(|biases| unstack(call, biases, 0)).transpose()?;
+        biases.map(|biases| (biases[0], biases[1])).unzip()
+    } else {
+        (call.weight_if("use_bias", &[gates * units])?, None)
+    };
+    Ok(Cell { kind, input_weights, state_weights, input_bias, state_bias, gate, activation })
+}
