@@ -19,10 +19,15 @@ pub(crate) struct Builder {
 impl Builder {
     /// Runs `import` on behalf of a source node, whose trace its ops and errors will carry.
     pub fn within<T>(&mut self, trace: &Trace, import: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        let outer = std::mem::replace(&mut self.trace, trace.clone());
+        let outer = self.set_trace(trace.clone());
         let imported = import(self);
         self.trace = outer;
         imported.map_err(|error| error.at(trace))
+    }
+
+    /// Stamps the ops that follow with `trace`, and returns the trace that it replaces.
+    pub fn set_trace(&mut self, trace: Trace) -> Trace {
+        std::mem::replace(&mut self.trace, trace)
     }
 
     pub fn input(&mut self, name: &str, ty: TensorType) -> Result<ValueId> {

@@ -1,0 +1,154 @@
+//! Where the model starts and ends: its own inputs and outputs, or the tensors that the user cuts at.
+
+use std::collections::{HashMap, HashSet};
+
+use itertools::Itertools;
+use quantize_graph::{Build, DType, Error, Result, TensorType, Trace, Warning};
+use quantize_schemas::onnx::tensor_proto::DataType;
+use quantize_schemas::onnx::{GraphProto, ModelProto, NodeProto, ValueInfoProto};
+
+use super::call::Item;
+use super::schedule::{initializer_names, schedule, tensor_names};
+use super::tensor::{data_type, run_time_type, type_name};
+use super::walk::Walker;
+use crate::Model;
+use crate::import::options::{no_such_tensor, plain_name};
+use crate::import::{ImportOptions, ModelSource};
+
+pub(super) fn import(model: &ModelProto, source: &ModelSource, options: &ImportOptions<'_>) -> Result<Model> {
+    let graph = model.graph.as_ref().ok_or_else(|| Error::model("the ONNX file holds no graph"))?;
+    let infos = graph.value_info.iter().chain(&graph.output).chain(&graph.input);
+    let interface = Interface { model, graph, source, options, infos: infos.map(|info| (info.name(), info)).collect() };
+    let cuts: Vec<_> = options.inputs.iter().map(|spec| interface.resolve("--input", &spec.name)).try_collect()?;
+    let outputs: Vec<_> = match &options.outputs[..] {
+        [] => graph.output.iter().map(ValueInfoProto::name).collect(),
+        names => names.iter().map(|name| interface.resolve("--output", name)).try_collect()?,
+    };
+    if outputs.is_empty() {
+        return Err(Error::model("the model has no outputs").help("name one with --output"));
+    }
+    interface.between(&cuts, &outputs)
+}
+
+struct Interface<'m> {
+    model: &'m ModelProto,
+    graph: &'m GraphProto,
+    source: &'m ModelSource,
+    options: &'m ImportOptions<'m>,
+    infos: HashMap<&'m str, &'m ValueInfoProto>,
+}
+
+impl<'m> Interface<'m> {
+    fn resolve(&self, option: &str, name: &str) -> Result<&'m str> {
+        let names = || tensor_names(self.graph);
+        let found = names().find(|known| *known == name);
+        let found = found.or_else(|| names().find(|known| plain_name(known) == plain_name(name)));
+        found.ok_or_else(|| no_such_tensor(option, name, names()))
+    }
+
+    /// Old exporters list the weights among the inputs too.
+    fn own_inputs(&self) -> Vec<&'m str> {
+        let constants: HashSet<_> = initializer_names(self.graph).collect();
+        self.graph.input.iter().map(ValueInfoProto::name).filter(|name| !constants.contains(name)).collect()
+    }
+
+    fn between(&self, cuts: &[&'m str], outputs: &[&'m str]) -> Result<Model> {
+        let (mut walker, mut scope) = Walker::new(self.model, self.source)?;
+        let own_inputs = self.own_inputs();
+        let inner_cuts = cuts.iter().copied().filter(|name| !own_inputs.contains(name)).collect_vec();
+        let schedule = schedule(&self.graph.node, outputs, &cuts.iter().copied().collect())?;
+        let is_whole = inner_cuts.is_empty() && outputs.iter().copied().eq(self.graph.output.iter().map(|o| o.name()));
+        if let Some(unused) = inner_cuts.iter().find(|name| !schedule.names.contains(*name)) {
+            return Err(Error::options(format!("--input names {unused}, but no output depends on it"))
+                .help("leave it out, or name a later tensor with --output"));
+        }
+        let kept = own_inputs.iter().filter(|name| is_whole || schedule.names.contains(*name));
+        let inputs = kept.chain(&inner_cuts).copied().unique().collect_vec();
+        for &name in &inputs {
+            let ty = if inner_cuts.contains(&name) { self.cut_type(name)? } else { self.declared_type(name)? };
+            scope.bind(name, Item::Tensor(walker.builder.input(name, ty)?));
+        }
+        let results = walker.graph(self.graph, &schedule, outputs, scope)?;
+        walker.unsupported.check(|| self.way_around(&walker.refused))?;
+        for (name, result) in outputs.iter().zip(results) {
+            let value = result.tensor().map_err(|error| error.context(format!("output {name}")))?;
+            if let Some(&stored) = walker.widened.get(&value) {
+                run_time_type(stored).map_err(|error| error.context(format!("output {name}")))?;
+            }
+            self.check_output(name, walker.builder.dtype_of(value))?;
+            walker.builder.output(name, value);
+        }
+        let warnings = [
+            Warning::new("these inputs and outputs become float32")
+                .listing(inputs.iter().chain(outputs).filter_map(|name| self.other_float_type(name))),
+            Warning::new("TFLite has no int64 kernel for these nodes, so their values must fit int32")
+                .listing(walker.narrowed.iter().map(Trace::label)),
+        ];
+        let warnings = warnings.into_iter().filter(|warning| !warning.details.is_empty()).collect();
+        Ok(Model { warnings, ..Model::new(walker.builder.finish()?) })
+    }
+
+    fn check_output(&self, name: &str, computed: DType) -> Result<()> {
+        match self.element_type(name).map(run_time_type).transpose() {
+            Ok(Some(declared)) if declared != computed => {
+                Err(Error::model(format!("output {name} is declared as {declared}, but is computed as {computed}")))
+            }
+            declared => declared.map(drop).map_err(|error| error.context(format!("output {name}"))),
+        }
+    }
+
+    fn element_type(&self, name: &str) -> Option<DataType> {
+        let code = self.infos.get(name)?.r#type.as_ref()?.tensor_type.as_ref()?.elem_type();
+        data_type(code.into()).ok().filter(|&known| known != DataType::Undefined)
+    }
+
+    fn declared_shape(&self, name: &str) -> Option<Vec<Option<usize>>> {
+        let shape = self.infos.get(name)?.r#type.as_ref()?.tensor_type.as_ref()?.shape.as_ref()?;
+        Some(shape.dim.iter().map(|size| usize::try_from(size.dim_value?).ok()).collect())
+    }
+
+    fn declared_type(&self, name: &str) -> Result<TensorType> {
+        let not_tensor = || Error::unsupported("it is not a tensor of a known type");
+        let dtype = self.element_type(name).ok_or_else(not_tensor).and_then(run_time_type).map_err(|error| {
+            error.context(format!("input {name}")).help("start the model at a later tensor with --input NAME=SHAPE")
+        })?;
+        Ok(TensorType::new(dtype, self.options.input_shape(name, self.declared_shape(name).as_deref())?))
+    }
+
+    /// Few files declare the types of inner tensors, so they are found by importing what leads up to
+    /// the cut. That may be just what the user is cutting off because it cannot be imported.
+    fn cut_type(&self, name: &'m str) -> Result<TensorType> {
+        let (dtype, shape) = match self.between(&[], &[name]) {
+            Ok(Model { graph, .. }) => {
+                let ty = graph.ty(graph.outputs()[0].value);
+                (ty.dtype, Some(ty.shape.iter().copied().map(Some).collect()))
+            }
+            Err(_) => (self.element_type(name).map_or(Ok(DType::F32), run_time_type)?, self.declared_shape(name)),
+        };
+        Ok(TensorType::new(dtype, self.options.input_shape(name, shape.as_deref())?))
+    }
+
+    /// Advice on cutting the `refused` nodes off.
+    fn way_around(&self, refused: &[&NodeProto]) -> String {
+        let computed: HashSet<_> = self.graph.node.iter().flat_map(|node| &node.output).collect();
+        let before = refused.first().and_then(|node| node.input.iter().find(|name| computed.contains(name)));
+        let after = refused.last().and_then(|node| node.output.first());
+        let after = after.filter(|name| self.graph.output.iter().all(|output| output.name() != *name));
+        let shape = |name: &str| {
+            let sizes: Option<Vec<_>> = self.declared_shape(name).and_then(|sizes| sizes.into_iter().collect());
+            sizes.map_or("SHAPE".to_owned(), |sizes| sizes.iter().join(","))
+        };
+        let cuts = [
+            before.map(|name| format!("end the model before them with --output {name}")),
+            after.map(|name| format!("start the model after them with --input {name}={}", shape(name))),
+            Some("export it without them".to_owned()),
+        ];
+        cuts.into_iter().flatten().join(", or ")
+    }
+
+    fn other_float_type(&self, name: &str) -> Option<String> {
+        let stored = self.element_type(name)?;
+        matches!(stored, DataType::Double | DataType::Float16 | DataType::Bfloat16)
+            .then(|| format!("{name} was {}", type_name(stored)))
+    }
+}

@@ -1,0 +1,132 @@
+//! Control flow that constants decide: branches are chosen, and loops unrolled.
+
+use itertools::Itertools;
+use quantize_graph::{Build, DType, Error, Result, Tensor, TensorType, Trace, ValueId};
+use quantize_schemas::onnx::GraphProto;
+
+use super::Table;
+use super::Translation::Any;
+use crate::import::builder::Builder;
+use crate::import::compose::{stack, unstack};
+use crate::import::onnx::call::{Call, Item, known_scalar};
+use crate::import::onnx::walk::{Scope, Walker};
+
+pub(super) const OPS: Table = &[("If", Any(branch)), ("Loop", Any(repeat)), ("Scan", Any(scan))];
+
+const MAX_STEPS: usize = 4096;
+
+fn branch<'m>(walker: &mut Walker<'m>, call: &Call<'m>, scope: &Scope<'m, '_>) -> Result<Vec<Item>> {
+    let branches = [call.graph("else_branch")?, call.graph("then_branch")?];
+    let taken = known_scalar(&walker.builder, call.input(0)?, "condition")? != 0;
+    walker.subgraph(branches[usize::from(taken)], scope.inner(call.trace.clone(), false), &[])
+}
+
+/// A loop's body, the state that it carries, and what each step has added to each of its other outputs.
+struct Unrolling<'m> {
+    body: &'m GraphProto,
+    state: Vec<Item>,
+    gathered: Vec<Vec<ValueId>>,
+    steps: usize,
+}
+
+impl<'m> Unrolling<'m> {
+    fn new(call: &Call<'m>, state: Vec<Item>) -> Result<Self> {
+        let body = call.graph("body")?;
+        let gathered = body.output.len().checked_sub(state.len());
+        let gathered = vec![Vec::new(); gathered.ok_or_else(|| Error::model("its body has too few outputs"))?];
+        Ok(Self { body, state, gathered, steps: 0 })
+    }
+
+    /// Returns whether the whole body could be imported.
+    fn step(
+        &mut self,
+        walker: &mut Walker<'m>,
+        call: &Call<'m>,
+        scope: &Scope<'m, '_>,
+        inputs: &[Item],
+    ) -> Result<bool> {
+        if self.steps == MAX_STEPS {
+            return Err(Error::unsupported(format!(
+                "it runs for more than {MAX_STEPS} steps, the most that are unrolled"
+            )));
+        }
+        let frames = call.trace.sources().flat_map(|source| source.frames.clone()).collect();
+        let caller = Trace::new(&format!("{}/{}", call.trace.joined_names(), self.steps), call.node.op_type(), frames);
+        let mut results = walker.subgraph(self.body, scope.inner(caller, true), inputs)?;
+        if results.iter().any(|result| matches!(result, Item::Refused)) {
+            return Ok(false);
+        }
+        for (gathered, result) in self.gathered.iter_mut().zip(results.split_off(self.state.len())) {
+            gathered.push(result.tensor()?);
+        }
+        (self.state, self.steps) = (results, self.steps + 1);
+        Ok(true)
+    }
+
+    /// The final state, then each gathered output stacked along its axis.
+    fn finish(self, b: &mut Builder, axes: &[i64]) -> Result<Vec<Item>> {
+        let stacked = self.gathered.iter().enumerate().map(|(index, parts)| match parts[..] {
+            [] => Err(Error::unsupported("it runs for no steps, so the shapes of its results are unknown")),
+            _ => stack(b, parts, axes.get(index).copied().unwrap_or(0)).map(Item::Tensor),
+        });
+        self.state.into_iter().map(Ok).chain(stacked).collect()
+    }
+}
+
+fn refused(call: &Call<'_>) -> Result<Vec<Item>> {
+    Ok(vec![Item::Refused; call.node.output.len()])
+}
+
+/// The condition is carried as the first part of the state.
+fn repeat<'m>(walker: &mut Walker<'m>, call: &Call<'m>, scope: &Scope<'m, '_>) -> Result<Vec<Item>> {
+    let trips = call.known_scalar(&walker.builder, 0, "trip count")?.unwrap_or(i64::MAX);
+    let condition = call.optional(1)?;
+    let always = walker.builder.literal(Tensor::from_i64(TensorType::new(DType::Bool, []), [1]));
+    let state = [Item::Tensor(condition.unwrap_or(always))].into_iter().chain(call.items.iter().skip(2).cloned());
+    let mut unrolling = Unrolling::new(call, state.collect())?;
+    for trip in 0..trips {
+        if known_scalar(&walker.builder, unrolling.state[0].tensor()?, "condition")? == 0 {
+            // The specification and ONNX Runtime disagree on whether such a loop stops.
+            if condition.is_none() {
+                return Err(Error::unsupported("its body ends the loop, but it has no condition"));
+            }
+            break;
+        }
+        let inputs = [&[Item::Tensor(walker.builder.literal(Tensor::scalar(trip)))], &unrolling.state[..]].concat();
+        if !unrolling.step(walker, call, scope, &inputs)? {
+            return refused(call);
+        }
+    }
+    Ok(unrolling.finish(&mut walker.builder, &[])?.split_off(1))
+}
+
+fn scan<'m>(walker: &mut Walker<'m>, call: &Call<'m>, scope: &Scope<'m, '_>) -> Result<Vec<Item>> {
+    if call.opset < 9 {
+        return Err(Error::unsupported("its batched form of opset 8 is not supported"));
+    }
+    let states = call.items.len().checked_sub(call.count("num_scan_inputs", None)?);
+    let states = states.ok_or_else(|| Error::model("it has fewer inputs than it scans"))?;
+    let list = |name| call.ints(name).map(Option::unwrap_or_default);
+    let (axes, directions) = (list("scan_input_axes")?, list("scan_input_directions")?);
+    let (output_axes, output_directions) = (list("scan_output_axes")?, list("scan_output_directions")?);
+
+    let slices = call.items[states..].iter().enumerate().map(|(index, scanned)| {
+        let slices = unstack(&mut walker.builder, scanned.tensor()?, axes.get(index).copied().unwrap_or(0))?;
+        Ok(if directions.get(index) == Some(&1) { slices.into_iter().rev().collect() } else { slices })
+    });
+    let slices: Vec<Vec<_>> = slices.collect::<Result<_>>()?;
+    let steps = slices.iter().map(Vec::len).all_equal_value();
+    let mut unrolling = Unrolling::new(call, call.items[..states].to_vec())?;
+    for step in 0..steps.map_err(|_| Error::model("the tensors that it scans differ in length"))? {
+        let inputs = unrolling.state.iter().cloned().chain(slices.iter().map(|slices| Item::Tensor(slices[step])));
+        let inputs = inputs.collect_vec();
+        if !unrolling.step(walker, call, scope, &inputs)? {
+            return refused(call);
+        }
+    }
+    for (gathered, _) in unrolling.gathered.iter_mut().zip(output_directions).filter(|(_, direction)| **direction == 1)
+    {
+        gathered.reverse();
+    }
+    unrolling.finish(&mut walker.builder, output_axes)
+}

@@ -1,0 +1,145 @@
+//! How each ONNX operator is spelled in our ops. Every file here holds a table of its own.
+
+mod activation;
+mod arithmetic;
+mod attention;
+mod constant;
+mod control;
+mod convolution;
+mod index;
+mod linear;
+mod movement;
+mod normalization;
+mod pool;
+mod quantized;
+mod recurrent;
+mod reduce;
+mod resize;
+mod sequence;
+mod transcendental;
+mod window;
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use quantize_graph::{Binary, Build, Error, Result, Tensor, TensorType, Unary, ValueId};
+pub(super) use quantized::Rounded;
+
+use super::call::{Call, Item};
+use super::walk::{Scope, Walker, is_standard};
+use crate::import::builder::Builder;
+use crate::import::compose::Nonlinearity;
+
+/// Index tables, masks and other constants that a translation makes up.
+const MAX_TABLE_ELEMENTS: usize = 1 << 25;
+
+#[derive(Clone, Copy)]
+pub(super) enum Translation {
+    /// A function of the one operand.
+    Map(Nonlinearity),
+    Arithmetic(Binary),
+    One(fn(&mut Builder, &Call<'_>) -> Result<ValueId>),
+    /// Only picks or rearranges its first operand's elements, so that quantized ones keep their meaning.
+    Moves(fn(&mut Builder, &Call<'_>) -> Result<ValueId>),
+    Many(fn(&mut Builder, &Call<'_>) -> Result<Vec<ValueId>>),
+    /// Needs more than the builder: subgraphs, sequences, stored data or what is known of quantization.
+    Any(for<'m> fn(&mut Walker<'m>, &Call<'m>, &Scope<'m, '_>) -> Result<Vec<Item>>),
+}
+
+/// Operators outside the standard domain are named `domain.Type`.
+type Table = &'static [(&'static str, Translation)];
+
+static TRANSLATIONS: LazyLock<BTreeMap<&str, Translation>> = LazyLock::new(|| {
+    let tables = [
+        activation::OPS,
+        arithmetic::OPS,
+        attention::OPS,
+        constant::OPS,
+        control::OPS,
+        convolution::OPS,
+        index::OPS,
+        linear::OPS,
+        movement::OPS,
+        normalization::OPS,
+        pool::OPS,
+        quantized::OPS,
+        recurrent::OPS,
+        reduce::OPS,
+        resize::OPS,
+        sequence::OPS,
+        transcendental::OPS,
+    ];
+    tables.into_iter().flatten().copied().collect()
+});
+
+/// In alphabetical order.
+pub(crate) fn supported_ops() -> Vec<&'static str> {
+    TRANSLATIONS.keys().copied().collect()
+}
+
+pub(super) fn translation(domain: &str, op_type: &str) -> Option<Translation> {
+    let name = if is_standard(domain) { op_type } else { &format!("{domain}.{op_type}") };
+    TRANSLATIONS.get(name).copied()
+}
+
+impl Translation {
+    pub fn apply<'m>(self, walker: &mut Walker<'m>, call: &Call<'m>, scope: &Scope<'m, '_>) -> Result<Vec<Item>> {
+        let outer = walker.builder.set_trace(call.trace.clone());
+        let results = self.results(walker, call, scope);
+        walker.builder.set_trace(outer);
+        // An error in a subgraph already cites the node that it arose in.
+        results.map_err(|error| if error.details.is_empty() { error.at(&call.trace) } else { error })
+    }
+
+    fn results<'m>(self, walker: &mut Walker<'m>, call: &Call<'m>, scope: &Scope<'m, '_>) -> Result<Vec<Item>> {
+        let b = &mut walker.builder;
+        match self {
+            Self::Map(function) => one(function.apply(b, call.input(0)?)),
+            Self::Arithmetic(kind) => one(arithmetic::arithmetic(walker, call, kind)),
+            Self::One(translate) => one(translate(b, call)),
+            Self::Moves(translate) => one(quantized::moved(walker, call, translate)),
+            Self::Many(translate) => Ok(translate(b, call)?.into_iter().map(Item::Tensor).collect()),
+            Self::Any(translate) => translate(walker, call, scope),
+        }
+    }
+}
+
+const fn builtin(kind: Unary) -> Translation {
+    Translation::Map(Nonlinearity::Builtin(kind))
+}
+
+fn one(value: Result<ValueId>) -> Result<Vec<Item>> {
+    Ok(vec![Item::Tensor(value?)])
+}
+
+/// The number of elements in a constant of `shape` that is about to be made.
+fn table_size(shape: &[usize]) -> Result<usize> {
+    let size = shape.iter().fold(1usize, |count, &size| count.saturating_mul(size.max(1)));
+    if size > MAX_TABLE_ELEMENTS {
+        return Err(Error::unsupported(format!("it needs a constant of more than {MAX_TABLE_ELEMENTS} elements")));
+    }
+    Ok(shape.iter().product())
+}
+
+/// A constant of type `ty`, from the row-major position of each element.
+fn tabulate(b: &mut Builder, ty: TensorType, element: impl FnMut(usize) -> i64) -> Result<ValueId> {
+    let elements = (0..table_size(&ty.shape)?).map(element);
+    Ok(b.literal(Tensor::from_i64(ty, elements)))
+}
+
+/// `x · factor`, adding nothing for a factor of 1.
+fn scaled(b: &mut Builder, x: ValueId, factor: f32) -> Result<ValueId> {
+    if factor == 1.0 { Ok(x) } else { b.binary_number(Binary::Mul, x, factor.into()) }
+}
+
+/// `x` with a number on its left.
+fn number_binary(b: &mut Builder, kind: Binary, number: f64, x: ValueId) -> Result<ValueId> {
+    let number = b.number(number, x);
+    b.binary(kind, number, x)
+}
+
+/// The shape of `x`, which must have `N` axes; `what` names it in the error.
+fn shape_of<const N: usize>(b: &Builder, x: ValueId, what: &str) -> Result<[usize; N]> {
+    let shape = b.shape_of(x);
+    shape[..].try_into().map_err(|_| Error::model(format!("its {what} should have {N} axes, not the shape {shape:?}")))
+}

@@ -1,0 +1,103 @@
+//! Reductions, running sums and searches along axes.
+
+use quantize_graph::{Binary, Build, DType, Error, Op, Reduction, Result, Unary, ValueId, shape};
+
+use super::Translation::{Many, One};
+use super::arithmetic::{abs, binary, negate, widened};
+use super::{Table, number_binary};
+use crate::import::builder::Builder;
+use crate::import::compose::{expand_dims, sizes};
+use crate::import::onnx::call::{Call, known_scalar};
+
+pub(super) const OPS: Table = &[
+    ("ArgMax", One(|b, call| search(b, call, |axis| Op::ArgMax { axis, dtype: DType::I64 }))),
+    ("ArgMin", One(|b, call| search(b, call, |axis| Op::ArgMin { axis, dtype: DType::I64 }))),
+    ("CumSum", One(cumulative_sum)),
+    ("ReduceL1", One(|b, call| abs(b, call.input(0)?).and_then(|x| reduce(b, call, Reduction::Sum, x)))),
+    ("ReduceL2", One(|b, call| sum_of_squares(b, call).and_then(|sum| b.unary(Unary::Sqrt, sum)))),
+    ("ReduceLogSum", One(|b, call| plain(b, call, Reduction::Sum).and_then(|sum| b.unary(Unary::Log, sum)))),
+    ("ReduceLogSumExp", One(log_sum_exp)),
+    ("ReduceMax", One(|b, call| plain(b, call, Reduction::Max))),
+    ("ReduceMean", One(|b, call| plain(b, call, Reduction::Mean))),
+    ("ReduceMin", One(|b, call| plain(b, call, Reduction::Min))),
+    ("ReduceProd", One(|b, call| plain(b, call, Reduction::Product))),
+    ("ReduceSum", One(|b, call| plain(b, call, Reduction::Sum))),
+    ("ReduceSumSquare", One(sum_of_squares)),
+    ("TopK", Many(top_k)),
+];
+
+fn reduced_axes(b: &Builder, call: &Call<'_>) -> Result<Vec<usize>> {
+    let (shape, spares_all) = (b.shape_of(call.input(0)?), call.flag("noop_with_empty_axes", false)?);
+    let axes = match &call.ints_or_input(b, "axes", 1)?.unwrap_or_default()[..] {
+        [] if !spares_all => (0..shape.len()).collect(),
+        stated => stated.iter().map(|&axis| shape::axis(axis, shape.len())).collect::<Result<Vec<_>>>()?,
+    };
+    if shape.contains(&0) && b.constant_of(call.input(0)?).is_none() {
+        return Err(Error::unsupported(format!("its operand of shape {shape:?} is empty")));
+    }
+    Ok(axes)
+}
+
+fn reduce(b: &mut Builder, call: &Call<'_>, kind: Reduction, x: ValueId) -> Result<ValueId> {
+    let kind = match (kind, b.dtype_of(x)) {
+        (Reduction::Max, DType::Bool) => Reduction::Any,
+        (Reduction::Min, DType::Bool) => Reduction::All,
+        _ => kind,
+    };
+    let (axes, wide) = (reduced_axes(b, call)?, widened(b, x)?);
+    b.reduce(kind, wide, &axes, call.flag("keepdims", true)?).and_then(|result| b.cast(result, b.dtype_of(x)))
+}
+
+fn plain(b: &mut Builder, call: &Call<'_>, kind: Reduction) -> Result<ValueId> {
+    reduce(b, call, kind, call.input(0)?)
+}
+
+fn sum_of_squares(b: &mut Builder, call: &Call<'_>) -> Result<ValueId> {
+    let x = call.input(0)?;
+    binary(b, Binary::Mul, x, x).and_then(|squares| reduce(b, call, Reduction::Sum, squares))
+}
+
+/// The greatest element is taken out first, so that nothing overflows.
+fn log_sum_exp(b: &mut Builder, call: &Call<'_>) -> Result<ValueId> {
+    let (x, axes) = (call.input(0)?, reduced_axes(b, call)?);
+    let peak = b.reduce(Reduction::Max, x, &axes, true)?;
+    // An infinite peak would be subtracted from itself.
+    let peak = b.clamp(peak, f32::MIN, f32::MAX)?;
+    let powers = b.binary(Binary::Sub, x, peak).and_then(|x| b.unary(Unary::Exp, x))?;
+    let log = reduce(b, call, Reduction::Sum, powers).and_then(|sum| b.unary(Unary::Log, sum))?;
+    b.reshape(peak, &b.shape_of(log)).and_then(|peak| b.binary(Binary::Add, log, peak))
+}
+
+fn search(b: &mut Builder, call: &Call<'_>, op: fn(usize) -> Op) -> Result<ValueId> {
+    let (x, axis) = (call.input(0)?, call.axis(b, 0)?);
+    let found = if call.flag("select_last_index", false)? {
+        let from_end = b.add(Op::Reverse { axis }, &[x]).and_then(|x| b.add(op(axis), &[x]))?;
+        number_binary(b, Binary::Sub, b.shape_of(x)[axis] as f64 - 1.0, from_end)?
+    } else {
+        b.add(op(axis), &[x])?
+    };
+    if call.flag("keepdims", true)? { expand_dims(b, found, axis as i64) } else { Ok(found) }
+}
+
+fn cumulative_sum(b: &mut Builder, call: &Call<'_>) -> Result<ValueId> {
+    let x = call.input(0)?;
+    let axis = shape::axis(known_scalar(b, call.input(1)?, "axis")?, b.rank_of(x))?;
+    b.add(Op::Cumsum { axis, exclusive: call.flag("exclusive", false)?, reverse: call.flag("reverse", false)? }, &[x])
+}
+
+fn top_k(b: &mut Builder, call: &Call<'_>) -> Result<Vec<ValueId>> {
+    let (x, axis, largest) = (call.input(0)?, call.axis(b, -1)?, call.flag("largest", true)?);
+    // Sorted results also serve where any order would.
+    call.int("sorted")?;
+    let k = match call.known_scalar(b, 1, "k")? {
+        Some(k) => sizes(&[k], "k")?[0],
+        None => call.count("k", None)?,
+    };
+    let signed = |b: &mut Builder, x| if largest { Ok(x) } else { negate(b, x) };
+    let order: Vec<_> = (0..b.rank_of(x)).filter(|&other| other != axis).chain([axis]).collect();
+    let rows = widened(b, x).and_then(|x| signed(b, x)).and_then(|x| b.transpose(x, &order))?;
+    let found = b.add_multi(Op::TopK { k }, &[rows])?;
+    let values = signed(b, found[0]).and_then(|values| b.cast(values, b.dtype_of(x)))?;
+    let results = [values, b.cast(found[1], DType::I64)?];
+    results.into_iter().map(|result| b.transpose(result, &shape::inverse(&order))).collect()
+}
