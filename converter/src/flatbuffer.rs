@@ -14,6 +14,9 @@ pub(crate) mod entry {
 /// The version of our conventions for storing traces, which `docs/traces.md` describes.
 pub(crate) const TRACE_VERSION: &[u8] = b"1";
 
+/// The union tag of the only kinds of debug metadata, and of its attributes, that we use.
+pub(crate) const TRACE_TAG: u8 = 1;
+
 /// Pairs of our name for something and the file's.
 pub(crate) struct Spellings<Ours: 'static, Stored: 'static>(&'static [(Ours, Stored)]);
 

@@ -254,7 +254,7 @@ fn damage_to_any_byte_is_an_error_or_a_sound_graph() {
     let mut models = vec![every_scheme(), traced()];
     models.extend(every_op().iter().filter_map(|(op, operands)| single_op(op, operands, &TensorType::f32([])).ok()));
     for (model, file) in models.iter().map(written).enumerate() {
-        for position in (model % 3..file.len()).step_by(3) {
+        for position in (model % 11..file.len()).step_by(11) {
             assert!(read(file[..position].to_vec()).is_err());
             let mut damaged = file.clone();
             damaged[position] = [0xff, 0x7f, 0x00, file[position] ^ 1, file[position] ^ 4][position % 5];

@@ -6,10 +6,12 @@ use bytes::Bytes;
 use quantize_graph::{Frame, Source, Trace};
 use quantize_schemas::debug_metadata::{self as schema, LocationType};
 
+use crate::flatbuffer::TRACE_TAG;
+
 /// A pool of distinct locations, in which each comes after those that it refers to.
 #[derive(Default)]
 pub(super) struct Locations {
-    pool: Vec<schema::Attribute>,
+    pool: Vec<schema::Location>,
     positions: HashMap<LocationType, u32>,
     operators: Vec<schema::OperatorDebugMetadata>,
 }
@@ -31,12 +33,14 @@ impl Locations {
             subgraphs_debug_metadata: Some(vec![schema::SubgraphDebugMetadata {
                 operators_debug_metadata: Some(self.operators),
             }]),
+            attributes_type: Some(vec![TRACE_TAG; self.pool.len()]),
             attributes: Some(self.pool),
         };
-        let members = vec![schema::DebugMetadataType::ConversionDebugMetadata(Box::new(conversion))];
-        Bytes::copy_from_slice(
-            planus::Builder::new().finish(schema::DebugMetadata { debug_metadata: Some(members) }, None),
-        )
+        let root = schema::DebugMetadata {
+            debug_metadata_type: Some(vec![TRACE_TAG]),
+            debug_metadata: Some(vec![conversion]),
+        };
+        Bytes::copy_from_slice(planus::Builder::new().finish(root, None))
     }
 
     /// Two named locations, as TensorFlow writes them: `Kind:`, then the name with its stack.
@@ -64,8 +68,7 @@ impl Locations {
 
     fn intern(&mut self, location: LocationType) -> u32 {
         *self.positions.entry(location).or_insert_with_key(|location| {
-            self.pool
-                .push(schema::Attribute::Location(Box::new(schema::Location { location: Some(location.clone()) })));
+            self.pool.push(schema::Location { location: Some(location.clone()) });
             self.pool.len() as u32 - 1
         })
     }

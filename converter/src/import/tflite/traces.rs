@@ -6,10 +6,10 @@ use std::sync::Arc;
 use itertools::Itertools;
 use planus::ReadAsRoot;
 use quantize_graph::{Frame, Trace, Warning};
-use quantize_schemas::debug_metadata::{AttributeRef, DebugMetadataRef, DebugMetadataTypeRef, LocationTypeRef};
+use quantize_schemas::debug_metadata::{DebugMetadataRef, LocationTypeRef};
 
 use super::file::{Budget, File, Read, StoredOperator, damaged, items};
-use crate::flatbuffer::{TRACE_VERSION, entry};
+use crate::flatbuffer::{TRACE_TAG, TRACE_VERSION, entry};
 
 pub(super) fn of_operators(file: &File<'_>, warnings: &mut Vec<Warning>) -> Vec<Trace> {
     let version = file.entry(entry::TRACE_VERSION);
@@ -57,19 +57,17 @@ struct Pool {
 }
 
 fn stored_traces(file: &File<'_>, bytes: &[u8], is_ours: bool) -> Read<Vec<Trace>> {
-    let first = DebugMetadataRef::read_as_root(bytes)?.debug_metadata()?.into_iter().flatten().next();
-    let Some(DebugMetadataTypeRef::ConversionDebugMetadata(conversion)) = first.transpose()? else {
-        return Ok(Vec::new());
-    };
+    let root = DebugMetadataRef::read_as_root(bytes)?;
+    let mut members = items(root.debug_metadata())?.zip(root.debug_metadata_type()?.unwrap_or_default());
+    let conversion = members.find(|(_, tag)| **tag == TRACE_TAG).ok_or_else(|| damaged("it has no locations"))?.0?;
     let Some(subgraph) = conversion.subgraphs_debug_metadata()?.and_then(|list| list.get(file.debug_index as usize))
     else {
         return Ok(Vec::new());
     };
     let mut pool =
         Pool { locations: Vec::new(), budget: Budget::for_size(bytes.len()), sources: HashMap::new(), is_ours };
-    for attribute in conversion.attributes()?.into_iter().flatten() {
-        let location = if let AttributeRef::Location(location) = attribute? { location.location()? } else { None };
-        pool.push(location)?;
+    for (attribute, &tag) in items(conversion.attributes())?.zip(conversion.attributes_type()?.unwrap_or_default()) {
+        pool.push(if tag == TRACE_TAG { attribute?.location()? } else { None })?;
     }
     let entries = subgraph?.operators_debug_metadata()?;
     let trace = |operator: &StoredOperator<'_>| {
