@@ -1,17 +1,17 @@
-//! The pipeline: import, simplify, quantize, write, then read back and check.
+//! The pipeline: prepare, quantize, write, then read back and check.
 
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use bytes::Bytes;
-use quantize_converter::{self as converter, ExportOptions, Format, PassOptions};
+use quantize_converter::{self as converter, ExportOptions};
 use quantize_graph::{Error, Result};
-use quantize_quantizer::{Progress, Quantized, Samples};
+use quantize_quantizer::{Progress, Quantized, Samples, spread};
 
-use crate::model::is_quantized;
+use crate::prepare::Prepared;
 use crate::report::{Pair, Process, RaisedLayer, poor_accuracy};
-use crate::samples::{Catalog, spread};
-use crate::{Inspection, Job, Model, Options, Report, Rule, Warning, files};
+use crate::samples::Catalog;
+use crate::{Inspection, Job, Model, Options, Report, Rule, Statistics, Warning, files};
 
 /// How many samples check a result, where the quantizer set none aside.
 const CHECK_SAMPLES: usize = 16;
@@ -47,41 +47,26 @@ impl Conversion {
 pub(crate) fn convert(job: &Job) -> Result<Conversion> {
     let start = Instant::now();
     let Job { options, watcher, .. } = job;
+    let saved = options.stats.as_ref().map(Statistics::open).transpose().map_err(|error| error.0)?;
+    let statistics = job.statistics.as_deref().or(saved.as_ref()).filter(|_| options.needs_ranges());
 
-    watcher.begin("Reading the model", 0);
-    let format = job.model.format()?;
-    let catalog = Catalog::open(&job.data)?;
-    let mut model = job.model.import(options, &catalog)?;
-    if format == Format::TfLite && is_quantized(&model.graph) {
-        return Err(Error::model(format!("{} is already quantized", job.model.name())).help(
-            "convert the float model that it was made from; `quantize inspect`, `run` and `compare` take this one",
-        ));
+    let prepared = Prepared::new(job, statistics, statistics.is_some())?;
+    let mut settings = options.settings(&prepared.graph)?;
+    settings.statistics = statistics.map(|statistics| statistics.for_model(&prepared)).transpose()?;
+    let Prepared { float: mut model, graph, mut samples, ops_fused, mut warnings, .. } = prepared;
+    warnings.extend(statistics.and_then(Statistics::gaps));
+    if let Some(samples) = &mut samples {
+        // Subfolders that are no classes are nothing to warn of here.
+        samples.label(&graph, options)?;
     }
-    let mut warnings = std::mem::take(&mut model.warnings);
-    let samples = catalog.bind(&model.graph, options, &mut warnings)?;
-    if let Some(samples) = &samples {
-        warnings.extend(quantize_quantizer::check_input_scale(&model.graph, samples)?);
-    }
-    watcher.advance()?;
-
-    watcher.begin("Simplifying", 0);
-    let passes = PassOptions { channels_last: options.channels_last, target: options.target() };
-    let simplified = converter::simplify(&mut model.graph, &passes)?;
-    warnings.extend(simplified.warnings);
-    let samples = samples.map(|samples| samples.transposed(simplified.input_permutations));
-    let float = std::mem::take(&mut model.graph);
-    watcher.advance()?;
 
     let given = samples.as_ref().map(|samples| samples as &dyn Samples);
-    let mut prepared = float.clone();
-    quantize_quantizer::prepare(&mut prepared, options.scheme().inner())?;
-    let mut quantized = quantize_quantizer::quantize(&prepared, given, &options.settings(&prepared)?, watcher)?;
+    let mut quantized = quantize_quantizer::quantize(&graph, given, &settings, watcher)?;
     warnings.append(&mut quantized.warnings);
 
-    watcher.begin("Writing", 0);
-    model.graph = std::mem::take(&mut quantized.graph);
+    watcher.begin("writing", 0);
+    let float = std::mem::replace(&mut model.graph, std::mem::take(&mut quantized.graph));
     let bytes = Bytes::from(converter::export(&model, &ExportOptions { strip_traces: options.strip_traces })?);
-    drop(model);
     let result = Model::from_bytes(bytes.clone());
     let written = result.import(&Options::default(), &Catalog::default()).map_err(unreadable)?.graph;
     watcher.advance()?;
@@ -92,21 +77,27 @@ pub(crate) fn convert(job: &Job) -> Result<Conversion> {
             [] => spread(samples.count(), CHECK_SAMPLES),
             chosen => chosen.to_vec(),
         };
-        let pair = Pair::in_order(&float, &written, options);
-        report.measure(&pair, samples, &checked, watcher)?;
+        report.measure_outputs(&Pair::in_order(&float, &written, options), samples, &checked, watcher)?;
         for (output, &sqnr) in report.outputs.iter_mut().zip(quantized.minmax_sqnr.iter().flatten()) {
             output.set_minmax_sqnr(sqnr);
+        }
+        if job.measures_layers || report.is_poor(options) {
+            // The written graph may have lost its traces. Two runs are enough to name the worst layers.
+            let pair = Pair::in_order(&quantized.float_graph, &model.graph, options);
+            let runs = if job.measures_layers { &checked[..] } else { &checked[..checked.len().min(2)] };
+            report.measure_layers(&pair, samples, runs, watcher)?;
         }
     }
     report.process = Some(Process {
         scheme: options.scheme(),
-        ops_fused: simplified.ops_fused,
-        samples: samples.as_ref().map_or(0, |samples| samples.len()),
+        ops_fused,
+        samples: statistics.map_or(samples.map_or(0, |samples| samples.len()), |saved| saved.samples() as usize),
         held_out: quantized.held_out,
         steps: quantized.steps.iter().map(ToString::to_string).collect(),
         raised: quantized.raised.iter().map(RaisedLayer::of).collect(),
         seconds: start.elapsed().as_secs_f64(),
     });
+    report.advise(options);
     warnings.extend(poor_accuracy(&report, options));
     report.warnings = Warning::all(warnings);
     Ok(Conversion { report, model: bytes, recipe: replay(options, &quantized).to_recipe(), inputs: job.inputs() })

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use quantize_graph::Result;
 
 use crate::progress::Watcher;
-use crate::{Conversion, Data, Error, Inspection, Kernels, Model, Options, Outputs, Progress};
+use crate::{
+    Conversion, Data, Error, Inspection, Kernels, Model, Options, Outputs, Progress, Report, Shard, Statistics,
+};
 
 /// A model with its options and samples.
 #[derive(Clone)]
@@ -15,13 +17,22 @@ pub struct Job {
     pub(crate) model: Model,
     pub(crate) options: Options,
     pub(crate) data: Data,
+    pub(crate) statistics: Option<Arc<Statistics>>,
+    pub(crate) measures_layers: bool,
     pub(crate) watcher: Watcher,
 }
 
 impl Job {
     /// A job with default options and no samples.
     pub fn new(model: Model) -> Self {
-        Self { model, options: Options::default(), data: Data::new(), watcher: Watcher::default() }
+        Self {
+            model,
+            options: Options::default(),
+            data: Data::new(),
+            statistics: None,
+            measures_layers: false,
+            watcher: Watcher::default(),
+        }
     }
 
     /// Sets the options.
@@ -32,6 +43,16 @@ impl Job {
     /// Sets the samples.
     pub fn data(self, data: Data) -> Self {
         Self { data, ..self }
+    }
+
+    /// Sets saved calibration to convert from, as [`Options::stats`] does from a file.
+    pub fn statistics(self, statistics: Statistics) -> Self {
+        Self { statistics: Some(Arc::new(statistics)), ..self }
+    }
+
+    /// Sets whether a conversion fills in [`Report::layers`], which takes some twenty more runs of the model.
+    pub fn measure_layers(self, measures_layers: bool) -> Self {
+        Self { measures_layers, ..self }
     }
 
     /// Sets who hears of progress, and may cancel.
@@ -52,6 +73,16 @@ impl Job {
     /// Runs the model on every sample. Integer ops compute exactly what `kernels` do.
     pub fn run(&self, kernels: Kernels) -> Result<Outputs, Error> {
         self.perform(|job| crate::run::run(job, kernels))
+    }
+
+    /// Measures `converted`, from this or any other converter, against the job's model on every sample.
+    pub fn compare(&self, converted: &Model) -> Result<Report, Error> {
+        self.perform(|job| crate::compare::compare(job, converted))
+    }
+
+    /// Runs the float model on one shard of the samples, and notes what its tensors hold.
+    pub fn calibrate(&self, shard: Shard) -> Result<Statistics, Error> {
+        self.perform(|job| crate::statistics::calibrate(job, shard))
     }
 
     /// Does `work` on the job's own threads, with its recipe applied.

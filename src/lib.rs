@@ -20,6 +20,7 @@
 #![warn(missing_docs)]
 
 mod cli;
+mod compare;
 mod convert;
 mod error;
 mod files;
@@ -27,10 +28,12 @@ mod inspect;
 mod job;
 mod model;
 mod options;
+mod prepare;
 mod progress;
 mod report;
 mod run;
 mod samples;
+mod statistics;
 
 pub use cli::command_line;
 pub use convert::Conversion;
@@ -40,6 +43,7 @@ pub use job::Job;
 pub use model::Model;
 pub use options::{Effort, Input, IoType, Kernels, Method, Options, Precision, Resize, Rule, Scheme, Target};
 pub use progress::Progress;
-pub use report::{OutputError, Process, RaisedLayer, Report};
+pub use report::{Histogram, Layer, LayerSource, OutputError, Process, RaisedLayer, Report};
 pub use run::Outputs;
 pub use samples::{Array, Binding, Data};
+pub use statistics::{Shard, Statistics};

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use bytes::Bytes;
 use quantize_converter::{self as converter, Format, ImportOptions, InputSpec, ModelSource};
-use quantize_graph::{Graph, Result};
+use quantize_graph::Result;
 use walkdir::WalkDir;
 
 use crate::samples::Catalog;
@@ -36,6 +36,14 @@ impl Model {
 
     pub(crate) fn format(&self) -> Result<Format> {
         Format::of(&self.0)
+    }
+
+    /// The content of the file that holds its graph.
+    pub(crate) fn graph_file(&self) -> Bytes {
+        let names = ["saved_model.pb", "saved_model.pbtxt", "config.json"];
+        let in_folder =
+            self.path().and_then(|folder| names.iter().find_map(|name| std::fs::read(folder.join(name)).ok()));
+        in_folder.map_or_else(|| self.0.bytes.clone(), Bytes::from)
     }
 
     /// Bytes on disk, of all its files if it is a folder.
@@ -72,8 +80,4 @@ impl fmt::Debug for Model {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Model").field(&self.name()).finish()
     }
-}
-
-pub(crate) fn is_quantized(graph: &Graph) -> bool {
-    graph.value_ids().any(|value| graph.ty(value).is_quantized())
 }

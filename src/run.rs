@@ -50,7 +50,7 @@ impl Outputs {
 }
 
 pub(crate) fn run(job: &Job, kernels: Kernels) -> Result<Outputs> {
-    job.watcher.begin("Reading the model", 0);
+    job.watcher.begin("reading the model", 0);
     let catalog = Catalog::open(&job.data)?;
     let model = job.model.load(&job.options, &catalog)?;
     let (graph, mut warnings) = (model.graph, model.warnings);
@@ -58,7 +58,7 @@ pub(crate) fn run(job: &Job, kernels: Kernels) -> Result<Outputs> {
     warnings.extend(inexact(&graph, kernels));
 
     let program = Program::new(&graph, kernels.inner())?;
-    job.watcher.begin("Running", samples.count());
+    job.watcher.begin("running", samples.count());
     let runs = (0..samples.count()).into_par_iter().map_init(
         || program.session(),
         |session, index| {

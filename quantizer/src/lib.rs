@@ -17,7 +17,7 @@ pub use calibration::{Histogram, Statistics, TensorStatistics, calibrate, check_
 pub use pipeline::quantize;
 pub use prepare::prepare;
 use quantize_graph::{Graph, Warning};
-pub use samples::{Progress, Samples, Silent};
+pub use samples::{Progress, Samples, Silent, spread};
 pub use settings::{Effort, Method, Override, Precision, Scheme, Settings};
 
 /// A quantized graph, and what was learned on the way to it.

@@ -40,7 +40,7 @@ impl Progress for Silent {
 }
 
 /// At most `most` of the indices below `count`, evenly spaced.
-pub(crate) fn spread(count: usize, most: usize) -> Vec<usize> {
+pub fn spread(count: usize, most: usize) -> Vec<usize> {
     let taken = most.min(count);
     (0..taken).map(|index| (2 * index + 1) * count / (2 * taken)).collect()
 }

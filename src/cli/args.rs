@@ -9,7 +9,7 @@ use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use clap_complete::Shell;
 
 use crate::options::{GENERAL, MODEL, SAMPLES};
-use crate::{Binding, Data, Kernels, Options};
+use crate::{Binding, Data, Kernels, Options, Shard};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -39,6 +39,9 @@ pub(super) struct Products {
     /// The .tflite to write, or a .cc for a C array and its header (default: STEM_SCHEME.tflite)
     #[arg(short, long, value_name = "OUT")]
     pub out: Option<PathBuf>,
+    /// Write a page that shows what the conversion cost in accuracy, and where
+    #[arg(long, value_name = "FILE.html")]
+    pub report: Option<PathBuf>,
     /// Write what this run chose, as a recipe that gives the same model again
     #[arg(long, value_name = "FILE.json")]
     pub save_recipe: Option<PathBuf>,
@@ -65,6 +68,42 @@ pub(super) enum Command {
         kernels: Kernels,
         #[command(flatten)]
         common: Common,
+    },
+    /// Measure a converted model against its source, by output and by layer
+    Compare {
+        /// The float model, of any format
+        source: PathBuf,
+        /// What this or any other converter made of it
+        converted: PathBuf,
+        /// Also write the result as a page
+        #[arg(long, value_name = "FILE.html")]
+        report: Option<PathBuf>,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// Run the float model on samples, and save statistics for --stats
+    Calibrate {
+        /// A float model of any format
+        model: PathBuf,
+        /// The file to write
+        #[arg(short, long, value_name = "STATS")]
+        out: PathBuf,
+        /// Take only the Ith of N equal parts of the samples, counted from 0 or from 1
+        #[arg(long, value_name = "I/N")]
+        shard: Option<Shard>,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// Join the statistics of several shards
+    Merge {
+        /// Files from `quantize calibrate` or `merge`
+        #[arg(required = true, value_name = "STATS")]
+        parts: Vec<PathBuf>,
+        /// The file to write
+        #[arg(short, long, value_name = "STATS")]
+        out: PathBuf,
+        #[command(flatten)]
+        voice: Voice,
     },
     /// Print a script that completes these commands in a shell
     Completions {
@@ -96,11 +135,13 @@ pub(super) struct Voice {
 }
 
 /// The commands that only read a model, and so take no option of quantization.
-const READERS: [&str; 2] = ["inspect", "run"];
+const READERS: [&str; 3] = ["inspect", "run", "compare"];
 
 pub(super) fn grammar() -> clap::Command {
     let applies =
         |arg: &clap::Arg| arg.get_help_heading().is_none_or(|heading| [SAMPLES, MODEL, GENERAL].contains(&heading));
+    // The target chooses the kernels that a comparison runs on.
+    let applies = |arg: &clap::Arg| applies(arg) || arg.get_id() == "target";
     let narrowed = |command: clap::Command| command.mut_args(|arg| if applies(&arg) { arg } else { arg.hide(true) });
     READERS.iter().fold(Arguments::command(), |grammar, name| grammar.mut_subcommand(name, narrowed))
 }
@@ -130,7 +171,12 @@ pub(super) fn parse(words: impl IntoIterator<Item = OsString>) -> Result<Argumen
 impl Arguments {
     fn common(&self) -> &Common {
         match &self.command {
-            Some(Command::Inspect { common, .. } | Command::Run { common, .. }) => common,
+            Some(
+                Command::Inspect { common, .. }
+                | Command::Run { common, .. }
+                | Command::Compare { common, .. }
+                | Command::Calibrate { common, .. },
+            ) => common,
             _ => &self.common,
         }
     }

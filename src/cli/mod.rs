@@ -8,7 +8,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use args::{Arguments, Command, Common, Products};
+use args::{Arguments, Command, Common, Products, Voice};
 use interrupt::write_all;
 use quantize_graph::{Error, ErrorKind, Result};
 use serde_json::json;
@@ -16,7 +16,7 @@ use terminal::Terminal;
 
 use crate::files::check_destination;
 use crate::report::table;
-use crate::{Job, Kernels, Model, Scheme};
+use crate::{Job, Kernels, Model, Scheme, Shard, Statistics, Warning};
 
 /// Does what the `quantize` command does, and returns its exit status: 0 done, 1 failed, 2 wrong usage.
 ///
@@ -44,6 +44,11 @@ fn dispatch(Arguments { command, model, products, common }: Arguments) -> Outcom
         None => convert(&model.unwrap_or_default(), products, &common),
         Some(Command::Inspect { model, common }) => inspect(&model, &common),
         Some(Command::Run { model, out, kernels, common }) => run(&model, &out, kernels, &common),
+        Some(Command::Compare { source, converted, report, common }) => compare(&source, converted, report, &common),
+        Some(Command::Calibrate { model, out, shard, common }) => {
+            calibrate(&model, &out, shard.unwrap_or(Shard::WHOLE), &common)
+        }
+        Some(Command::Merge { parts, out, voice }) => merge(&parts, &out, voice),
         Some(Command::Completions { shell }) => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut args::grammar(), "quantize", &mut script);
@@ -70,16 +75,18 @@ fn check_destinations(paths: &[&PathBuf], inputs: &[PathBuf]) -> Outcome {
     paths.iter().enumerate().try_for_each(check).map_err(crate::Error)
 }
 
-fn convert(model: &Path, Products { out, save_recipe }: Products, common: &Common) -> Outcome {
+fn convert(model: &Path, Products { out, report, save_recipe }: Products, common: &Common) -> Outcome {
     let (job, terminal) = start(model, common)?;
     let scheme = job.options.resolved().map_err(crate::Error)?.scheme();
     let out = out.unwrap_or_else(|| default_name(model, scheme));
-    check_destinations(&[&out].into_iter().chain(&save_recipe).collect::<Vec<_>>(), &job.inputs())?;
+    check_destinations(&[&out].into_iter().chain(&report).chain(&save_recipe).collect::<Vec<_>>(), &job.inputs())?;
 
-    let mut conversion = job.convert()?;
+    let mut conversion = job.measure_layers(report.is_some() || common.voice.json).convert()?;
     conversion.report.converted.path = Some(out.display().to_string());
+    let page = report.map(|path| (path, conversion.report.to_html()));
     let mut files = vec![(out.as_path(), conversion.model())];
     files.extend(save_recipe.as_deref().map(|path| (path, conversion.recipe().as_bytes())));
+    files.extend(page.iter().map(|(path, html)| (path.as_path(), html.as_bytes())));
     let report = &conversion.report;
     write_all(&files).and_then(|()| terminal.conclude(report, report, &report.warnings)).map_err(crate::Error)
 }
@@ -114,4 +121,35 @@ fn run(model: &Path, out: &PathBuf, kernels: Kernels, common: &Common) -> Outcom
         arrays.map(|(name, array)| json!({"name": name, "dtype": array.dtype(), "shape": array.shape()})).collect();
     let facts = json!({"path": out.display().to_string(), "outputs": listed, "warnings": outputs.warnings});
     terminal.conclude(&summary, &facts, &outputs.warnings).map_err(crate::Error)
+}
+
+fn compare(source: &Path, converted: PathBuf, page: Option<PathBuf>, common: &Common) -> Outcome {
+    let (job, terminal) = start(source, common)?;
+    let other = Model::open(&converted)?;
+    check_destinations(&Vec::from_iter(&page), &[job.inputs(), vec![converted]].concat())?;
+    let report = job.compare(&other)?;
+    let written = page.map_or(Ok(()), |path| write_all(&[(&path, report.to_html().as_bytes())]));
+    written.and_then(|()| terminal.conclude(&report, &report, &report.warnings)).map_err(crate::Error)
+}
+
+fn calibrate(model: &Path, out: &PathBuf, shard: Shard, common: &Common) -> Outcome {
+    let (job, terminal) = start(model, common)?;
+    check_destinations(&[out], &job.inputs())?;
+    let statistics = job.calibrate(shard)?;
+    save_statistics(&statistics, out, statistics.warnings(), &terminal)
+}
+
+fn merge(parts: &[PathBuf], out: &PathBuf, voice: Voice) -> Outcome {
+    check_destinations(&[out], parts)?;
+    let mut merged = Statistics::open(&parts[0])?;
+    for path in &parts[1..] {
+        merged.merge(&Statistics::open(path)?).map_err(|error| crate::Error(error.0.context(path.display())))?;
+    }
+    save_statistics(&merged, out, &Warning::all(merged.gaps()), &Terminal::new(voice))
+}
+
+fn save_statistics(statistics: &Statistics, out: &Path, warnings: &[Warning], terminal: &Terminal) -> Outcome {
+    write_all(&[(out, &statistics.to_bytes())]).map_err(crate::Error)?;
+    let facts = json!({"path": out.display().to_string(), "samples": statistics.samples(), "warnings": warnings});
+    terminal.conclude(&format!("Wrote {}: {statistics:?}", out.display()), &facts, warnings).map_err(crate::Error)
 }

@@ -39,7 +39,7 @@ impl Terminal {
         }
         self.bar.finish_and_clear();
         if self.voice.json {
-            let json = serde_json::to_string_pretty(&Versioned { version: JSON_VERSION, facts });
+            let json = serde_json::to_string(&Versioned { version: JSON_VERSION, facts });
             print(format!("{}\n", json.map_err(|error| Error::internal(error.to_string()))?).as_bytes())?;
         } else if !self.voice.quiet {
             print(format!("{summary}\n").as_bytes())?;

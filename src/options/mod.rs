@@ -67,6 +67,9 @@ pub struct Options {
     #[arg(long, help_heading = MODEL)]
     pub channels_last: bool,
 
+    /// Saved calibration, from `quantize calibrate` or `merge`, in place of samples or beside them
+    #[arg(long, value_name = "PATH", help_heading = QUANTIZATION)]
+    pub stats: Option<PathBuf>,
     /// What to quantize, and how far (default: int8)
     #[arg(long, help_heading = QUANTIZATION)]
     pub scheme: Option<Scheme>,
@@ -173,6 +176,12 @@ impl Options {
         self.scheme.unwrap_or(Scheme::Int8)
     }
 
+    /// Whether any layer may have integer activations.
+    pub(crate) fn needs_ranges(&self) -> bool {
+        let is_integer = |rule: &Rule| matches!(rule.precision, Some(Precision::Int8 | Precision::Int16));
+        matches!(self.scheme(), Scheme::Int8 | Scheme::Int16x8) || self.rules.iter().any(is_integer)
+    }
+
     pub(crate) fn target(&self) -> quantize_graph::Target {
         self.target.map(Target::inner).unwrap_or_default()
     }
@@ -197,6 +206,6 @@ impl Options {
 
     /// The files that these options have a job read.
     pub(crate) fn paths(&self) -> impl Iterator<Item = &PathBuf> {
-        [&self.labels, &self.debug_info, &self.recipe].into_iter().flatten()
+        [&self.labels, &self.stats, &self.debug_info, &self.recipe].into_iter().flatten()
     }
 }

@@ -1,11 +1,14 @@
 //! What a conversion cost, and where: the facts, how they are measured, and their forms as text and HTML.
 
+mod html;
+mod layers;
 mod noise;
 mod outputs;
 mod pair;
 mod text;
 mod verdict;
 
+pub use layers::{Histogram, Layer, LayerSource};
 pub(crate) use pair::Pair;
 use quantize_quantizer::Raised;
 use serde::{Deserialize, Serialize};
@@ -31,6 +34,11 @@ pub struct Report {
     pub checked_samples: usize,
     /// Each output's error, in the source's order. Empty without samples.
     pub outputs: Vec<OutputError>,
+    /// Each op's error, in the order of execution. Empty unless it was [asked for](crate::Job::measure_layers),
+    /// or accuracy is poor.
+    pub layers: Vec<Layer>,
+    /// What to try next. Options stand between backticks.
+    pub advice: Vec<String>,
     /// What to know about the result.
     pub warnings: Vec<Warning>,
 }
@@ -81,11 +89,24 @@ pub struct OutputError {
     pub max_error: f64,
     /// The share of samples, from 0 to 1, with the source's top class. Only for a vector of scores.
     pub top1_agreement: Option<f64>,
+    /// The share of samples whose label is the source's top class.
+    pub source_accuracy: Option<f64>,
+    /// The share of samples whose label is the converted model's top class.
+    pub converted_accuracy: Option<f64>,
 }
 
 impl Report {
     pub(crate) fn new(source: Inspection, converted: Inspection) -> Self {
-        Self { source, converted, process: None, checked_samples: 0, outputs: Vec::new(), warnings: Vec::new() }
+        Self {
+            source,
+            converted,
+            process: None,
+            checked_samples: 0,
+            outputs: Vec::new(),
+            layers: Vec::new(),
+            advice: Vec::new(),
+            warnings: Vec::new(),
+        }
     }
 }
 

@@ -1,13 +1,12 @@
 //! Runs both models on the same samples, and compares their outputs.
 
-use quantize_engine::Program;
-use quantize_graph::{Graph, Result, Tensor};
+use quantize_graph::{Port, Result, Tensor};
 use quantize_quantizer::{Progress, Samples};
 use rayon::prelude::*;
 
 use super::noise::Noise;
 use super::{OutputError, Pair, Report};
-use crate::samples::SampleSet;
+use crate::samples::{SampleSet, class_count};
 
 /// How many runs are held at once, per thread.
 const RUNS_PER_THREAD: usize = 8;
@@ -21,17 +20,15 @@ struct Tally {
 
 impl Report {
     /// Fills in each output's error on the given `runs` of `samples`.
-    pub(crate) fn measure(
+    pub(crate) fn measure_outputs(
         &mut self,
         pair: &Pair<'_>,
         samples: &SampleSet,
         runs: &[usize],
         progress: &dyn Progress,
     ) -> Result<()> {
-        progress.begin("Checking", runs.len());
-        let (source, converted) =
-            rayon::join(|| Program::new(pair.source, pair.kernels), || Program::new(pair.converted, pair.kernels));
-        let (source, converted) = (source?, converted?);
+        progress.begin("checking", runs.len());
+        let (source, converted) = pair.programs()?;
         let mut totals = vec![Tally::default(); pair.source.outputs().len()];
         for runs in runs.chunks(RUNS_PER_THREAD * rayon::current_num_threads()) {
             let tallies = runs.par_iter().map_init(
@@ -54,22 +51,29 @@ impl Report {
             }
         }
         self.checked_samples = runs.iter().map(|&run| samples.len_of_run(run)).sum();
-        self.outputs = errors(pair.source, &totals);
+        let error = |(port, total): (&Port, &Tally)| {
+            let classes = class_count(pair.source.ty(port.value), samples.batch());
+            OutputError::of(&port.name, total, classes.and_then(|classes| samples.labels(runs, classes)))
+        };
+        self.outputs = pair.source.outputs().iter().zip(&totals).map(error).collect();
         Ok(())
     }
 }
 
-fn errors(source: &Graph, totals: &[Tally]) -> Vec<OutputError> {
-    let ports = source.outputs().iter().zip(totals);
-    ports
-        .map(|(port, Tally { noise, classes })| OutputError {
-            name: port.name.clone(),
+impl OutputError {
+    fn of(name: &str, Tally { noise, classes }: &Tally, labels: Option<Vec<usize>>) -> Self {
+        let accuracy =
+            |side: usize| share(classes.iter().zip(labels.as_ref()?).map(|(tops, label)| tops[side] == *label));
+        Self {
+            name: name.to_owned(),
             sqnr: noise.sqnr(),
             minmax_sqnr: None,
             max_error: noise.max_error,
             top1_agreement: share(classes.iter().map(|[wanted, got]| wanted == got)),
-        })
-        .collect()
+            source_accuracy: accuracy(0),
+            converted_accuracy: accuracy(1),
+        }
+    }
 }
 
 fn share(hits: impl ExactSizeIterator<Item = bool>) -> Option<f64> {
@@ -77,24 +81,10 @@ fn share(hits: impl ExactSizeIterator<Item = bool>) -> Option<f64> {
     (count > 0).then(|| hits.filter(|&hit| hit).count() as f64 / count as f64)
 }
 
-/// How many classes an output of `shape` scores, if it is one vector for each sample of the batch.
-fn class_count(shape: &[usize], batch: usize) -> Option<usize> {
-    let sample = if shape.len() > 1 && shape[0] == batch {
-        &shape[1..]
-    } else if batch == 1 {
-        shape
-    } else {
-        return None;
-    };
-    let mut sizes = sample.iter().copied().filter(|&size| size != 1);
-    sizes.next().filter(|&classes| classes > 1 && sizes.next().is_none())
-}
-
 impl Tally {
     /// Of one run, whose first `samples` of `batch` count.
     fn of(wanted: &Tensor, got: &Tensor, batch: usize, samples: usize) -> Self {
-        let has_scores = wanted.dtype().is_float() || wanted.ty().is_quantized();
-        let classes = class_count(wanted.shape(), batch).filter(|_| has_scores);
+        let classes = class_count(wanted.ty(), batch);
         let length = if wanted.shape().first() == Some(&batch) {
             wanted.elements() / batch * samples
         } else {

@@ -1,49 +1,73 @@
 //! A source graph and a converted one, and how their inputs and outputs correspond.
 
-use quantize_engine::Kernels;
-use quantize_graph::{Graph, Result, Target, Tensor};
+use itertools::Itertools;
+use quantize_engine::{Kernels, Program};
+use quantize_graph::{Error, Graph, Port, Result, Target, Tensor, Warning, shape};
 
 use crate::Options;
-use crate::samples::{convert, transpose};
+use crate::samples::{convert, names, same_name, same_order, transpose};
 
 pub(crate) struct Pair<'a> {
     pub source: &'a Graph,
     pub converted: &'a Graph,
     pub kernels: Kernels,
     /// For each input of the converted graph, the source's.
-    inputs: Vec<Link>,
+    pub(super) inputs: Vec<Link>,
     /// For each output of the source, the converted graph's.
-    outputs: Vec<Link>,
+    pub(super) outputs: Vec<Link>,
 }
 
 /// A port of the other graph, and the transpose that brings its tensor into this graph's layout.
-struct Link {
-    port: usize,
-    permutation: Option<Vec<usize>>,
+pub(super) struct Link {
+    pub port: usize,
+    pub permutation: Option<Vec<usize>>,
 }
+
+/// Some ports with their shapes.
+type Ports<'a> = Vec<(&'a Port, &'a [usize])>;
 
 impl<'a> Pair<'a> {
     /// For graphs with the same interface, types apart.
     pub fn in_order(source: &'a Graph, converted: &'a Graph, options: &Options) -> Self {
-        let links = |count: usize| (0..count).map(|port| Link { port, permutation: None }).collect();
+        let links = |ports: &[Port]| (0..ports.len()).map(|port| Link { port, permutation: None }).collect();
         let kernels = if options.target() == Target::LiteRt { Kernels::Reference } else { Kernels::Micro };
-        Self {
-            source,
-            converted,
-            kernels,
-            inputs: links(source.inputs().len()),
-            outputs: links(source.outputs().len()),
-        }
+        Self { source, converted, kernels, inputs: links(source.inputs()), outputs: links(source.outputs()) }
+    }
+
+    /// For the work of any converter, which may have renamed, reordered or transposed the interface.
+    pub fn by_name(
+        source: &'a Graph,
+        converted: &'a Graph,
+        options: &Options,
+        warnings: &mut Vec<Warning>,
+    ) -> Result<Self> {
+        let shaped =
+            |graph: &'a Graph, ports: &'a [Port]| ports.iter().map(|port| (port, graph.shape(port.value))).collect();
+        let (wanted, given) = (shaped(converted, converted.inputs()), shaped(source, source.inputs()));
+        let inputs = link("input", &wanted, &given, options.channels_last, to_channels_last, warnings)?;
+
+        let is_transposed = options.channels_last || inputs.iter().any(|link| link.permutation.is_some());
+        let (wanted, given) = (shaped(source, source.outputs()), shaped(converted, converted.outputs()));
+        let outputs =
+            link("output", &wanted, &given, is_transposed, |rank| shape::inverse(&to_channels_last(rank)), warnings)?;
+        Ok(Self { inputs, outputs, ..Self::in_order(source, converted, options) })
+    }
+
+    /// The source's program and the converted graph's.
+    pub(super) fn programs(&self) -> Result<(Program, Program)> {
+        let (source, converted) =
+            rayon::join(|| Program::new(self.source, self.kernels), || Program::new(self.converted, self.kernels));
+        Ok((source?, converted?))
     }
 
     /// The converted graph's inputs, from the source's.
-    pub fn converted_inputs(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+    pub(super) fn converted_inputs(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         let links = self.inputs.iter().zip(self.converted.inputs());
         links.map(|(link, port)| convert(&link.follow(inputs)?, self.converted.ty(port.value))).collect()
     }
 
     /// The converted graph's `outputs`, in the source's order and layout.
-    pub fn source_outputs(&self, outputs: &[Tensor]) -> Result<Vec<Tensor>> {
+    pub(super) fn source_outputs(&self, outputs: &[Tensor]) -> Result<Vec<Tensor>> {
         self.outputs.iter().map(|link| link.follow(outputs)).collect()
     }
 }
@@ -52,4 +76,62 @@ impl Link {
     fn follow(&self, tensors: &[Tensor]) -> Result<Tensor> {
         transpose(tensors[self.port].clone(), self.permutation.as_deref())
     }
+}
+
+fn to_channels_last(rank: usize) -> Vec<usize> {
+    [0].into_iter().chain(2..rank).chain([1]).collect()
+}
+
+/// Finds each of `wanted` among `given`: by name, or else by shape. `is_transposed` decides where both
+/// layouts have the same shape.
+fn link(
+    side: &str,
+    wanted: &Ports<'_>,
+    given: &Ports<'_>,
+    is_transposed: bool,
+    transpose: fn(usize) -> Vec<usize>,
+    warnings: &mut Vec<Warning>,
+) -> Result<Vec<Link>> {
+    let fit = |port: usize, shape: &[usize]| {
+        let from = given[port].1;
+        let permutation =
+            (from.len() >= 3).then(|| transpose(from.len())).filter(|axes| shape::permuted(from, axes) == shape);
+        match permutation {
+            Some(_) if from != shape || (is_transposed && from.len() == 4) => Some(Link { port, permutation }),
+            _ => same_order(from, shape).then_some(Link { port, permutation: None }),
+        }
+    };
+    let namesake = |port: &Port| {
+        let shares_name =
+            |other: &Port| names(port).into_iter().cartesian_product(names(other)).any(|(a, b)| same_name(a, b));
+        given.iter().position(|(other, _)| shares_name(other))
+    };
+    let named = wanted.iter().map(|(port, _)| namesake(port)).collect_vec();
+    let mut spare = (0..given.len()).filter(|port| !named.contains(&Some(*port))).collect_vec();
+    let (mut links, mut guesses) = (Vec::new(), Vec::new());
+    for (&(port, shape), named) in wanted.iter().zip(named) {
+        let mut fitting =
+            named.map_or(spare.clone(), |port| vec![port]).into_iter().filter_map(|port| fit(port, shape));
+        let Some(link) = fitting.next() else {
+            let error =
+                Error::model(format!("{side} {} of shape {shape:?} has no counterpart in the other model", port.name))
+                    .help("give the source the same --input and --output as when it was converted");
+            return Err(given
+                .iter()
+                .map(|(port, shape)| format!("it has {} {shape:?}", port.name))
+                .fold(error, Error::detail));
+        };
+        if fitting.next().is_some() {
+            guesses.push(format!("{} and {}", port.name, given[link.port].0.name));
+        }
+        spare.retain(|&port| port != link.port);
+        links.push(link);
+    }
+    if !guesses.is_empty() {
+        let warning = Warning::new(format!(
+            "the models name their {side}s differently, so those of one shape were paired in order"
+        ));
+        warnings.push(warning.listing(guesses).help("if these pairs are wrong, so are the figures"));
+    }
+    Ok(links)
 }

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use quantize_graph::printable;
 
 use super::noise::MAX_SQNR;
-use super::{OutputError, Report};
+use super::{Layer, OutputError, Report};
 use crate::error::counted;
 use crate::{Inspection, Port};
 
@@ -69,13 +69,23 @@ impl fmt::Display for Inspection {
     }
 }
 
+fn layer_row(layer: &Layer) -> Vec<String> {
+    let figures = [layer.sqnr, layer.own_sqnr, layer.weight_sqnr].map(|sqnr| sqnr.map_or("-".into(), decibels));
+    let about = [layer.op.clone(), layer.name.clone(), layer.location.clone().unwrap_or_default()];
+    figures.into_iter().chain(about).collect()
+}
+
 fn output_row(output: &OutputError) -> Vec<String> {
+    let accuracies = output.source_accuracy.zip(output.converted_accuracy);
     vec![
         output.name.clone(),
         format!("SQNR {}", decibels(output.sqnr)),
         output.minmax_sqnr.map(|sqnr| format!("(min/max: {})", decibels(sqnr))).unwrap_or_default(),
         format!("max error {:.2e}", output.max_error),
         output.top1_agreement.map(|share| format!("top-1 agreement {}", percent(share))).unwrap_or_default(),
+        accuracies
+            .map(|(before, after)| format!("accuracy {} in float, {} now", percent(before), percent(after)))
+            .unwrap_or_default(),
     ]
 }
 
@@ -118,6 +128,11 @@ impl Report {
                     vec![layer.name.clone(), layer.precision.to_string(), why]
                 }));
             }
+        }
+        if process.is_none() && !self.layers.is_empty() {
+            let heading = ["accumulated", "own", "weights", "op", "layer"].map(String::from).to_vec();
+            text +=
+                &format!("SQNR by layer\n{}", table([heading].into_iter().chain(self.layers.iter().map(layer_row))));
         }
         if self.outputs.is_empty() {
             return text + "Not checked: give samples with --data to measure the error\n";

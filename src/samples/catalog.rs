@@ -1,14 +1,15 @@
 //! Lists the chunks that the sources hold, and tells which input each is for.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 use quantize_graph::{Error, Graph, Port, Result, Warning};
 
-use super::chunk::{Chunk, Content};
+use super::chunk::{Chunk, Content, subfolder};
 use super::folder::{self, Kind};
 use super::npy::NpyFile;
-use super::{Binding, Data, SampleSet, Source};
+use super::{Binding, Data, SampleSet, Source, csv};
 use crate::Options;
 
 #[derive(Default)]
@@ -16,6 +17,8 @@ pub(crate) struct Catalog {
     chunks: Vec<Chunk>,
     /// The bindings that the user spelled out. Unlike a spare key of an archive, each must find its input.
     stated: Vec<Binding>,
+    /// Input shapes from saved statistics, which stand in for samples.
+    pub known_shapes: BTreeMap<String, Vec<usize>>,
     warnings: Vec<Warning>,
 }
 
@@ -68,6 +71,7 @@ impl Catalog {
                     add(bound, format!("{key} in {title}"), array.map(Content::Npy));
                 }
             }
+            Kind::Other if is_table(path) => add(binding.clone(), title, csv::read(path).map(Content::Table)),
             Kind::Other => {
                 return Err(Error::data(format!("{title} holds no samples in a known format"))
                     .help("give an .npz, .npy or .csv file, or a folder of arrays or images"));
@@ -88,7 +92,7 @@ impl Catalog {
         let is_filed = |chunk: &Chunk| {
             let is_array = !matches!(chunk.content, Ok(Content::Image(_)));
             let stem = chunk.file.file_stem().and_then(|stem| stem.to_str()).filter(|_| is_array);
-            chunk.binding == Binding::Auto && stem.into_iter().chain(chunk.subfolder()).any(is_named)
+            chunk.binding == Binding::Auto && stem.into_iter().chain(subfolder(&chunk.file)).any(is_named)
         };
         let takes_unnamed = takes_unnamed && !self.chunks.iter().any(is_filed);
         let takes =
@@ -98,7 +102,10 @@ impl Catalog {
 
     /// The `declared` shape of an input, with its unknown sizes taken from the first sample.
     pub fn shape_hint(&self, name: &str, declared: Option<&[Option<usize>]>) -> Option<Vec<usize>> {
-        let first = |takes_unnamed| self.chunks_for(&[name], None, takes_unnamed).first().copied();
+        if let Some((_, shape)) = self.known_shapes.iter().find(|(known, _)| same_name(known, name)) {
+            return Some(shape.clone()).filter(|shape| declared.is_none_or(|declared| declared.len() == shape.len()));
+        }
+        let own = self.chunks_for(&[name], None, false).first().copied();
         let agrees = |shape: &Vec<usize>| {
             let sizes = |declared: &[Option<usize>]| {
                 declared.iter().zip(shape).skip(1).all(|(known, size)| known.is_none_or(|known| known == *size))
@@ -106,8 +113,8 @@ impl Catalog {
             declared.is_none_or(|declared| declared.len() == shape.len() && sizes(declared))
         };
         // An input's place and signature name are not known yet. A wrong guess fails when the samples are bound.
-        let candidates = first(false)
-            .map_or_else(|| self.chunks.iter().unique_by(|chunk| &chunk.binding).collect(), |chunk| vec![chunk]);
+        let candidates =
+            own.map_or_else(|| self.chunks.iter().unique_by(|chunk| &chunk.binding).collect(), |chunk| vec![chunk]);
         let shape = candidates.into_iter().flat_map(Chunk::suggested_shapes).find(agrees)?;
         let known = |axis: usize| declared.and_then(|declared| declared[axis]);
         Some(shape.iter().enumerate().map(|(axis, &size)| known(axis).unwrap_or(size)).collect())
@@ -141,8 +148,7 @@ impl Catalog {
     }
 
     pub fn bind_required(&self, graph: &Graph, options: &Options, warnings: &mut Vec<Warning>) -> Result<SampleSet> {
-        self.bind(graph, options, warnings)?
-            .ok_or_else(|| Error::data("there are no samples").help("give some with --data"))
+        self.bind(graph, options, warnings)?.ok_or_else(none_given)
     }
 
     fn missing(&self, port: &Port) -> Error {
@@ -161,7 +167,16 @@ impl Catalog {
     }
 }
 
-fn names(port: &Port) -> Vec<&str> {
+fn is_table(path: &Path) -> bool {
+    path.extension().is_some_and(|end| ["csv", "tsv", "txt"].iter().any(|known| end.eq_ignore_ascii_case(known)))
+}
+
+pub(crate) fn none_given() -> Error {
+    Error::data("there are no samples").help("give some with --data")
+}
+
+/// What a port is called in the tensor list and in the signature.
+pub(crate) fn names(port: &Port) -> Vec<&str> {
     [Some(port.name.as_str()), port.alias.as_deref()].into_iter().flatten().collect()
 }
 

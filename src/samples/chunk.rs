@@ -1,11 +1,12 @@
 //! One array or image: some samples of one input.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use quantize_graph::{Error, Result};
 
 use super::Binding;
 use super::array::StoredArray;
+use super::csv::Table;
 use super::image::{self, Layout};
 use super::npy::NpyFile;
 
@@ -24,17 +25,13 @@ pub(super) struct Chunk {
 pub(super) enum Content {
     Array(StoredArray),
     Npy(NpyFile),
+    Table(Table),
     Image(PathBuf),
 }
 
 impl Chunk {
     pub fn content(&self) -> Result<&Content> {
         self.content.as_ref().map_err(|error| error.clone().context(&self.title))
-    }
-
-    /// The first folder on its path.
-    pub fn subfolder(&self) -> Option<&str> {
-        self.file.parent()?.iter().next()?.to_str()
     }
 
     /// Input shapes that this chunk could be meant for, the likeliest first.
@@ -64,6 +61,9 @@ impl Chunk {
 
     /// How many samples of `shape` it holds. With `counted`, an array must have an axis that counts them.
     pub fn count(&self, shape: &[usize], counted: bool) -> Result<Option<usize>> {
+        if let Content::Table(table) = self.content()? {
+            return Ok(table.columns(shape.iter().product()).map(|_| table.array.shape[0]));
+        }
         Ok(match self.content()?.shape() {
             None => Layout::of(shape).map(|_| 1),
             Some([count, sample @ ..]) if same_order(sample, shape) => Some(*count),
@@ -78,6 +78,13 @@ impl Chunk {
             return Error::data(format!("{title} is an image, but input {name} has shape {shape:?}"))
                 .help("images fit an input with a height, a width and 1, 3 or 4 channels; give arrays for any other");
         };
+        if let Ok(Content::Table(_)) = self.content {
+            let (columns, elements) = (whole[1], shape.iter().product::<usize>());
+            return Error::data(format!(
+                "{title} has {columns} columns, but input {name} of shape {shape:?} takes {elements} values"
+            ))
+            .help("put one sample on each line, and head a column of classes `label`");
+        }
         let error =
             Error::data(format!("{title} has shape {whole:?}, which does not fit input {name} of shape {shape:?}"));
         let sample = if let [1, rest @ ..] = shape { rest } else { shape };
@@ -94,19 +101,25 @@ impl Chunk {
     }
 }
 
+/// The first folder on the path of a file.
+pub(super) fn subfolder(file: &Path) -> Option<&str> {
+    file.parent()?.iter().next()?.to_str()
+}
+
 impl Content {
     /// Of an array.
     fn shape(&self) -> Option<&[usize]> {
         match self {
             Self::Array(array) => Some(&array.shape),
             Self::Npy(file) => Some(file.shape()),
+            Self::Table(table) => Some(&table.array.shape),
             Self::Image(_) => None,
         }
     }
 }
 
 /// Whether two shapes differ only in axes of size 1, which move no element.
-fn same_order(a: &[usize], b: &[usize]) -> bool {
+pub(crate) fn same_order(a: &[usize], b: &[usize]) -> bool {
     a.iter().filter(|&&size| size != 1).eq(b.iter().filter(|&&size| size != 1))
 }
 

@@ -6,20 +6,25 @@
 mod array;
 mod catalog;
 mod chunk;
+mod column;
+mod csv;
 mod element;
 mod folder;
 mod image;
+mod labels;
 mod npy;
 mod set;
 mod storage;
+mod table;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use array::Array;
-pub(crate) use catalog::Catalog;
+pub(crate) use catalog::{Catalog, names, none_given, same_name};
+pub(crate) use chunk::same_order;
 pub(crate) use element::convert;
-pub(crate) use set::{SampleSet, spread, transpose};
+pub(crate) use set::{SampleSet, class_count, transpose};
 use storage::{Spool, Storage};
 
 use crate::Error;

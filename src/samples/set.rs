@@ -1,14 +1,12 @@
 //! Samples bound to a graph's inputs, each read when it is asked for.
 
-use std::path::PathBuf;
-
 use itertools::Itertools;
 use quantize_graph::{Error, Graph, Op, Result, Tensor, TensorType, Warning, shape};
-use quantize_quantizer::Samples;
+use quantize_quantizer::{Samples, spread};
 
-use super::array::StoredArray;
-use super::chunk::{Chunk, Content};
-use super::image::{Layout, Preprocessing};
+use super::chunk::Chunk;
+use super::column::Column;
+use super::labels::Labels;
 use super::npy::Spools;
 use crate::Options;
 
@@ -18,29 +16,9 @@ pub(crate) struct SampleSet {
     /// The samples in use, by their numbers among all that were given.
     chosen: Vec<usize>,
     batch: usize,
-}
-
-/// The samples of one input.
-struct Column {
-    input: TensorType,
-    /// The type of one sample: the input's, less the batch axis where samples are gathered into batches.
-    sample: TensorType,
-    parts: Vec<Part>,
-    count: usize,
-    preprocessing: Option<Preprocessing>,
-    permutation: Option<Vec<usize>>,
-}
-
-struct Part {
-    /// The number of its first sample in the column.
-    first: usize,
-    title: String,
-    content: Loaded,
-}
-
-enum Loaded {
-    Array(StoredArray),
-    Image(PathBuf),
+    /// For each input, the transpose from the source's layout to the graph's.
+    permutations: Vec<Option<Vec<usize>>>,
+    labels: Option<Labels>,
 }
 
 impl SampleSet {
@@ -75,19 +53,53 @@ impl SampleSet {
         };
         let is_for_images =
             !options.mean.is_empty() || !options.std.is_empty() || options.bgr || options.resize.is_some();
-        if is_for_images && columns.iter().all(|column| column.preprocessing.is_none()) {
+        if is_for_images && columns.iter().all(|column| !column.has_images()) {
             warnings.push(
                 Warning::new("--mean, --std, --resize and --bgr were not applied: they are for images, and these samples are arrays")
                     .help("arrays must hold exactly what the model takes"),
             );
         }
-        Ok(Self { columns, chosen: spread(count, options.samples.unwrap_or(count)), batch })
+        let (chosen, permutations) = (spread(count, options.samples.unwrap_or(count)), vec![None; columns.len()]);
+        Ok(Self { columns, chosen, batch, permutations, labels: None })
     }
 
     /// The same samples for a graph whose inputs were transposed.
     pub fn transposed(mut self, permutations: Vec<Option<Vec<usize>>>) -> Self {
-        self.columns.iter_mut().zip(permutations).for_each(|(column, permutation)| column.permutation = permutation);
+        self.permutations.iter_mut().zip(permutations).for_each(|(slot, permutation)| *slot = permutation);
         self
+    }
+
+    /// Finds each sample's class. Labels that were asked for must fit an output; of subfolders that do not, it warns.
+    pub fn label(&mut self, graph: &Graph, options: &Options) -> Result<Option<Warning>> {
+        let files = self.columns.first().map(Column::files).unwrap_or_default();
+        let read = options.labels.as_ref().map(|path| Labels::read(path, &files)).transpose()?;
+        let Some(labels) = read.or_else(|| Labels::of_subfolders(&files)) else { return Ok(None) };
+        let counts =
+            graph.outputs().iter().filter_map(|port| class_count(graph.ty(port.value), self.batch)).collect_vec();
+        if counts.iter().any(|&count| labels.fit(count)) {
+            self.labels = Some(labels);
+            return Ok(None);
+        }
+        let scored = if counts.is_empty() {
+            "has no vector of class scores".into()
+        } else {
+            format!("scores {} classes", counts.iter().join(" and "))
+        };
+        let fault = format!("{}, but the model {scored}", labels.describe());
+        let help = "give --labels a file with each sample's class number, counted from 0";
+        match &options.labels {
+            Some(path) => Err(Error::data(format!("the labels in {} {fault}", path.display())).help(help)),
+            None => Ok(counts
+                .first()
+                .map(|_| Warning::new(format!("accuracy was not measured: the subfolders {fault}")).help(help))),
+        }
+    }
+
+    /// The classes of the samples of some runs, if they are known for an output that scores `classes`.
+    pub fn labels(&self, runs: &[usize], classes: usize) -> Option<Vec<usize>> {
+        let labels = self.labels.as_ref().filter(|labels| labels.fit(classes))?;
+        let numbers = runs.iter().flat_map(|&run| &self.chosen[run * self.batch..][..self.len_of_run(run)]);
+        Some(numbers.map(|&number| labels.classes[number]).collect())
     }
 
     /// The number of samples in use.
@@ -112,18 +124,10 @@ impl Samples for SampleSet {
 
     fn get(&self, run: usize) -> Result<Vec<Tensor>> {
         let numbers = (0..self.batch).map(|place| self.chosen[(run * self.batch + place) % self.len()]);
-        let input = |column: &Column| {
-            let samples: Vec<Tensor> = numbers.clone().map(|number| column.sample(number)).try_collect()?;
-            let tensor = match &samples[..] {
-                [only] => only.clone(),
-                _ => Tensor::from_bytes(
-                    column.input.clone(),
-                    samples.iter().map(|sample| &sample.bytes()[..]).collect_vec().concat().into(),
-                )?,
-            };
-            transpose(tensor, column.permutation.as_deref())
+        let input = |(column, permutation): (&Column, &Option<Vec<usize>>)| {
+            transpose(column.input(numbers.clone())?, permutation.as_deref())
         };
-        self.columns.iter().map(input).collect()
+        self.columns.iter().zip(&self.permutations).map(input).collect()
     }
 }
 
@@ -142,53 +146,6 @@ fn batch_size(graph: &Graph, chunks: &[Vec<&Chunk>]) -> Result<usize> {
     Ok(1)
 }
 
-impl Column {
-    fn new(
-        name: &str,
-        input: &TensorType,
-        batch: usize,
-        chunks: &[&Chunk],
-        options: &Options,
-        spools: &Spools,
-    ) -> Result<Self> {
-        let sample = input.with_shape(&input.shape[usize::from(batch > 1)..]);
-        let (mut parts, mut count, mut preprocessing) = (Vec::new(), 0, None);
-        for chunk in chunks {
-            let held = chunk.count(&sample.shape, false)?.filter(|_| sample.elements() > 0);
-            let held = held.ok_or_else(|| chunk.misfit(name, &input.shape))?;
-            let content = match chunk.content()? {
-                Content::Array(array) => Loaded::Array(array.clone()),
-                Content::Npy(file) => Loaded::Array(file.load(spools).map_err(|error| error.context(&chunk.title))?),
-                Content::Image(path) => {
-                    if preprocessing.is_none() {
-                        preprocessing =
-                            Layout::of(&sample.shape).map(|layout| Preprocessing::new(layout, options)).transpose()?;
-                    }
-                    Loaded::Image(path.clone())
-                }
-            };
-            parts.push(Part { first: count, title: chunk.title.clone(), content });
-            count += held;
-        }
-        Ok(Self { input: input.clone(), sample, parts, count, preprocessing, permutation: None })
-    }
-
-    fn sample(&self, number: usize) -> Result<Tensor> {
-        let Part { first, title, content } = &self.parts[self.parts.partition_point(|part| part.first <= number) - 1];
-        match content {
-            Loaded::Array(array) => {
-                let (index, length) = (number - first, self.sample.elements() * array.element.size);
-                let tensor = array.element.tensor(array.storage.read(index * length, length)?, &self.sample);
-                tensor.map_err(|error| error.context(format!("sample {index} of {title}")))
-            }
-            Loaded::Image(path) => {
-                let preprocessing = self.preprocessing.as_ref().expect("made with the first image");
-                preprocessing.tensor(path, &self.sample).map_err(|error| error.context(title))
-            }
-        }
-    }
-}
-
 pub(crate) fn transpose(tensor: Tensor, permutation: Option<&[usize]>) -> Result<Tensor> {
     let Some(permutation) = permutation else { return Ok(tensor) };
     let ty = tensor.ty().with_shape(shape::permuted(tensor.shape(), permutation));
@@ -196,8 +153,13 @@ pub(crate) fn transpose(tensor: Tensor, permutation: Option<&[usize]>) -> Result
     Ok(quantize_engine::evaluate(&op, &[&tensor], &[&ty])?.swap_remove(0))
 }
 
-/// At most `wanted` of the numbers below `count`, evenly spaced.
-pub(crate) fn spread(count: usize, wanted: usize) -> Vec<usize> {
-    let taken = wanted.min(count);
-    (0..taken).map(|place| (place as u128 * count as u128 / taken as u128) as usize).collect()
+/// How many classes an output of `shape` scores, if it is one vector for each sample of the batch.
+pub(crate) fn class_count(ty: &TensorType, batch: usize) -> Option<usize> {
+    let sample = match &ty.shape[..] {
+        [first, rest @ ..] if *first == batch => rest,
+        whole if batch == 1 => whole,
+        _ => return None,
+    };
+    let classes = sample.iter().copied().filter(|&size| size != 1).exactly_one().ok();
+    classes.filter(|&classes| classes > 1 && (ty.dtype.is_float() || ty.is_quantized()))
 }

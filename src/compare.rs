@@ -1,0 +1,31 @@
+//! Measures any converted model against its source.
+
+use quantize_graph::Result;
+use quantize_quantizer::{Progress, Samples};
+
+use crate::report::{Pair, poor_accuracy};
+use crate::samples::Catalog;
+use crate::{Inspection, Job, Model, Options, Report, Warning};
+
+pub(crate) fn compare(job: &Job, other: &Model) -> Result<Report> {
+    let Job { options, watcher, .. } = job;
+    watcher.begin("reading the models", 0);
+    let catalog = Catalog::open(&job.data)?;
+    let source = job.model.load(options, &catalog)?;
+    let converted = other.load(&Options::default(), &catalog)?;
+    let mut warnings = [source.warnings, converted.warnings].concat();
+    let (source, converted) = (source.graph, converted.graph);
+
+    let mut samples = catalog.bind_required(&source, options, &mut warnings)?;
+    warnings.extend(samples.label(&source, options)?);
+    let pair = Pair::by_name(&source, &converted, options, &mut warnings)?;
+    let runs: Vec<usize> = (0..samples.count()).collect();
+
+    let mut report = Report::new(Inspection::of(&job.model, &source)?, Inspection::of(other, &converted)?);
+    report.measure_outputs(&pair, &samples, &runs, watcher)?;
+    report.measure_layers(&pair, &samples, &runs, watcher)?;
+    report.advise(options);
+    warnings.extend(poor_accuracy(&report, options));
+    report.warnings = Warning::all(warnings);
+    Ok(report)
+}

@@ -1,0 +1,63 @@
+//! The first half of the pipeline, which converting and calibrating share: import, bind samples, simplify.
+
+use std::collections::BTreeMap;
+
+use quantize_converter::{self as converter, Format, PassOptions};
+use quantize_graph::{Error, Graph, Result, Warning};
+use quantize_quantizer::{self as quantizer, Progress};
+
+use crate::samples::{Catalog, SampleSet};
+use crate::statistics::model_hash;
+use crate::{Job, Statistics};
+
+pub(crate) struct Prepared {
+    /// Simplified, and what the result is checked against.
+    pub float: converter::Model,
+    /// The same function, readied for the quantizer.
+    pub graph: Graph,
+    /// In the layout of those two.
+    pub samples: Option<SampleSet>,
+    /// In the source's layout.
+    pub input_shapes: BTreeMap<String, Vec<usize>>,
+    /// Of the model, if statistics are made or used.
+    pub hash: String,
+    pub ops_fused: usize,
+    pub warnings: Vec<Warning>,
+}
+
+impl Prepared {
+    /// `needs_hash` asks for a pass over all of the weights.
+    pub fn new(job: &Job, statistics: Option<&Statistics>, needs_hash: bool) -> Result<Self> {
+        let Job { options, watcher, .. } = job;
+        watcher.begin("reading the model", 0);
+        let format = job.model.format()?;
+        let mut catalog = Catalog::open(&job.data)?;
+        catalog.known_shapes.extend(statistics.into_iter().flat_map(|statistics| statistics.input_shapes().clone()));
+        let mut float = job.model.import(options, &catalog)?;
+        let source = &float.graph;
+        if format == Format::TfLite && source.value_ids().any(|value| source.ty(value).is_quantized()) {
+            return Err(Error::model(format!("{} is already quantized", job.model.name())).help(
+                "convert the float model that it was made from; `quantize inspect`, `run` and `compare` take this one",
+            ));
+        }
+        let input_shapes =
+            source.inputs().iter().map(|port| (port.name.clone(), source.shape(port.value).to_vec())).collect();
+        let hash = if needs_hash { model_hash(&job.model, source) } else { String::new() };
+        let mut warnings = std::mem::take(&mut float.warnings);
+        let samples = catalog.bind(source, options, &mut warnings)?;
+        if let Some(samples) = &samples {
+            warnings.extend(quantizer::check_input_scale(source, samples)?);
+        }
+        watcher.advance()?;
+
+        watcher.begin("simplifying", 0);
+        let passes = PassOptions { channels_last: options.channels_last, target: options.target() };
+        let simplified = converter::simplify(&mut float.graph, &passes)?;
+        warnings.extend(simplified.warnings);
+        let samples = samples.map(|samples| samples.transposed(simplified.input_permutations));
+        let mut graph = float.graph.clone();
+        quantizer::prepare(&mut graph, options.scheme().inner())?;
+        watcher.advance()?;
+        Ok(Self { float, graph, samples, input_shapes, hash, ops_fused: simplified.ops_fused, warnings })
+    }
+}

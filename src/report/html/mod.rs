@@ -1,0 +1,94 @@
+//! The report as one page that needs no network. The template escapes all that it is given, and the
+//! script sets only text, so a name from a model never becomes markup.
+
+use askama::Template;
+use indicatif::DecimalBytes;
+
+use super::text::{decibels, percent};
+use super::verdict::{GOOD_SQNR, POOR_SQNR};
+use super::{Layer, Report};
+use crate::Inspection;
+
+#[derive(Template)]
+#[template(path = "page.html")]
+struct Page<'a> {
+    report: &'a Report,
+}
+
+impl Report {
+    /// The report as one HTML file that works offline. Its charts need [`Report::layers`].
+    pub fn to_html(&self) -> String {
+        Page { report: self }.to_string()
+    }
+}
+
+impl Page<'_> {
+    const STYLE: &'static str = include_str!("page.css");
+    const SCRIPT: &'static str = include_str!("page.js");
+
+    fn layers_json(&self) -> String {
+        serde_json::json!(self.report.layers).to_string()
+    }
+
+    fn file_name<'m>(&self, model: &'m Inspection) -> &'m str {
+        model.name().trim_end_matches(['/', '\\']).rsplit(['/', '\\']).next().unwrap_or_default()
+    }
+
+    /// The class that colours a figure, which is also the verdict's word.
+    fn grade(&self, sqnr: &f64) -> &'static str {
+        match *sqnr {
+            GOOD_SQNR.. => "good",
+            POOR_SQNR.. => "fair",
+            _ => "poor",
+        }
+    }
+
+    fn decibels(&self, sqnr: &f64) -> String {
+        decibels(*sqnr)
+    }
+
+    fn any_percent(&self, share: &Option<f64>) -> String {
+        share.map_or("–".into(), percent)
+    }
+
+    /// The error's size as a share of the signal's.
+    fn relative_error(&self, sqnr: &f64) -> String {
+        percent(10f64.powf(-sqnr / 20.0))
+    }
+
+    fn bytes(&self, bytes: &u64) -> String {
+        DecimalBytes(*bytes).to_string()
+    }
+
+    fn count(&self, count: &u64) -> String {
+        let units = [(1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")];
+        let unit = units.into_iter().find(|(size, _)| *count as f64 >= *size);
+        unit.map_or(count.to_string(), |(size, name)| format!("{:.1} {name}", *count as f64 / size))
+    }
+
+    fn suspects(&self) -> Vec<(usize, f64, &Layer)> {
+        self.report.suspects().into_iter().map(|(place, sqnr)| (place, sqnr, &self.report.layers[place])).collect()
+    }
+
+    /// The likeliest reason for a layer's error.
+    fn diagnosis(&self, layer: &Layer) -> String {
+        const LEVELS: f32 = 255.0;
+        let mut spans: Vec<f32> = layer.channel_ranges.iter().map(|(min, max)| max - min).collect();
+        spans.sort_by(f32::total_cmp);
+        let levels =
+            layer.range.zip(spans.get(spans.len() / 2)).map(|((min, max), typical)| LEVELS * typical / (max - min));
+        match (layer.clipped, levels) {
+            _ if layer.weight_sqnr.is_some() && layer.weight_sqnr == layer.least_sqnr() => {
+                "its weights are rounded coarsely".into()
+            }
+            (Some(clipped @ 0.002..), _) => format!("{} of its values are clipped", percent(clipped)),
+            (_, Some(levels @ ..48.0)) if layer.precision == crate::Precision::Int8 => {
+                format!(
+                    "a few wide channels set the range, and leave a typical one {:.0} of 256 levels",
+                    levels.max(1.0)
+                )
+            }
+            _ => "most of its values are small beside its range".into(),
+        }
+    }
+}

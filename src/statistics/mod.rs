@@ -1,0 +1,181 @@
+//! Calibration as a value: made on any machine, merged, and converted from.
+
+mod file;
+mod shard;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::Path;
+
+use itertools::Itertools;
+use quantize_graph::{self as graph, DType, Error, Graph, Result, Tensor};
+use quantize_quantizer::{self as quantizer, Samples, spread};
+use serde::{Deserialize, Serialize};
+pub use shard::Shard;
+use xxhash_rust::xxh3::Xxh3;
+
+use crate::error::{cannot_read, counted};
+use crate::prepare::Prepared;
+use crate::{Job, Model, Warning, files};
+
+/// What a model's tensors held on some samples. Its size does not depend on their number.
+#[derive(Clone)]
+pub struct Statistics {
+    /// A hash of the model.
+    model: String,
+    /// The shapes that its inputs had, in the source's layout.
+    inputs: BTreeMap<String, Vec<usize>>,
+    parts: Vec<Part>,
+    observed: quantizer::Statistics,
+    warnings: Vec<Warning>,
+}
+
+/// One run of calibration.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+struct Part {
+    /// A hash that tells one set of samples from another.
+    data: String,
+    shard: Shard,
+}
+
+impl Statistics {
+    /// Reads a file that [`Statistics::save`] wrote.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self, crate::Error> {
+        let path = path.as_ref();
+        let bytes = std::fs::read(path).map_err(|error| crate::Error(cannot_read(path, error)))?;
+        file::read(&bytes).map_err(|error| crate::Error(error.context(path.display())))
+    }
+
+    /// Reads what [`Statistics::to_bytes`] gave.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self, crate::Error> {
+        file::read(bytes).map_err(crate::Error)
+    }
+
+    /// The content of a statistics file.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        file::write(self)
+    }
+
+    /// Writes a file, whole or not at all.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<(), crate::Error> {
+        files::save(path.as_ref(), &self.to_bytes(), &[]).map_err(crate::Error)
+    }
+
+    /// How many runs of the model they cover.
+    pub fn samples(&self) -> u64 {
+        self.observed.samples
+    }
+
+    /// What came up while they were made. It is not stored.
+    pub fn warnings(&self) -> &[Warning] {
+        &self.warnings
+    }
+
+    /// Adds those of other samples of the same model. The order of merging changes nothing.
+    pub fn merge(&mut self, other: &Self) -> Result<(), crate::Error> {
+        other.check_model(&self.model, &self.inputs).map_err(crate::Error)?;
+        let mut pairs = self.parts.iter().cartesian_product(&other.parts);
+        if let Some((a, b)) = pairs.find(|(a, b)| a.data == b.data && a.shard.overlaps(b.shard)) {
+            let error = Error::data(format!("shards {} and {} of the same samples overlap", a.shard, b.shard));
+            return Err(crate::Error(error.help("merge each shard once, and split the samples in one way only")));
+        }
+        self.observed.merge(&other.observed).map_err(crate::Error)?;
+        self.parts.extend(other.parts.iter().cloned());
+        self.parts.sort();
+        Ok(())
+    }
+
+    pub(crate) fn input_shapes(&self) -> &BTreeMap<String, Vec<usize>> {
+        &self.inputs
+    }
+
+    /// Counts the shards, if some are absent.
+    pub(crate) fn gaps(&self) -> Option<graph::Warning> {
+        let shares = self.parts.iter().map(|part| (&part.data, part.shard.share())).into_grouping_map().sum();
+        let shards = self.parts.iter().filter(|part| shares[&part.data] < 1.0 - 1e-9).map(|part| part.shard).join(", ");
+        let warning = graph::Warning::new(format!("some shards are missing: the statistics have only {shards}"));
+        (!shards.is_empty()).then(|| warning.help("merge the others in, so that the ranges cover every sample"))
+    }
+
+    /// What the quantizer takes, once it is sure to be about this graph.
+    pub(crate) fn for_model(&self, prepared: &Prepared) -> Result<quantizer::Statistics> {
+        self.check_model(&prepared.hash, &prepared.input_shapes)?;
+        let graph = &prepared.graph;
+        let is_activation = |&value: &_| graph.ty(value).dtype == DType::F32 && graph.constant(value).is_none();
+        // Tensors of one name are told apart by their order, so none may be left over.
+        if graph.value_ids().filter(is_activation).count() != self.observed.tensors.len() {
+            return Err(Error::data("the statistics were made with options that give another graph").help(SAME_OPTIONS));
+        }
+        if self.samples() == 0 {
+            return Err(Error::data("the statistics cover no samples").help("merge in the other shards"));
+        }
+        Ok(self.observed.clone())
+    }
+
+    fn check_model(&self, hash: &str, inputs: &BTreeMap<String, Vec<usize>>) -> Result<()> {
+        if self.model != hash || self.inputs != *inputs {
+            return Err(Error::data("the statistics were made for a different model").help(SAME_OPTIONS));
+        }
+        Ok(())
+    }
+}
+
+const SAME_OPTIONS: &str =
+    "calibrate again, with the same model and the same --input, --output, --channels-last and --target";
+
+impl fmt::Debug for Statistics {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (tensors, samples) =
+            (counted(self.observed.tensors.len(), "tensor"), counted(self.samples() as usize, "sample"));
+        write!(f, "statistics of {tensors} on {samples}")
+    }
+}
+
+pub(crate) fn calibrate(job: &Job, shard: Shard) -> Result<Statistics> {
+    struct Subset<'a>(&'a dyn Samples, Vec<usize>);
+
+    impl Samples for Subset<'_> {
+        fn count(&self) -> usize {
+            self.1.len()
+        }
+
+        fn get(&self, index: usize) -> Result<Vec<Tensor>> {
+            self.0.get(self.1[index])
+        }
+    }
+
+    let prepared = Prepared::new(job, None, true)?;
+    let samples = prepared.samples.as_ref().ok_or_else(crate::samples::none_given)?;
+    let observed = quantizer::calibrate(&prepared.graph, &Subset(samples, shard.of(samples.count())), &job.watcher)?;
+    Ok(Statistics {
+        model: prepared.hash,
+        parts: vec![Part { data: data_hash(samples)?, shard }],
+        inputs: prepared.input_shapes,
+        observed,
+        warnings: Warning::all(prepared.warnings),
+    })
+}
+
+/// Of the file that holds the graph, and of the weights, which may be in other files.
+pub(crate) fn model_hash(model: &Model, imported: &Graph) -> String {
+    // Smaller constants may be an importer's own, and change with its version.
+    const MIN_ELEMENTS: usize = 16;
+    let weights = imported.value_ids().filter_map(|value| imported.constant(value)?.values::<f32>());
+    let bits = weights.filter(|values| values.len() >= MIN_ELEMENTS).flatten().map(|value| u64::from(value.to_bits()));
+    let mut hash = Xxh3::new();
+    hash.update(&model.graph_file());
+    // A sum depends on neither the order of the weights nor their layout.
+    hash.update(&bits.fold(0, u64::wrapping_add).to_le_bytes());
+    format!("{:032x}", hash.digest128())
+}
+
+/// Of the number of samples and a few of them, which every shard can afford to read.
+fn data_hash(samples: &dyn Samples) -> Result<String> {
+    const PROBES: usize = 8;
+    let mut hash = Xxh3::new();
+    hash.update(&(samples.count() as u64).to_le_bytes());
+    for index in spread(samples.count(), PROBES) {
+        samples.get(index)?.iter().for_each(|tensor| hash.update(tensor.bytes()));
+    }
+    Ok(format!("{:016x}", hash.digest()))
+}
