@@ -117,9 +117,8 @@ impl Worklist {
 
     /// Puts `ids` first, so that an edit settles before later nodes see it.
     fn revisit(&mut self, ids: Vec<NodeId>) {
-        for id in ids.into_iter().rev().filter(|&id| self.queued.insert(id)) {
-            self.queue.push_front(id);
-        }
+        let fresh: Vec<_> = ids.into_iter().filter(|&id| self.queued.insert(id)).collect();
+        fresh.into_iter().rev().for_each(|id| self.queue.push_front(id));
     }
 
     fn pop(&mut self) -> Option<NodeId> {

@@ -64,11 +64,14 @@ impl Trace {
         Self(vec![Arc::new(Source { name: name.into(), kind: kind.into(), frames })])
     }
 
-    /// The sources of all `traces`, each once.
+    /// How many sources an op keeps. Without a limit, fusing a long chain into one op would take quadratic time.
+    pub const MAX_SOURCES: usize = 128;
+
+    /// The sources of all `traces`, each once, up to the limit.
     pub fn merged<'a>(traces: impl IntoIterator<Item = &'a Trace>) -> Self {
         let mut seen = HashSet::new();
         let sources = traces.into_iter().flat_map(|trace| &trace.0);
-        Self(sources.filter(|source| seen.insert(&source.name)).cloned().collect())
+        Self(sources.filter(|source| seen.insert(&source.name)).take(Self::MAX_SOURCES).cloned().collect())
     }
 
     pub fn is_empty(&self) -> bool {
