@@ -73,3 +73,27 @@ pub(super) fn with_operand(node: &Node, index: usize, value: ValueId) -> Vec<Val
 pub(super) fn replace_outputs(patch: &mut Patch<'_>, node: &Node, results: Vec<ValueId>) {
     node.outputs.iter().zip(results).for_each(|(&old, new)| patch.replace(old, new));
 }
+
+/// `value`, the first computed operand of its producer, that of the next, and so on.
+pub(super) fn ancestors(graph: &Graph, value: ValueId) -> impl Iterator<Item = ValueId> {
+    std::iter::successors(Some(value), |&value| {
+        graph.producer(value)?.inputs.iter().copied().find(|&input| graph.constant(input).is_none())
+    })
+}
+
+/// The nodes that a match has passed on its way upstream. Their number is limited, and so is its recursion.
+#[derive(Default)]
+pub(super) struct Upstream<'g>(Vec<&'g Node>);
+
+impl<'g> Upstream<'g> {
+    pub fn producer(&mut self, graph: &'g Graph, value: ValueId) -> Option<&'g Node> {
+        const MAX_NODES: usize = 24;
+        require!(self.0.len() < MAX_NODES);
+        graph.producer(value).inspect(|&node| self.0.push(node))
+    }
+
+    /// The nodes passed, earliest first, and then `last`.
+    pub fn ending_in(self, last: &'g Node) -> Vec<&'g Node> {
+        self.0.into_iter().rev().chain([last]).collect()
+    }
+}

@@ -11,9 +11,13 @@ mod affine;
 mod coefficient;
 mod expand;
 mod fuse;
+mod layout;
 mod legalize;
 mod matching;
+mod patterns;
 mod share;
+#[cfg(test)]
+mod tests;
 mod tidy;
 mod traces;
 
@@ -54,11 +58,13 @@ pub fn simplify(graph: &mut Graph, options: &PassOptions) -> Result<Simplified> 
     }
     graph.prune()?;
     let source_ops = graph.nodes().filter(|node| !node.trace.is_empty()).count();
-    let _ = options;
+    if options.channels_last {
+        layout::make_channels_last(graph, &mut simplified)?;
+    }
 
     run(graph, "tidy", Rules::new())?;
     expand::run(graph)?;
-    until_settled(|| fuse::run(graph))?;
+    until_settled(|| Ok(layout::run(graph)? | patterns::run(graph)? | fuse::run(graph)? | share::run(graph)?))?;
     simplified.warnings.extend(legalize::run(graph)?);
     share::run(graph)?;
     traces::run(graph)?;

@@ -5,7 +5,7 @@ use quantize_graph::shape::{broadcast, permuted};
 use quantize_graph::{Activation, Binary, Build, DType, Graph, Node, Op, PadMode, Rewrite, Tensor, ValueId};
 
 use super::Rules;
-use super::matching::{either_order, keeps_shape, operands, replace_outputs, require, with_operand};
+use super::matching::{either_order, keeps_shape, operands, reapply, replace_outputs, require, with_operand};
 use crate::fold::fold;
 
 pub(super) fn rules() -> Rules {
@@ -17,6 +17,7 @@ pub(super) fn rules() -> Rules {
         remove_neutral_operand,
         remove_explicit_broadcast,
         merge_reshapes,
+        merge_reshapes_around_activation,
         merge_transposes,
         merge_slices,
         merge_pads,
@@ -114,6 +115,21 @@ fn merge_reshapes(graph: &Graph, outer: &Node) -> Rewrite {
     let inner = graph.producer(outer.input(0))?;
     let (Op::Reshape { .. }, Op::Reshape { shape }) = (&inner.op, &outer.op) else { return None };
     graph.replace(&[inner, outer], |patch| patch.reshape(inner.input(0), shape))
+}
+
+/// An activation works on any shape, so two reshapes around one are one after it.
+fn merge_reshapes_around_activation(graph: &Graph, outer: &Node) -> Rewrite {
+    let activation = graph.sole_producer(outer.input(0))?;
+    let inner = graph.sole_producer(activation.input(0))?;
+    let (Op::Reshape { .. }, Op::Unary(_) | Op::Clamp { .. }, Op::Reshape { shape }) =
+        (&inner.op, &activation.op, &outer.op)
+    else {
+        return None;
+    };
+    graph.replace(&[inner, activation, outer], |patch| {
+        let y = reapply(patch, activation, inner.input(0))?;
+        patch.tracing(&outer.trace).reshape(y, shape)
+    })
 }
 
 fn merge_transposes(graph: &Graph, outer: &Node) -> Rewrite {

@@ -2,12 +2,12 @@
 
 use std::iter::successors;
 
-use quantize_graph::{Build, Graph, Node, Result, Rewrite, rewrite};
+use quantize_graph::{Build, Graph, Node, Result, Rewrite, Rule, rewrite};
 
 use super::matching::{replace_outputs, require};
 
 pub(super) fn run(graph: &mut Graph) -> Result<()> {
-    rewrite(graph, "traces", &rules![inherit_trace]).map(drop)
+    rewrite(graph, "traces", &[Rule::new(inherit_trace)]).map(drop)
 }
 
 /// An op without a trace takes that of the nearest op after it, or else before it.

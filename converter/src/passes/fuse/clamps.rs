@@ -42,7 +42,7 @@ fn remove_idle_clamp(graph: &Graph, clamp: &Node) -> Rewrite {
     graph.replace(&[clamp], |_| Ok(clamp.input(0)))
 }
 
-fn merge_clamps(graph: &Graph, outer: &Node) -> Rewrite {
+pub(in crate::passes) fn merge_clamps(graph: &Graph, outer: &Node) -> Rewrite {
     let inner = graph.sole_producer(outer.input(0))?;
     let (min, max) = stacked(limits(graph, inner)?, limits(graph, outer)?);
     graph.replace(&[inner, outer], |patch| patch.clamp(inner.input(0), min, max))

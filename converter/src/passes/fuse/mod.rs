@@ -8,7 +8,7 @@ mod layer;
 mod padding;
 mod scales;
 
-pub(super) use clamps::fuse_clamp;
+pub(super) use clamps::{fuse_clamp, merge_clamps};
 use quantize_graph::{Graph, Result};
 
 /// Returns whether anything changed.

@@ -50,16 +50,17 @@ fn hoist_towards_layer(graph: &Graph, node: &Node) -> Rewrite {
 
 fn route_to_layers(graph: &Graph, crossed: &Node, affine: &Affine, reach: usize) -> Option<Route> {
     let reach = reach.checked_sub(1)?;
-    let is_absorbed = |value: ValueId, affine: &Affine| match graph.sole_producer(value) {
-        _ if affine.op_count() == 0 || graph.constant(value).is_some() => true,
-        Some(node) if node.op.weight_axis().is_some() => {
-            Layer::of(graph, node).is_some_and(|layer| layer.absorbs_after(affine))
-        }
-        Some(node) => route_to_layers(graph, node, affine, reach).is_some(),
-        None => false,
-    };
     let mut routes = routes(graph, crossed, affine).into_iter();
-    routes.find(|route| route.iter().all(|(index, affine)| is_absorbed(crossed.input(*index), affine)))
+    routes.find(|route| route.iter().all(|(index, affine)| is_absorbed(graph, crossed.input(*index), affine, reach)))
+}
+
+/// Whether the layers that make `value` can apply `affine` to it.
+fn is_absorbed(graph: &Graph, value: ValueId, affine: &Affine, reach: usize) -> bool {
+    let absorbs = |node| match Layer::of(graph, node) {
+        Some(layer) => layer.absorbs_after(affine),
+        None => route_to_layers(graph, node, affine, reach).is_some(),
+    };
+    affine.op_count() == 0 || graph.constant(value).is_some() || graph.sole_producer(value).is_some_and(absorbs)
 }
 
 /// `layer(x · a + b)` is a layer with other weights and another bias. Where the layer cannot take `b`, as when
@@ -96,14 +97,14 @@ fn fold_into_layer_after(graph: &Graph, node: &Node) -> Rewrite {
     })
 }
 
-/// A scale or shift moves past an op, if a layer further down will absorb it.
+/// A scale or shift moves past an op, if a layer further down will absorb it and none further up will.
 fn sink_towards_layer(graph: &Graph, crossed: &Node) -> Rewrite {
     let (index, run, carried) = crossed.inputs.iter().take(2).enumerate().find_map(|(index, &input)| {
         let run = Run::of(graph, graph.sole_producer(input)?)?;
         let carried = carried_past(graph, crossed, index, &run.affine)?;
         reaches_layer(graph, crossed.output(), carried.clone()).map(|()| (index, run, carried))
     })?;
-    require!(Run::of(graph, crossed).is_none());
+    require!(Run::of(graph, crossed).is_none() && !is_absorbed(graph, run.x, &run.affine, REACH));
     graph.replace(&[run.nodes[0], crossed], |patch| {
         let y = patch.tracing(&crossed.trace).add(crossed.op.clone(), &with_operand(crossed, index, run.x))?;
         carried.apply(patch.tracing(&run.nodes[0].trace), y)

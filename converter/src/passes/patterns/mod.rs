@@ -1,0 +1,25 @@
+//! Recognizes builtin ops that the source spelled out.
+
+mod activations;
+mod focus;
+mod norms;
+mod polynomial;
+mod powers;
+mod rectifiers;
+
+use quantize_graph::{Graph, Result};
+
+use super::fuse::merge_clamps;
+
+/// Returns whether anything changed.
+pub(super) fn run(graph: &mut Graph) -> Result<bool> {
+    let rules = [
+        rules![merge_clamps],
+        powers::rules(),
+        activations::rules(),
+        rectifiers::rules(),
+        norms::rules(),
+        focus::rules(),
+    ];
+    super::run(graph, "patterns", rules.into_iter().flatten().collect())
+}

@@ -1,0 +1,199 @@
+//! Simplifying changes no value of a random graph, and adds no transpose.
+//!
+//! Sizes are mostly equal, so that a mix-up of axes passes every shape check and shows only in the values.
+
+use itertools::Itertools;
+use quantize_graph::{
+    Activation, Binary, Build, Graph, Op, PadMode, Padding, Pool, Reduction, Resize, Result, Unary, ValueId, Window,
+};
+
+use super::net::{Net, TO_NCHW, TO_NHWC, conv, depthwise};
+use super::{PassOptions, simplified};
+
+/// Adds ops on `x`, which may also read the `earlier` values. It fails where they do not fit.
+type Step = fn(&mut Net, ValueId, &[ValueId]) -> Result<ValueId>;
+
+fn pick<T: Copy>(net: &mut Net, choices: &[T]) -> T {
+    choices[net.rng.usize(..choices.len())]
+}
+
+fn axis(net: &mut Net, x: ValueId) -> usize {
+    let rank = net.rank_of(x);
+    net.rng.usize(..rank)
+}
+
+/// Runs `spatial` on `x`, half of the time as a channels-first image.
+fn on_image(net: &mut Net, x: ValueId, spatial: fn(&mut Net, ValueId, Window) -> Result<ValueId>) -> Result<ValueId> {
+    let window = Window::new([pick(net, &[1, 1, 2]); 2], pick(net, &[Padding::Same, Padding::Valid]));
+    let [before, after] = pick(net, &[[TO_NHWC, TO_NCHW], [&[0, 1, 2, 3][..]; 2]]);
+    let (x, sides, fill) =
+        (net.transpose(x, before)?, pick(net, &[[0, 0], [0, 0], [1, 1], [0, 1]]), pick(net, &[0.0, 0.0, -3.0]));
+    let y = net.border(x, sides, fill).and_then(|x| spatial(net, x, window))?;
+    net.transpose(y, after)
+}
+
+fn layer(net: &mut Net, x: ValueId, _: &[ValueId]) -> Result<ValueId> {
+    match net.rng.u8(..4) {
+        0 => net.dense(x, 4),
+        1 => on_image(net, x, |net, x, window| {
+            let shape = [1, 3, 3, net.channels(x) * pick(net, &[1, 2])];
+            net.layer(depthwise(window), x, &shape)
+        }),
+        _ => on_image(net, x, |net, x, window| {
+            let shape = [4, pick(net, &[1, 3]), pick(net, &[1, 2, 3]), net.channels(x).div_ceil(pick(net, &[1, 1, 2]))];
+            let op = conv(window)
+                .with_activation(pick(net, &[Activation::None, Activation::None, Activation::Relu, Activation::Relu6]));
+            net.layer(op.unwrap(), x, &shape)
+        }),
+    }
+}
+
+fn resample(net: &mut Net, x: ValueId, _: &[ValueId]) -> Result<ValueId> {
+    on_image(net, x, |net, x, window| {
+        let (pool, size, kind) = (
+            pick(net, &[Pool::Max, Pool::Average]),
+            pick(net, &[2, 3, 4]),
+            pick(net, &[Resize::Bilinear, Resize::Nearest]),
+        );
+        match net.rng.u8(..4) {
+            0 => net.add(Op::Resize { kind, size: [4, 4], align_corners: false, half_pixel_centers: true }, &[x]),
+            _ => net.pool(pool, x, size, window),
+        }
+    })
+}
+
+fn with_constant(net: &mut Net, x: ValueId, _: &[ValueId]) -> Result<ValueId> {
+    let (axis, own) = (axis(net, x), net.shape_of(x));
+    let along_axis = [&own[axis..=axis], &vec![1; own.len() - axis - 1]].concat();
+    let shape = pick(net, &[&[][..], &own[own.len() - 1..], &along_axis, &own[axis..]]).to_vec();
+    let (kind, constant) = (pick(net, &[Binary::Add, Binary::Sub, Binary::Mul, Binary::Maximum]), net.weights(&shape));
+    match net.rng.u8(..6) {
+        0 => net.batch_norm(x, axis),
+        1 => net.with_constant(Binary::Div, x, &shape),
+        2 => net.with_constant(Binary::Mul, x, &shape),
+        3 => net.binary(kind, constant, x),
+        _ => net.binary(kind, x, constant),
+    }
+}
+
+fn activate(net: &mut Net, x: ValueId, _: &[ValueId]) -> Result<ValueId> {
+    let (min, max) =
+        pick(net, &[(0.0, f32::INFINITY), (0.0, f32::INFINITY), (0.0, 6.0), (-1.0, 1.0), (0.0, 1.0), (-2.0, 0.5)]);
+    let kind = pick(net, &[Unary::Tanh, Unary::Logistic, Unary::Abs, Unary::Neg, Unary::LeakyRelu(0.25)]);
+    match net.rng.u8(..8) {
+        0 => net.add(Op::Softmax { beta: 1.0 }, &[x]),
+        1..4 => net.unary(kind, x),
+        _ => net.clamp(x, min, max),
+    }
+}
+
+fn join(net: &mut Net, x: ValueId, earlier: &[ValueId]) -> Result<ValueId> {
+    let (other, axis) = (pick(net, earlier), axis(net, x));
+    let kind = pick(net, &[Binary::Add, Binary::Add, Binary::Sub, Binary::Mul, Binary::Maximum]);
+    match net.rng.u8(..6) {
+        0 => net.matmul(x, other),
+        1 | 2 => net.concat(&[other, x], axis),
+        _ => net.binary(kind, x, other),
+    }
+}
+
+fn transpose(net: &mut Net, x: ValueId, _: &[ValueId]) -> Result<ValueId> {
+    let mut order = (0..net.rank_of(x)).collect_vec();
+    net.rng.shuffle(&mut order);
+    net.transpose(x, &order)
+}
+
+fn reshape(net: &mut Net, x: ValueId, _: &[ValueId]) -> Result<ValueId> {
+    let (axis, mut shape) = (axis(net, x), net.shape_of(x));
+    match net.rng.u8(..5) {
+        0 => shape = vec![shape[0], shape[1..].iter().product()],
+        1 => shape = vec![1, 4, 2, shape.iter().product::<usize>() / 8],
+        2 if axis > 0 => shape[axis - 1] *= shape.remove(axis),
+        3 => shape.insert(axis, 1),
+        _ => drop(shape.splice(axis..=axis, [2, shape[axis] / 2])),
+    }
+    net.reshape(x, &shape)
+}
+
+fn along_axis(net: &mut Net, x: ValueId, _: &[ValueId]) -> Result<ValueId> {
+    let (axis, shape) = (axis(net, x), net.shape_of(x));
+    let (kind, keep_dims) =
+        (pick(net, &[Reduction::Mean, Reduction::Sum, Reduction::Max]), net.rng.bool() || shape.len() == 1);
+    let mut amounts = vec![[0, 0]; shape.len()];
+    amounts[axis] = [1, 0];
+    match net.rng.u8(..6) {
+        0 => net.narrow(x, axis, shape[axis] / 2, shape[axis].div_ceil(2)),
+        1 => Ok(net.split(x, axis, &[shape[axis] / 2; 2])?[1]),
+        2 => net.pad(x, &amounts, PadMode::Constant(0.0)),
+        3 => net.add(Op::Reverse { axis }, &[x]),
+        _ => net.reduce(kind, x, &[axis], keep_dims),
+    }
+}
+
+fn random_graph(seed: u64, steps: &[Step]) -> Graph {
+    const MAX_ELEMENTS: usize = 600;
+    Net::build(seed, |net| {
+        let batch = pick(net, &[1, 1, 4]);
+        let mut values = vec![net.input(&[batch, 4, 4, 4])];
+        for _ in 0..net.rng.usize(3..20) {
+            let recent = &values[values.len().saturating_sub(pick(net, &[1, 1, 1, 3]))..];
+            let (x, step) = (pick(net, recent), pick(net, steps));
+            let made = step(net, x, &values).ok();
+            values.extend(made.filter(|&y| net.ty(y).elements() <= MAX_ELEMENTS && net.rank_of(y) <= 6));
+        }
+        if net.rng.u8(..3) == 0 {
+            let inner = pick(net, &values);
+            net.output(inner);
+        }
+        Ok(values[values.len() - 1])
+    })
+}
+
+fn check_random_graphs(steps: &[Step]) {
+    const GRAPHS: u64 = 400;
+    let transposes = |graph: &Graph| graph.nodes().filter(|node| node.op.name() == "TRANSPOSE").count();
+    for seed in 0..GRAPHS {
+        let mut source = random_graph(seed, steps);
+        source.prune().unwrap();
+        let options = PassOptions { channels_last: seed % 4 == 0, ..PassOptions::default() };
+        let (graph, done) = simplified(&source, &options).unwrap_or_else(|failure| panic!("seed {seed}: {failure}"));
+        let turned_ports = done.input_permutations.iter().chain(&done.output_permutations).flatten().count();
+        assert!(transposes(&graph) <= transposes(&source) + turned_ports, "seed {seed}:\n{source}\n{graph}");
+        assert!(graph.nodes().all(|node| !["BATCH_NORM", "CLAMP"].contains(&node.op.name())), "seed {seed}:\n{graph}");
+    }
+}
+
+#[test]
+fn fusing_keeps_values() {
+    check_random_graphs(&[
+        layer,
+        layer,
+        with_constant,
+        with_constant,
+        with_constant,
+        activate,
+        resample,
+        join,
+        reshape,
+    ]);
+}
+
+#[test]
+fn moving_transposes_keeps_values() {
+    check_random_graphs(&[transpose, transpose, reshape, reshape, along_axis, join, layer, activate]);
+}
+
+#[test]
+fn all_passes_together_keep_values() {
+    check_random_graphs(&[
+        layer,
+        resample,
+        with_constant,
+        with_constant,
+        activate,
+        join,
+        transpose,
+        reshape,
+        along_axis,
+    ]);
+}
