@@ -4,7 +4,7 @@ use quantize_graph::{Error, Graph, Node, Op, Result, Tensor, TensorType};
 
 use crate::buffer::{Buffer, copy_to_tensor};
 use crate::simd::Processor;
-use crate::{float, movement, plain, simulated};
+use crate::{float, integer, movement, plain, simulated};
 
 /// Whose integer arithmetic to reproduce.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -80,7 +80,7 @@ impl<'a> Task<'a> {
                 run_once(&task.plan()?, inputs, outputs)
             })));
         }
-        [float::plan, simulated::plan].into_iter().find_map(|plan| plan(self).transpose()).transpose()
+        [integer::plan, float::plan, simulated::plan].into_iter().find_map(|plan| plan(self).transpose()).transpose()
     }
 
     fn has_constant_weights(&self) -> bool {
@@ -142,6 +142,8 @@ impl Kernel {
 }
 
 /// Runs one op with its plain kernel. `outputs` are the types that it gives.
+///
+/// A quantized op computes on real numbers; a [`Kernel`] has the integer arithmetic.
 pub fn evaluate(op: &Op, inputs: &[&Tensor], outputs: &[&TensorType]) -> Result<Vec<Tensor>> {
     let operands: Vec<_> = inputs.iter().map(|&tensor| Operand::Constant(tensor)).collect();
     let task = Task::new(op, &operands, outputs, Kernels::default());
@@ -165,7 +167,7 @@ pub(crate) fn run_once(routine: &Routine, inputs: &[&Tensor], outputs: &[&Tensor
 }
 
 /// Copies the data into tensors for `compute`, and its results back.
-fn on_tensors(
+pub(crate) fn on_tensors(
     task: &Task,
     compute: impl Fn(&Op, &[&Tensor], &[&TensorType]) -> Result<Vec<Tensor>> + Send + Sync + 'static,
 ) -> Routine {
@@ -190,8 +192,9 @@ pub fn inexact_nodes(graph: &Graph, kernels: Kernels) -> Vec<&Node> {
         let (inputs, outputs) = (graph.types(&node.inputs), graph.types(&node.outputs));
         let operands: Vec<_> = inputs.iter().map(|ty| Operand::Variable(ty)).collect();
         let task = Task::new(&node.op, &operands, &outputs, kernels);
-        let _ = task.kernels;
-        inputs.iter().any(|ty| ty.is_quantized()) && node.op != Op::Dequantize && movement::plan(&task).is_none()
+        let only_scales = matches!(node.op, Op::Dequantize | Op::EmbeddingLookup | Op::Cast(_));
+        let computes = inputs.iter().any(|ty| ty.is_quantized()) && task.output().elements() > 0 && !only_scales;
+        computes && movement::plan(&task).is_none() && !integer::is_exact(&task)
     };
     graph.nodes().filter(is_inexact).collect()
 }

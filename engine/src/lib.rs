@@ -14,6 +14,7 @@
 
 mod buffer;
 mod float;
+mod integer;
 mod kernel;
 mod linear;
 mod loops;

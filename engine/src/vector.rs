@@ -36,8 +36,13 @@ pub fn fake_quantize(data: &mut [f32], scale: f32, zero: i32, levels: (i32, i32)
 }
 
 /// An integer type in which activations are stored.
-pub(crate) trait Level: bytemuck::Pod + Into<i32> + Send + Sync {
+pub(crate) trait Level: bytemuck::Pod + Ord + Into<i32> + Into<i64> + Send + Sync {
     const LIMITS: (i32, i32);
+
+    #[inline(always)]
+    fn widen(self) -> i32 {
+        self.into()
+    }
 
     /// Keeps the low bits.
     fn narrow(value: i32) -> Self;
@@ -73,7 +78,7 @@ pub(crate) fn quantize<T: Level>(processor: Processor, data: &[f32], (scale, zer
 }
 
 pub(crate) fn dequantize<T: Level>(processor: Processor, data: &[T], (scale, zero): (f32, i32), out: &mut [f32]) {
-    processor.map(data, out, move |level| level.into().wrapping_sub(zero) as f32 * scale);
+    processor.map(data, out, move |level| level.widen().wrapping_sub(zero) as f32 * scale);
 }
 
 /// How many steps the least and greatest level are from the zero point.

@@ -24,7 +24,7 @@ impl Folding {
     }
 
     /// `combine` must not mind the order of its operands.
-    pub fn run<T: Copy, R: Copy + From<T>>(self, x: &[T], results: &mut [R], identity: R, combine: impl Fn(R, R) -> R) {
+    pub fn run<T: Copy + Into<R>, R: Copy>(self, x: &[T], results: &mut [R], identity: R, combine: impl Fn(R, R) -> R) {
         self.processor.vectorize(
             #[inline(always)]
             move || {
@@ -52,7 +52,7 @@ impl Folding {
 }
 
 #[inline(always)]
-fn fold_rows<T: Copy, R: Copy + From<T>>(rows: &[T], results: &mut [R], combine: &impl Fn(R, R) -> R) {
+fn fold_rows<T: Copy + Into<R>, R: Copy>(rows: &[T], results: &mut [R], combine: &impl Fn(R, R) -> R) {
     for row in rows.chunks_exact(results.len()) {
         for (result, &value) in results.iter_mut().zip(row) {
             *result = combine(*result, value.into());

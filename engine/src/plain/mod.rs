@@ -12,10 +12,11 @@ mod weighted;
 
 use quantize_graph::{Activation, DType, Error, Op, Result, Tensor, TensorType};
 
-pub(crate) use elementwise::{binary, clamp, unary};
-pub(crate) use image::{neighbours, resize_scale};
+pub(crate) use elementwise::{binary, clamp, compare, unary};
+pub(crate) use image::{neighbours, pool_windows, resize_scale};
 use number::Number;
-pub(crate) use weighted::matrix_pairs;
+pub(crate) use reduce::groups;
+pub(crate) use weighted::{matrix_pairs, sums};
 
 use crate::movement::Indices;
 use crate::walk::around;

@@ -1,6 +1,7 @@
 //! Every fast kernel against the plain one, on seeded data and on each instruction set of this machine.
 
 mod floats;
+mod integers;
 mod known;
 mod programs;
 mod vectors;
