@@ -1,17 +1,18 @@
 //! The pipeline: prepare, quantize, write, then read back and check.
 
+use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use bytes::Bytes;
-use quantize_converter::{self as converter, ExportOptions};
+use quantize_converter::{self as converter, CArray, ExportOptions};
 use quantize_graph::{Error, Result};
 use quantize_quantizer::{Progress, Quantized, Samples, spread};
 
 use crate::prepare::Prepared;
 use crate::report::{Pair, Process, RaisedLayer, poor_accuracy};
 use crate::samples::Catalog;
-use crate::{Inspection, Job, Model, Options, Report, Rule, Statistics, Warning, files};
+use crate::{Inspection, Job, Microcontroller, Model, Options, Report, Rule, Statistics, Warning, files};
 
 /// How many samples check a result, where the quantizer set none aside.
 const CHECK_SAMPLES: usize = 16;
@@ -39,9 +40,29 @@ impl Conversion {
     }
 
     /// Writes the model whole or not at all, and never over a file that the job read.
+    ///
+    /// A path that ends in `.cc`, `.cpp` or `.c` gets the model as a C array, and a header beside it.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<(), crate::Error> {
-        files::save(path.as_ref(), &self.model, &self.inputs).map_err(crate::Error)
+        let mut staged = files::Staged::default();
+        let mut stage = |(path, bytes): (PathBuf, Cow<'_, [u8]>)| {
+            files::check_destination(&path, &self.inputs).and_then(|()| staged.add(&path, &bytes))
+        };
+        let result = self.files(path.as_ref()).and_then(|files| files.into_iter().try_for_each(&mut stage));
+        result.and_then(|()| staged.commit()).map_err(crate::Error)
     }
+
+    /// The files that saving to `path` writes.
+    pub(crate) fn files(&self, path: &Path) -> Result<Vec<(PathBuf, Cow<'_, [u8]>)>> {
+        let Some(header_path) = header_of(path) else { return Ok(vec![(path.to_owned(), self.model().into())]) };
+        let CArray { source, header } =
+            CArray::new(&path.file_stem().unwrap_or_default().to_string_lossy(), &self.model)?;
+        Ok(vec![(path.to_owned(), source.into_bytes().into()), (header_path, header.into_bytes().into())])
+    }
+}
+
+/// The header that goes with `path`, if that names C or C++ source.
+pub(crate) fn header_of(path: &Path) -> Option<PathBuf> {
+    matches!(path.extension()?.to_str()?, "cc" | "cpp" | "c").then(|| path.with_extension("h"))
 }
 
 pub(crate) fn convert(job: &Job) -> Result<Conversion> {
@@ -63,6 +84,7 @@ pub(crate) fn convert(job: &Job) -> Result<Conversion> {
     let given = samples.as_ref().map(|samples| samples as &dyn Samples);
     let mut quantized = quantize_quantizer::quantize(&graph, given, &settings, watcher)?;
     warnings.append(&mut quantized.warnings);
+    warnings.extend(converter::check_target(&quantized.graph, settings.target, settings.runtime)?);
 
     watcher.begin("writing", 0);
     let float = std::mem::replace(&mut model.graph, std::mem::take(&mut quantized.graph));
@@ -95,6 +117,7 @@ pub(crate) fn convert(job: &Job) -> Result<Conversion> {
         held_out: quantized.held_out,
         steps: quantized.steps.iter().map(ToString::to_string).collect(),
         raised: quantized.raised.iter().map(RaisedLayer::of).collect(),
+        microcontroller: Microcontroller::of(&model.graph, settings.target),
         seconds: start.elapsed().as_secs_f64(),
     });
     report.advise(options);

@@ -43,7 +43,7 @@ pub use job::Job;
 pub use model::Model;
 pub use options::{Effort, Input, IoType, Kernels, Method, Options, Precision, Resize, Rule, Scheme, Target};
 pub use progress::Progress;
-pub use report::{Histogram, Layer, LayerSource, OutputError, Process, RaisedLayer, Report};
+pub use report::{Histogram, Layer, LayerSource, Microcontroller, OutputError, Process, RaisedLayer, Report};
 pub use run::Outputs;
 pub use samples::{Array, Binding, Data};
 pub use statistics::{Shard, Statistics};

@@ -51,7 +51,8 @@ impl Prepared {
         watcher.advance()?;
 
         watcher.begin("simplifying", 0);
-        let passes = PassOptions { channels_last: options.channels_last, target: options.target() };
+        let passes =
+            PassOptions { channels_last: options.channels_last, target: options.target(), runtime: options.runtime()? };
         let simplified = converter::simplify(&mut float.graph, &passes)?;
         warnings.extend(simplified.warnings);
         let samples = samples.map(|samples| samples.transposed(simplified.input_permutations));

@@ -8,8 +8,10 @@ mod fold;
 mod import;
 mod model;
 mod passes;
+mod target;
 
 pub use export::{ExportOptions, export};
 pub use import::{Format, ImportOptions, InputSpec, ModelSource, ShapeHint, import};
 pub use model::Model;
 pub use passes::{PassOptions, Simplified, simplify};
+pub use target::{CArray, arena_bytes, check_target, op_resolver};

@@ -47,6 +47,12 @@ impl<'a> Rule<'a> {
         let path = std::any::type_name::<F>().trim_end_matches("::{{closure}}");
         Self { name: path.rsplit("::").next().unwrap_or(path), apply: Box::new(apply) }
     }
+
+    /// The same rule, for only the nodes that meet `condition`.
+    pub fn only_if(self, condition: impl Fn(&Graph, &Node) -> bool + 'a) -> Self {
+        let Self { name, apply } = self;
+        Self { name, apply: Box::new(move |graph, node| condition(graph, node).then(|| apply(graph, node))?) }
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -1,6 +1,6 @@
 //! The choices that steer quantization.
 
-use quantize_graph::{DType, NodeId, Target};
+use quantize_graph::{DType, NodeId, Op, RuntimeVersion, Target};
 
 use crate::Statistics;
 
@@ -71,10 +71,19 @@ pub struct Settings {
     pub min_sqnr: Option<f64>,
     pub overrides: Vec<Override>,
     pub target: Target,
+    /// The oldest LiteRT that must load the model.
+    pub runtime: Option<RuntimeVersion>,
     /// Stops before lowering.
     pub keep_qdq: bool,
     /// Saved calibration, to take ranges from in place of the samples.
     pub statistics: Option<Statistics>,
+}
+
+impl Settings {
+    /// Whether `op` can compute on quantized activations of `dtype` wherever the model is to run.
+    pub(crate) fn has_integer_kernel(&self, op: &Op, dtype: DType) -> bool {
+        self.target.has_integer_kernel(op, dtype) && self.runtime.is_none_or(|runtime| runtime.has_kernel(op, dtype))
+    }
 }
 
 impl Scheme {

@@ -14,6 +14,7 @@ use quantize_graph::{Error, ErrorKind, Result};
 use serde_json::json;
 use terminal::Terminal;
 
+use crate::convert::header_of;
 use crate::files::check_destination;
 use crate::report::table;
 use crate::{Job, Kernels, Model, Scheme, Shard, Statistics, Warning};
@@ -79,12 +80,15 @@ fn convert(model: &Path, Products { out, report, save_recipe }: Products, common
     let (job, terminal) = start(model, common)?;
     let scheme = job.options.resolved().map_err(crate::Error)?.scheme();
     let out = out.unwrap_or_else(|| default_name(model, scheme));
-    check_destinations(&[&out].into_iter().chain(&report).chain(&save_recipe).collect::<Vec<_>>(), &job.inputs())?;
+    let header = header_of(&out);
+    let destinations: Vec<_> = [&out].into_iter().chain(&header).chain(&report).chain(&save_recipe).collect();
+    check_destinations(&destinations, &job.inputs())?;
 
     let mut conversion = job.measure_layers(report.is_some() || common.voice.json).convert()?;
     conversion.report.converted.path = Some(out.display().to_string());
     let page = report.map(|path| (path, conversion.report.to_html()));
-    let mut files = vec![(out.as_path(), conversion.model())];
+    let model_files = conversion.files(&out).map_err(crate::Error)?;
+    let mut files: Vec<_> = model_files.iter().map(|(path, bytes)| (path.as_path(), &**bytes)).collect();
     files.extend(save_recipe.as_deref().map(|path| (path, conversion.recipe().as_bytes())));
     files.extend(page.iter().map(|(path, html)| (path.as_path(), html.as_bytes())));
     let report = &conversion.report;

@@ -4,6 +4,7 @@ mod choices;
 mod input;
 mod recipe;
 mod rules;
+mod target;
 
 use std::path::PathBuf;
 
@@ -97,7 +98,7 @@ pub struct Options {
     /// Where the model is to run (default: litert)
     #[arg(long, help_heading = QUANTIZATION)]
     pub target: Option<Target>,
-    /// The oldest runtime that must load the model
+    /// The oldest TensorFlow Lite release that must load the model
     #[arg(long, value_name = "X.Y", help_heading = QUANTIZATION)]
     pub runtime_version: Option<String>,
     /// Write the float graph with its quantize/dequantize pairs, not lowered to integer ops
@@ -169,6 +170,7 @@ impl Options {
             let message = format!("--io {io} needs integer activations, but those of --scheme {scheme} are float");
             return refuse(&message, "leave out --io, or use --scheme int8 or int16x8");
         }
+        self.check_target()?;
         self.rules.iter().try_for_each(Rule::check)
     }
 
@@ -182,10 +184,6 @@ impl Options {
         matches!(self.scheme(), Scheme::Int8 | Scheme::Int16x8) || self.rules.iter().any(is_integer)
     }
 
-    pub(crate) fn target(&self) -> quantize_graph::Target {
-        self.target.map(Target::inner).unwrap_or_default()
-    }
-
     /// What the quantizer is to do with `graph`.
     pub(crate) fn settings(&self, graph: &Graph) -> Result<Settings> {
         Ok(Settings {
@@ -193,12 +191,13 @@ impl Options {
             four_bit_weights: self.weight_bits == Some(4),
             block_size: self.block_size,
             per_tensor: self.per_tensor,
-            io: self.io.and_then(IoType::integer),
+            io: self.integer_io(),
             effort: self.effort.map(Effort::inner).unwrap_or_default(),
             method: self.method.map(Method::inner),
             min_sqnr: self.min_sqnr,
             overrides: rules::overrides(&self.rules, graph)?,
             target: self.target(),
+            runtime: self.runtime()?,
             keep_qdq: self.keep_qdq,
             statistics: None,
         })

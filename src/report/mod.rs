@@ -2,6 +2,7 @@
 
 mod html;
 mod layers;
+mod microcontroller;
 mod noise;
 mod outputs;
 mod pair;
@@ -9,6 +10,7 @@ mod text;
 mod verdict;
 
 pub use layers::{Histogram, Layer, LayerSource};
+pub use microcontroller::Microcontroller;
 pub(crate) use pair::Pair;
 use quantize_quantizer::Raised;
 use serde::{Deserialize, Serialize};
@@ -59,6 +61,8 @@ pub struct Process {
     pub steps: Vec<String>,
     /// The layers whose precision [`Options::min_sqnr`](crate::Options::min_sqnr) raised.
     pub raised: Vec<RaisedLayer>,
+    /// What it takes to run the model, if its target is a microcontroller.
+    pub microcontroller: Option<Microcontroller>,
     /// How long it took.
     pub seconds: f64,
 }

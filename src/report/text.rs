@@ -118,6 +118,7 @@ impl Report {
         };
         text += &table(rows);
         if let Some(process) = process {
+            text.extend(process.microcontroller.as_ref().map(ToString::to_string));
             if !process.steps.is_empty() {
                 text += &format!("Accuracy recovered by {}\n", process.steps.join(", "));
             }

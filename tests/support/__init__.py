@@ -13,7 +13,7 @@ from .command import BINARY, REPOSITORY, Converted, convert, quantize, refusal
 from .flatbuffer import Operator, Tensor, Tflite
 from .measures import FLOAT_DB, INT8_DB, assert_close, assert_matches, sqnr
 from .onnx_sources import onnx_graph, onnx_source
-from .runtimes import BUILTIN, LITERT, MICRO, REFERENCE, XNNPACK, RuntimeCrash, run, undelegated_ops
+from .runtimes import BUILTIN, LITERT, MICRO, REFERENCE, XNNPACK, RuntimeCrash, micro_arena, run, undelegated_ops, vela
 from .source import Source, random_samples, save_samples, scratch, weights
 from .tensorflow_sources import float_tflite, frozen_graph, keras, keras_source, saved_model, tf
 
@@ -40,6 +40,7 @@ __all__ = [
     "frozen_graph",
     "keras",
     "keras_source",
+    "micro_arena",
     "onnx_graph",
     "onnx_source",
     "quantize",
@@ -52,5 +53,6 @@ __all__ = [
     "sqnr",
     "tf",
     "undelegated_ops",
+    "vela",
     "weights",
 ]

@@ -1,6 +1,9 @@
 """Runs a `.tflite` on the real runtimes. They abort on some models, so each lives in a child process."""
 
 import multiprocessing
+import re
+import subprocess
+import sys
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 
@@ -108,3 +111,30 @@ def _run_micro(content, feeds, outputs):
         return {name: interpreter.get_output(position).copy() for position, name in enumerate(outputs)}
 
     return map_samples(invoke, feeds)
+
+
+def vela(model, target):
+    """Compiles a `Tflite` for "ethos-u55" or "ethos-u85", and returns how many operators Vela leaves to the CPU."""
+    command = [sys.executable, "-m", "ethosu.vela", model.path, "--accelerator-config", f"{target}-128"]
+    process = subprocess.run([*command, "--output-dir", model.path.parent], capture_output=True, text=True, check=True)
+    print(process.stdout)
+    return int(re.search(r"CPU operators = (\d+)", process.stdout)[1])
+
+
+def micro_arena(model):
+    """The smallest arena in which TFLite Micro runs a `Tflite`, to within 1%."""
+    too_small, enough = 1024, _MICRO_ARENA_BYTES
+    while enough > 1.01 * too_small:
+        middle = int((too_small * enough) ** 0.5)
+        try:
+            in_child("micro", _load_micro, model.bytes, middle)
+            enough = middle
+        except (RuntimeError, RuntimeCrash):
+            too_small = middle
+    return enough
+
+
+def _load_micro(content, arena_bytes):
+    from tflite_micro.python.tflite_micro import runtime
+
+    runtime.Interpreter.from_bytes(content, arena_size=arena_bytes)

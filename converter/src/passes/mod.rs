@@ -16,12 +16,13 @@ mod legalize;
 mod matching;
 mod patterns;
 mod share;
+mod target;
 #[cfg(test)]
 mod tests;
 mod tidy;
 mod traces;
 
-use quantize_graph::{Graph, Result, Rule, Target, Warning, rewrite};
+use quantize_graph::{Graph, Result, Rule, RuntimeVersion, Target, Warning, rewrite};
 
 type Rules = Vec<Rule<'static>>;
 
@@ -30,6 +31,8 @@ pub struct PassOptions {
     /// Makes channels-first image inputs and outputs NHWC.
     pub channels_last: bool,
     pub target: Target,
+    /// The oldest LiteRT that must load the model.
+    pub runtime: Option<RuntimeVersion>,
 }
 
 /// What [`simplify`] did.
@@ -66,6 +69,7 @@ pub fn simplify(graph: &mut Graph, options: &PassOptions) -> Result<Simplified> 
     expand::run(graph)?;
     until_settled(|| Ok(layout::run(graph)? | patterns::run(graph)? | fuse::run(graph)? | share::run(graph)?))?;
     simplified.warnings.extend(legalize::run(graph)?);
+    simplified.warnings.extend(target::run(graph, options)?);
     share::run(graph)?;
     traces::run(graph)?;
 

@@ -13,8 +13,14 @@ enum Widths {
 impl Target {
     /// Whether `op` can compute on quantized activations of `dtype`, which is int8 or int16.
     pub fn has_integer_kernel(self, op: &Op, dtype: DType) -> bool {
+        // Vela has some ops that Micro lacks. LiteRT's kernels are what says how they round.
+        self.has_cpu_integer_kernel(op, dtype)
+            || (self.npu_has(op, dtype) && Self::LiteRt.has_cpu_integer_kernel(op, dtype))
+    }
+
+    pub fn has_cpu_integer_kernel(self, op: &Op, dtype: DType) -> bool {
         let (litert, micro) = integer_kernels(op);
-        let widths = if self == Self::LiteRt { litert } else { micro };
+        let widths = if self.is_microcontroller() { micro } else { litert };
         widths == Widths::Both || (widths == Widths::Int8 && dtype == DType::I8)
     }
 }

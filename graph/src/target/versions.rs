@@ -123,17 +123,43 @@ const BY_TYPE: &[(&str, [Since; 3])] = &[
 /// Every other builtin that we write had come by then.
 const FIRST: Since = (1, 114);
 
+fn by_type(op: &Op, dtype: DType) -> Since {
+    let column = match dtype {
+        DType::I8 => 1,
+        DType::I16 => 2,
+        _ => 0,
+    };
+    BY_TYPE.iter().find(|(name, _)| *name == op.name()).map_or(FIRST, |(_, row)| row[column])
+}
+
+impl RuntimeVersion {
+    fn of_release(release: u32) -> Self {
+        Self(release / 100, release % 100)
+    }
+
+    /// Whether a kernel of `op` for data of `dtype`, if there is one today, had come by this release.
+    pub fn has_kernel(self, op: &Op, dtype: DType) -> bool {
+        Self::of_release(by_type(op, dtype).1) <= self
+    }
+
+    /// Whether the weights of `op` may have a scale for each channel, given activations of `dtype`.
+    pub fn has_channel_scales(self, op: &Op, dtype: DType) -> bool {
+        self >= match op {
+            Op::EmbeddingLookup => Self(2, 18),
+            Op::FullyConnected { .. } => Self(2, 17),
+            // Through DEQUANTIZE.
+            _ if dtype == DType::F32 => Self(2, 7),
+            _ => Self(1, 14),
+        }
+    }
+}
+
 impl Requirement {
     pub fn of(op: &Op, inputs: &[&TensorType], output: &TensorType) -> Self {
-        let column = match inputs[usize::from(*op == Op::Select)].dtype {
-            DType::I8 => 1,
-            DType::I16 => 2,
-            _ => 0,
-        };
-        let by_type = BY_TYPE.iter().find(|(name, _)| *name == op.name()).map_or(FIRST, |(_, row)| row[column]);
+        let by_type = by_type(op, inputs[usize::from(*op == Op::Select)].dtype);
         let used = features(op, inputs, output).into_iter().filter_map(|(is_used, since)| is_used.then_some(since));
         let (version, release) = used.fold(by_type, |a, b| (a.0.max(b.0), a.1.max(b.1)));
-        Self { version, runtime: RuntimeVersion(release / 100, release % 100) }
+        Self { version, runtime: RuntimeVersion::of_release(release) }
     }
 }
 

@@ -48,7 +48,7 @@ fn runs_on_integers(graph: &Graph, node: &Node, precision: Precision, ranges: &R
         _ if node.op.weight_axis().is_some() => node.inputs[1..].iter().all(|&input| graph.constant(input).is_some()),
         _ => true,
     };
-    reads_floats(graph, node) && has_fit_operands && settings.target.has_integer_kernel(&node.op, dtype)
+    reads_floats(graph, node) && has_fit_operands && settings.has_integer_kernel(&node.op, dtype)
 }
 
 fn reads_floats(graph: &Graph, node: &Node) -> bool {
@@ -111,7 +111,7 @@ fn move_data_as_it_comes(graph: &Graph, settings: &Settings, precisions: &mut [P
         let users = node.outputs.iter().flat_map(|&output| graph.users(output));
         after[node.id.index()] = users.map(|user| after[user.id.index()]).min().unwrap_or(Precision::Float32);
         let around = before[node.id.index()].min(after[node.id.index()]);
-        if around.integer_type().is_none_or(|dtype| settings.target.has_integer_kernel(&node.op, dtype)) {
+        if around.integer_type().is_none_or(|dtype| settings.has_integer_kernel(&node.op, dtype)) {
             precisions[node.id.index()] = precisions[node.id.index()].max(around);
         }
     }
@@ -123,7 +123,7 @@ pub(crate) fn float_warning(graph: &Graph, precisions: &[Precision], settings: &
     let is_stuck = |node: &&Node| {
         let (wanted, given) = (wanted[node.id.index()], precisions[node.id.index()]);
         let is_by_choice = node.op.only_moves()
-            && wanted.integer_type().is_some_and(|dtype| settings.target.has_integer_kernel(&node.op, dtype));
+            && wanted.integer_type().is_some_and(|dtype| settings.has_integer_kernel(&node.op, dtype));
         wanted.integer_type().is_some() && given.integer_type().is_none() && reads_floats(graph, node) && !is_by_choice
     };
     let stuck =

@@ -42,7 +42,9 @@ impl WeightFormat {
                 && depth % size == 0
                 && weights.shape()[0] >= 4
         };
-        let needs_one_scale = is_matrix && dtype == DType::I4 && settings.target != Target::LiteRt;
+        let activations = step.precision.integer_type().unwrap_or(DType::F32);
+        let needs_one_scale = (is_matrix && dtype == DType::I4 && settings.target != Target::LiteRt)
+            || settings.runtime.is_some_and(|runtime| !runtime.has_channel_scales(&node.op, activations));
         let granularity = match settings.block_size.filter(takes_blocks) {
             Some(size) => Granularity::Block(size),
             None if settings.per_tensor || needs_one_scale => Granularity::Tensor,

@@ -6,6 +6,7 @@ mod ranks;
 
 use quantize_graph::{Error, Graph, Op, Result, Warning};
 
+pub(super) use self::ranks::axis_by_axis;
 use super::fuse::fuse_clamp;
 
 pub(super) fn run(graph: &mut Graph) -> Result<Option<Warning>> {

@@ -8,7 +8,13 @@ use crate::passes::Rules;
 use crate::passes::matching::require;
 
 pub(super) fn rules() -> Rules {
-    rules![merge_broadcast_axes, merge_batch_axes, merge_rows, work_axis_by_axis, transpose_axis_by_axis]
+    let by_axis = axis_by_axis().into_iter().map(|rule| rule.only_if(has_too_many_axes));
+    rules![merge_broadcast_axes, merge_batch_axes, merge_rows].into_iter().chain(by_axis).collect()
+}
+
+/// Rules that bring an op down to four axes, however many it has.
+pub(in crate::passes) fn axis_by_axis() -> Rules {
+    rules![work_axis_by_axis, transpose_axis_by_axis]
 }
 
 /// Whether `node` has more axes than its kernels take.
@@ -77,7 +83,6 @@ fn merge_rows(graph: &Graph, node: &Node) -> Rewrite {
 
 /// An op that treats each axis by itself takes them in turn, each as the middle one of three.
 fn work_axis_by_axis(graph: &Graph, node: &Node) -> Rewrite {
-    require!(has_too_many_axes(graph, node));
     let mut shape = graph.shape(node.input(0)).to_vec();
     let step_along = |axis: usize, [before, after]: [usize; 2]| match &node.op {
         Op::Slice { begin, size, step } => Some(Op::Slice {
@@ -109,7 +114,6 @@ fn work_axis_by_axis(graph: &Graph, node: &Node) -> Rewrite {
 /// A transpose of too many axes brings them to their places one at a time.
 fn transpose_axis_by_axis(graph: &Graph, node: &Node) -> Rewrite {
     let Op::Transpose { permutation } = &node.op else { return None };
-    require!(has_too_many_axes(graph, node));
     let shape = graph.shape(node.input(0));
     graph.replace(&[node], |patch| {
         let (mut x, mut order) = (node.input(0), (0..shape.len()).collect_vec());
