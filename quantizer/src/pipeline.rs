@@ -32,7 +32,7 @@ pub fn quantize(
     let plan = Plan::new(graph, &precisions, &ranges, settings)?;
     let qdq = insert_qdq(graph, &plan)?;
     Ok(Quantized {
-        graph: if settings.keep_qdq { qdq.graph } else { lower(&qdq)? },
+        graph: if settings.keep_qdq { qdq.into_runnable()? } else { lower(&qdq)? },
         float_graph: graph.clone(),
         check_samples: spread(all.len(), 16),
         warnings: plan.warnings.into_iter().chain(float_warning(graph, &precisions, settings)).collect(),

@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 
-use quantize_graph::{DType, Graph, Node, Op, Result, Tensor, TensorType, Trace, ValueId};
+use quantize_graph::{
+    Build, DType, Graph, Node, Op, Result, Rewrite, Rule, Tensor, TensorType, Trace, ValueId, rewrite,
+};
 
 use crate::plan::{Operand, Plan};
 
@@ -55,6 +57,21 @@ pub(crate) fn insert_qdq(float: &Graph, plan: &Plan) -> Result<QdqGraph> {
     let mut is_integer = vec![false; writer.graph.node_count()];
     integer_nodes.into_iter().for_each(|node| is_integer[node] = true);
     Ok(QdqGraph { graph: writer.graph, is_integer })
+}
+
+impl QdqGraph {
+    /// The graph as a runtime can load it.
+    pub fn into_runnable(mut self) -> Result<Graph> {
+        rewrite(&mut self.graph, "keep Q/DQ", &[Rule::new(store_bias_as_floats)])?;
+        Ok(self.graph)
+    }
+}
+
+/// No runtime dequantizes 32 or 64 bits, so a bias keeps its rounded values as floats.
+fn store_bias_as_floats(graph: &Graph, node: &Node) -> Rewrite {
+    let bias = graph.constant(*node.inputs.first()?).filter(|_| node.op == Op::Dequantize)?;
+    matches!(bias.dtype(), DType::I32 | DType::I64).then_some(())?;
+    graph.replace(&[node], |patch| Ok(patch.literal(Tensor::new(bias.shape(), bias.to_f32().into_owned()))))
 }
 
 struct Writer {
