@@ -29,6 +29,11 @@ pub struct Conversion {
 }
 
 impl Conversion {
+    /// Puts a conversion together again, as after its parts were sent to another process.
+    pub fn from_parts(model: Vec<u8>, report: Report, recipe: String) -> Self {
+        Self { report, model: model.into(), recipe, inputs: Vec::new() }
+    }
+
     /// The content of the `.tflite` file.
     pub fn model(&self) -> &[u8] {
         &self.model

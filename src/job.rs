@@ -1,6 +1,6 @@
 //! A model with its options and samples, and the things that can be done with them.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use quantize_graph::Result;
@@ -83,6 +83,11 @@ impl Job {
     /// Runs the float model on one shard of the samples, and notes what its tensors hold.
     pub fn calibrate(&self, shard: Shard) -> Result<Statistics, Error> {
         self.perform(|job| crate::statistics::calibrate(job, shard))
+    }
+
+    /// Writes a file, such as a report or a recipe: whole or not at all, and never over one that the job reads.
+    pub fn write_file(&self, path: impl AsRef<Path>, content: &[u8]) -> Result<(), Error> {
+        crate::files::save(path.as_ref(), content, &self.inputs()).map_err(Error)
     }
 
     /// Does `work` on the job's own threads, with its recipe applied.

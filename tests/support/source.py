@@ -24,6 +24,11 @@ class Source:
         """The samples as a file for `--data`."""
         return save_samples(self.samples)
 
+    @functools.cached_property
+    def ample_data(self):
+        """Each sample four times: enough for accuracy recovery to run, and none is lost by being held out."""
+        return save_samples({name: np.repeat(values, 4, axis=0) for name, values in self.samples.items()})
+
 
 @functools.cache
 def _scratch_folder():

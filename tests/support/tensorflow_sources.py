@@ -53,7 +53,7 @@ def float_tflite(build, /, **inputs):
 
 
 def saved_model(build, tracked=(), /, **inputs):
-    """A TF2 SavedModel with debug info. `tracked` lists the variables or layers that `build` uses."""
+    """A TF2 SavedModel with debug info. `tracked` lists the `tf.Variable`s that `build` uses."""
     samples = random_samples(inputs)
     specs = {name: tf.TensorSpec(declared_shape(inputs[name]), samples[name].dtype, name) for name in inputs}
     module = tf.Module()

@@ -1,0 +1,93 @@
+"""Runs a job on another thread, so that this one can show progress and hear Ctrl-C."""
+
+import os
+import sys
+import tempfile
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack, contextmanager
+from typing import Any, TypeVar
+
+import numpy as np
+from tqdm import tqdm
+
+from . import _native
+from ._errors import ModelError, QuantizeWarning
+from ._options import Path, to_json
+from ._results import Result
+from ._samples import Data, SampleReader
+
+Model = Path | bytes | Result
+T = TypeVar("T")
+
+_POLL_SECONDS = 0.1
+
+
+class Job:
+    def __init__(self, native: _native.Job, bar: tqdm) -> None:
+        self.native = native
+        self.bar = bar
+
+    def perform(self, work: Callable[..., T], *arguments: object) -> T:
+        """Calls a method of the native job. Ctrl-C cancels it, and waits only for the step that is under way."""
+        with ThreadPoolExecutor(1, "quantize") as worker:
+            try:
+                result = worker.submit(work, self.native, *arguments)
+                while not wait([result], _POLL_SECONDS).done:
+                    self._show(*self.native.stage())
+            except BaseException:
+                self.native.cancel()
+                raise
+        return result.result()
+
+    def _show(self, stage: str, done: int, steps: int) -> None:
+        if self.bar.disable:
+            return
+        if stage != self.bar.desc or done < self.bar.n:
+            self.bar.set_description_str(stage, refresh=False)
+            self.bar.reset(steps)
+        self.bar.update(done - self.bar.n)
+
+
+@contextmanager
+def start(
+    model: Model, data: Data | None, options: Mapping[str, Any], statistics: _native.Statistics | None = None
+) -> Iterator[Job]:
+    options, source = dict(options), content_or_path(model)
+    with ExitStack() as stack:
+        bar = stack.enter_context(_progress_bar(options.pop("quiet", False)))
+        labels = options.get("labels")
+        if not isinstance(labels, str | os.PathLike | None):
+            options["labels"] = os.path.join(stack.enter_context(tempfile.TemporaryDirectory()), "labels.npy")
+            np.save(options["labels"], np.asarray(labels))
+        json = to_json(options)
+        _native.Job.check_options(json)
+        reader = SampleReader(options.get("samples") or None, options.get("signature"), bar)
+        if data is not None:
+            reader.read(data)
+        yield Job(_native.Job(source, json, reader.data, statistics), bar)
+
+
+def content_or_path(model: Model) -> Path | bytes:
+    if isinstance(model, Result):
+        return model.model
+    if isinstance(model, bytes | bytearray | memoryview):
+        return bytes(model)
+    if isinstance(model, str | os.PathLike):
+        return model
+    raise ModelError(
+        f"a model is a path or bytes, not a {type(model).__name__}\n"
+        'help: save it first, as with model.save("model.keras"), tf.saved_model.save or torch.onnx.export'
+    )
+
+
+def warn(messages: list[str]) -> None:
+    """At the line that called the public function."""
+    for message in messages:
+        warnings.warn(message, QuantizeWarning, stacklevel=3)
+
+
+def _progress_bar(quiet: bool) -> tqdm:
+    is_watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    return tqdm(disable=quiet or not is_watched, leave=False, unit="", miniters=0)

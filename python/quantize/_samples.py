@@ -1,0 +1,108 @@
+"""Turns whatever `data` is into the library's samples."""
+
+import itertools
+import numbers
+import operator
+import os
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from tqdm import tqdm
+
+from . import _native
+from ._errors import DataError
+from ._options import Path
+
+Data = Path | ArrayLike | Mapping[str, Any] | Iterable[Any] | Callable[[], Iterable[Any]]
+
+# An input's name, its place among the model's inputs, or None for the only one.
+_Input = str | int | None
+
+
+class SampleReader:
+    """Arrays that are given whole stay in memory. Those from a stream are read once, into a temporary file."""
+
+    def __init__(self, limit: int | None, signature: str | None, bar: tqdm) -> None:
+        self.data = _native.Data()
+        self.limit = limit
+        self.signature = signature
+        self.bar = bar
+
+    def read(self, data: Data, input: _Input = None) -> None:
+        if isinstance(data, Mapping):
+            for name, samples in data.items():
+                self.read(samples, name)
+        elif _is_path(data) or _is_array(data):
+            self._add(data, input, spool=False)
+        else:
+            self._stream(data() if callable(data) else data, input)
+
+    def _stream(self, items: Any, input: _Input) -> None:
+        if not isinstance(items, Iterable) and not hasattr(items, "__getitem__") or isinstance(items, bytes):
+            raise DataError(
+                f"samples cannot come from a {type(items).__name__}\n"
+                "help: give a path, an array, a dict of arrays, an iterable of those, or a function that yields them"
+            )
+        length = operator.length_hint(items)
+        self.bar.set_description_str("Reading samples", refresh=False)
+        self.bar.total = length or self.limit
+        # A stream of unknown length may be endless, so it cannot be read whole to spread a subset over it.
+        count = 0
+        for item in itertools.islice(filter(self._is_for_signature, items), None if length else self.limit):
+            self._add_item(item[1] if _names_signature(item) else item, input)
+            self.bar.update()
+            count += 1
+        if count == 0:
+            raise DataError("the samples are empty\nhelp: a generator can be read only once, so make a new one")
+
+    def _is_for_signature(self, item: Any) -> bool:
+        return not _names_signature(item) or self.signature in (None, item[0])
+
+    def _add_item(self, item: Any, input: _Input) -> None:
+        if isinstance(item, Mapping):
+            columns: Iterable[tuple[_Input, Any]] = item.items()
+        elif isinstance(item, list | tuple) and input is None and any(map(_has_array, item)):
+            columns = enumerate(item)
+        else:
+            columns = [(input, item)]
+        for column, samples in columns:
+            if isinstance(samples, Mapping):  # As in a data set of (features, label).
+                self._add_item(samples, None)
+            else:
+                self._add(samples, column, spool=True)
+
+    def _add(self, samples: Any, input: _Input, spool: bool) -> None:
+        if _is_path(samples):
+            self.data.add_path(input, samples)
+            return
+        try:
+            array = np.asarray(samples)
+        except ValueError as error:
+            if hasattr(samples, "__array__"):
+                raise
+            raise DataError(f"the samples do not make an array: {error}\nhelp: give them all one shape") from None
+        self.data.add_array(input, array.dtype.str, array.shape, array.tobytes(), spool)
+
+
+def _is_path(value: object) -> bool:
+    return isinstance(value, str | os.PathLike)
+
+
+def _has_array(value: object) -> bool:
+    return isinstance(value, Mapping | list) or (_is_array(value) and not isinstance(value, numbers.Number))
+
+
+def _is_array(value: object) -> bool:
+    """Anything with `__array__`, or nested lists of numbers."""
+    if hasattr(value, "__array__") or hasattr(value, "__array_interface__"):
+        return True
+    while isinstance(value, list | tuple) and value:
+        value = value[0]
+    return isinstance(value, numbers.Number)
+
+
+def _names_signature(item: object) -> bool:
+    """`TFLiteConverter` takes `(signature key, {name: array})`."""
+    return isinstance(item, tuple) and len(item) == 2 and isinstance(item[0], str) and isinstance(item[1], Mapping)

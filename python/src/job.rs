@@ -1,0 +1,173 @@
+//! Jobs, which work without the GIL while another thread watches them.
+
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
+use pyo3::types::PyByteArray;
+use quantize::{Array, Binding, Options, Progress, Shard};
+use serde_json::{from_value, to_string};
+
+use crate::error::Result;
+use crate::results::{Conversion, Statistics, texts};
+
+#[derive(FromPyObject)]
+enum Model {
+    Content(PyBackedBytes),
+    Path(PathBuf),
+}
+
+impl Model {
+    fn open(self) -> Result<quantize::Model> {
+        Ok(match self {
+            Self::Content(bytes) => quantize::Model::from_bytes(bytes),
+            Self::Path(path) => quantize::Model::open(path)?,
+        })
+    }
+}
+
+#[derive(FromPyObject)]
+enum Input {
+    Name(String),
+    Position(usize),
+}
+
+fn binding(input: Option<Input>) -> Binding {
+    match input {
+        None => Binding::Auto,
+        Some(Input::Name(name)) => Binding::Name(name),
+        Some(Input::Position(position)) => Binding::Position(position),
+    }
+}
+
+#[pyclass(module = "quantize._native")]
+pub struct Data(quantize::Data);
+
+#[pymethods]
+impl Data {
+    #[new]
+    fn new() -> Self {
+        Self(quantize::Data::new())
+    }
+
+    fn add_path(&mut self, input: Option<Input>, path: PathBuf) {
+        self.0.add_path(binding(input), path);
+    }
+
+    fn add_array(
+        &mut self,
+        input: Option<Input>,
+        dtype: &str,
+        shape: Vec<usize>,
+        content: PyBackedBytes,
+        spool: bool,
+    ) -> Result<()> {
+        let array = Array::new(dtype, &shape, content)?;
+        if spool {
+            self.0.spool_array(binding(input), &array)?;
+        } else {
+            self.0.add_array(binding(input), array);
+        }
+        Ok(())
+    }
+}
+
+/// A stage, how many of its steps are done, and how many it has.
+type Stage = (String, usize, usize);
+
+#[derive(Default)]
+struct Watch {
+    stage: Mutex<Stage>,
+    cancelled: AtomicBool,
+}
+
+impl Watch {
+    fn stage(&self) -> MutexGuard<'_, Stage> {
+        self.stage.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Progress for Watch {
+    fn begin(&self, stage: &str, steps: usize) {
+        *self.stage() = (stage.to_owned(), 0, steps);
+    }
+
+    fn advance(&self) {
+        self.stage().1 += 1;
+    }
+
+    fn is_cancelled(&self) -> bool {
+        self.cancelled.load(Ordering::Relaxed)
+    }
+}
+
+/// An output's name, element type, shape and content.
+type Output = (String, String, Vec<usize>, Py<PyByteArray>);
+
+#[pyclass(frozen, module = "quantize._native")]
+pub struct Job {
+    job: quantize::Job,
+    watch: Arc<Watch>,
+}
+
+#[pymethods]
+impl Job {
+    #[new]
+    fn new(model: Model, options: &str, data: &Data, statistics: Option<&Statistics>) -> Result<Self> {
+        let watch = Arc::new(Watch::default());
+        let mut job = quantize::Job::new(model.open()?).options(Options::from_json(options)?).data(data.0.clone());
+        if let Some(statistics) = statistics {
+            job = job.statistics(statistics.0.clone());
+        }
+        Ok(Self { job: job.measure_layers(true).progress(watch.clone()), watch })
+    }
+
+    /// Refuses wrong options before any samples are read.
+    #[staticmethod]
+    fn check_options(options: &str) -> Result<()> {
+        Ok(Options::from_json(options).map(drop)?)
+    }
+
+    fn stage(&self) -> Stage {
+        self.watch.stage().clone()
+    }
+
+    fn cancel(&self) {
+        self.watch.cancelled.store(true, Ordering::Relaxed);
+    }
+
+    fn convert(&self, py: Python<'_>) -> Result<Conversion> {
+        Ok(Conversion(py.detach(|| self.job.convert())?))
+    }
+
+    fn inspect(&self, py: Python<'_>) -> Result<(String, Vec<String>)> {
+        let inspection = py.detach(|| self.job.inspect())?;
+        Ok((to_string(&inspection)?, texts(&inspection.warnings)))
+    }
+
+    fn run(&self, py: Python<'_>, kernels: &str) -> Result<(Vec<Output>, Vec<String>)> {
+        let kernels = from_value(kernels.into())?;
+        let outputs = py.detach(|| self.job.run(kernels))?;
+        let output = |(name, array): (String, Array)| {
+            (name, array.dtype().to_owned(), array.shape().to_vec(), PyByteArray::new(py, array.bytes()).unbind())
+        };
+        Ok((outputs.arrays.into_iter().map(output).collect(), texts(&outputs.warnings)))
+    }
+
+    fn compare(&self, py: Python<'_>, converted: Model) -> Result<(String, Vec<String>)> {
+        let converted = converted.open()?;
+        let report = py.detach(|| self.job.compare(&converted))?;
+        Ok((to_string(&report)?, texts(&report.warnings)))
+    }
+
+    fn calibrate(&self, py: Python<'_>, shard: &str) -> Result<Statistics> {
+        let shard: Shard = shard.parse()?;
+        Ok(Statistics(py.detach(|| self.job.calibrate(shard))?))
+    }
+
+    fn write_file(&self, path: PathBuf, text: &str) -> Result<()> {
+        Ok(self.job.write_file(path, text.as_bytes())?)
+    }
+}

@@ -1,0 +1,101 @@
+//! What jobs give back.
+
+use std::path::PathBuf;
+
+use pyo3::prelude::*;
+use quantize::{Inspection, Report, Warning};
+use serde_json::{from_str, to_string};
+
+use crate::error::Result;
+
+pub fn texts(warnings: &[Warning]) -> Vec<String> {
+    warnings.iter().map(ToString::to_string).collect()
+}
+
+#[pyclass(frozen, module = "quantize._native")]
+pub struct Conversion(pub quantize::Conversion);
+
+#[pymethods]
+impl Conversion {
+    #[new]
+    fn new(model: &[u8], report: &str, recipe: String) -> Result<Self> {
+        Ok(Self(quantize::Conversion::from_parts(model.to_vec(), from_str(report)?, recipe)))
+    }
+
+    fn __getnewargs__(&self) -> Result<(&[u8], String, &str)> {
+        Ok((self.model(), self.report()?, self.recipe()))
+    }
+
+    fn model(&self) -> &[u8] {
+        self.0.model()
+    }
+
+    fn report(&self) -> Result<String> {
+        Ok(to_string(&self.0.report)?)
+    }
+
+    fn recipe(&self) -> &str {
+        self.0.recipe()
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        texts(&self.0.report.warnings)
+    }
+
+    fn save(&self, py: Python<'_>, path: PathBuf) -> Result<()> {
+        Ok(py.detach(|| self.0.save(path))?)
+    }
+}
+
+#[pyclass(frozen, str = "{0:?}", module = "quantize._native")]
+pub struct Statistics(pub quantize::Statistics);
+
+#[pymethods]
+impl Statistics {
+    #[new]
+    fn new(content: &[u8]) -> Result<Self> {
+        Ok(Self(quantize::Statistics::from_bytes(content)?))
+    }
+
+    fn __getnewargs__(&self) -> (Vec<u8>,) {
+        (self.0.to_bytes(),)
+    }
+
+    #[staticmethod]
+    fn open(path: PathBuf) -> Result<Self> {
+        Ok(Self(quantize::Statistics::open(path)?))
+    }
+
+    fn merged(&self, py: Python<'_>, other: &Self) -> Result<Self> {
+        let mut merged = self.0.clone();
+        py.detach(|| merged.merge(&other.0))?;
+        Ok(Self(merged))
+    }
+
+    fn samples(&self) -> u64 {
+        self.0.samples()
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        texts(self.0.warnings())
+    }
+
+    fn save(&self, path: PathBuf) -> Result<()> {
+        Ok(self.0.save(path)?)
+    }
+}
+
+#[pyfunction]
+pub fn inspection_text(json: &str) -> Result<String> {
+    Ok(from_str::<Inspection>(json)?.to_string())
+}
+
+#[pyfunction]
+pub fn report_text(json: &str) -> Result<String> {
+    Ok(from_str::<Report>(json)?.to_string())
+}
+
+#[pyfunction]
+pub fn report_html(json: &str) -> Result<String> {
+    Ok(from_str::<Report>(json)?.to_html())
+}
