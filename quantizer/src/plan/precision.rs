@@ -1,7 +1,7 @@
 //! Which arithmetic each node uses.
 
 use itertools::Itertools;
-use quantize_graph::{Binary, DType, Graph, Node, Op, ValueId, Warning};
+use quantize_graph::{DType, Graph, Node, Op, ValueId, Warning};
 
 use super::groups::TOLERABLE_COARSENING;
 use crate::calibration::is_activation;
@@ -16,10 +16,8 @@ pub(crate) fn assign_precisions(graph: &Graph, ranges: &Ranges, settings: &Setti
         wanted if wanted.integer_type().is_none() => wanted,
         // A neighbour's int16 is better served by int8 data movement than by none on an NPU, but
         // anywhere else float keeps the accuracy that int16 was chosen for.
-        wanted if runs_on_integers(graph, node, wanted, ranges, settings) => wanted,
-        _ if settings.target.is_npu() && runs_on_integers(graph, node, Precision::Int8, ranges, settings) => {
-            Precision::Int8
-        }
+        wanted if runs_on_integers(graph, node, wanted, settings) => wanted,
+        _ if settings.target.is_npu() && runs_on_integers(graph, node, Precision::Int8, settings) => Precision::Int8,
         _ => Precision::Float32,
     };
     let mut precisions: Vec<_> = graph.nodes().map(possible).collect();
@@ -38,16 +36,10 @@ fn wanted_precisions(graph: &Graph, settings: &Settings) -> Vec<Precision> {
     wanted
 }
 
-fn runs_on_integers(graph: &Graph, node: &Node, precision: Precision, ranges: &Ranges, settings: &Settings) -> bool {
+fn runs_on_integers(graph: &Graph, node: &Node, precision: Precision, settings: &Settings) -> bool {
     let Some(dtype) = precision.integer_type() else { return false };
-    let has_fit_operands = match node.op {
-        // The kernel fails on a divisor that rounds to zero, so it has to stay well clear of it.
-        Op::Binary { kind: Binary::Div, .. } => {
-            ranges.observed(node.input(1)).is_some_and(|range| range.min.max(-range.max) > range.width() / 32.0)
-        }
-        _ if node.op.weight_axis().is_some() => node.inputs[1..].iter().all(|&input| graph.constant(input).is_some()),
-        _ => true,
-    };
+    let has_fit_operands =
+        node.op.weight_axis().is_none() || node.inputs[1..].iter().all(|&input| graph.constant(input).is_some());
     reads_floats(graph, node) && has_fit_operands && settings.has_integer_kernel(&node.op, dtype)
 }
 
