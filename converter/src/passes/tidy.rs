@@ -101,7 +101,7 @@ fn remove_neutral_operand(graph: &Graph, node: &Node) -> Rewrite {
 fn remove_explicit_broadcast(graph: &Graph, node: &Node) -> Rewrite {
     /// Above this rank some kernels do not broadcast.
     const MAX_RANK: usize = 4;
-    require!(matches!(node.op, Op::Binary { kind, .. } if kind != Binary::PRelu));
+    require!(matches!(node.op, Op::Binary { kind, .. } if !matches!(kind, Binary::PRelu | Binary::Atan2)));
     let shape = graph.shape(node.output());
     let (index, inner) = (0..2).find_map(|index| {
         let inner = graph.producer(node.input(index)).filter(|inner| matches!(inner.op, Op::BroadcastTo { .. }))?;

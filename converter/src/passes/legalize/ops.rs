@@ -11,6 +11,7 @@ pub(super) fn rules() -> Rules {
         approximate_erf,
         multiply_for_negation,
         multiply_for_square,
+        broadcast_for_atan2,
         slices_for_split,
         slice_for_gather,
         drop_reduced_axes,
@@ -62,6 +63,15 @@ fn multiply_for_negation(graph: &Graph, node: &Node) -> Rewrite {
 fn multiply_for_square(graph: &Graph, node: &Node) -> Rewrite {
     let x = operand(node, Unary::Square)?;
     graph.replace(&[node], |patch| patch.binary(Binary::Mul, x, x))
+}
+
+/// ATAN2's kernel does not broadcast.
+fn broadcast_for_atan2(graph: &Graph, node: &Node) -> Rewrite {
+    require!(node.op == Op::binary(Binary::Atan2) && graph.shape(node.input(0)) != graph.shape(node.input(1)));
+    graph.replace(&[node], |patch| {
+        let [y, x] = [0, 1].map(|operand| patch.broadcast_to(node.input(operand), graph.shape(node.output())));
+        patch.binary(Binary::Atan2, y?, x?)
+    })
 }
 
 /// A split becomes slices, unless it is one that XNNPACK runs: floats into two to four equal parts.
