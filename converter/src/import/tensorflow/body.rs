@@ -66,7 +66,7 @@ impl<'m> Body<'m> {
             None => Edge::Dangling(output),
         };
         body.results = signature.output_arg.iter().map(|output| returned(&output.name)).collect();
-        // Early TensorFlow 2 ran every node of a function, whether or not a result needed it.
+        // Every node runs, since one that no result needs may still change a variable.
         body.schedule((0..body.nodes.len()).collect(), library)?;
         Ok(body)
     }
@@ -128,7 +128,7 @@ impl<'m> Body<'m> {
         if let Some(&argument) = self.arguments.get(name) {
             return Edge::Argument(argument);
         }
-        let (name, output) = name.split_once(':').unwrap_or((name, ""));
+        let (name, output) = name.split_once(':').filter(|_| !self.function.is_empty()).unwrap_or((name, ""));
         match self.position(name) {
             Some(node) => Edge::Output { node, index: first_index(&self.nodes[node].op, output, library) + index },
             None => Edge::Dangling(input),

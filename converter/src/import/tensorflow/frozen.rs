@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use quantize_graph::{Error, Result};
+use quantize_graph::{Error, Result, Warning};
 use quantize_schemas::tensorflow::{GraphDef, NodeDef};
 
 use super::body::{Body, Edge, split_name};
@@ -20,8 +20,14 @@ pub(super) fn import(graph: &GraphDef, source: &ModelSource, options: &ImportOpt
     let beside = source.path.iter().flat_map(|path| [path.with_added_extension("debug"), path.with_extension("debug")]);
     let debug_info = DebugInfo::find(graph, beside, options)?;
     let inputs = graph.node.iter().filter(|node| is_placeholder(node)).map(|node| End::named(&node.name)).collect();
-    let outputs = last_nodes(graph)?.into_iter().map(End::named).collect();
-    Interpreter::new(graph, debug_info, options).convert(Interface { inputs, outputs, is_stated: false })
+    let last = last_nodes(graph)?;
+    let interface = Interface { inputs, outputs: last.iter().copied().map(End::named).collect(), is_stated: false };
+    let mut model = Interpreter::new(graph, debug_info, options).convert(interface)?;
+    if options.outputs.is_empty() && last.len() > 1 && last.iter().any(|name| result_number(name).is_none()) {
+        let guess = Warning::new("the graph does not state its outputs, so every node that nothing reads became one");
+        model.warnings.push(guess.listing(last.into_iter().map(str::to_owned)).help("choose among them with --output"));
+    }
+    Ok(model)
 }
 
 fn is_placeholder(node: &NodeDef) -> bool {
@@ -43,17 +49,19 @@ fn last_nodes(graph: &GraphDef) -> Result<Vec<&str>> {
         let is_source = step.inputs.is_empty() && !["Const", "VariableV2", "VarHandleOp"].contains(&node.op.as_str());
         let reads_varying = step.inputs.iter().any(|edge| !matches!(edge, Edge::Output { node, .. } if !varies[*node]));
         varies[step.node] = is_source || reads_varying || node.op == "PlaceholderWithDefault";
-        is_result[step.node] = varies[step.node] && !is_left_by_cond(&node.name);
+        is_result[step.node] = varies[step.node] && !is_left_over(&node.name);
     }
     last.retain(|name| body.position(name).is_some_and(|position| is_result[position]));
 
-    // Freezing a function names its results `Identity`, `Identity_1` and so on, but may shuffle them.
-    let number =
-        |name: &str| if name == "Identity" { Some(0) } else { name.strip_prefix("Identity_")?.parse::<u32>().ok() };
-    if last.iter().all(|name| number(name).is_some()) {
-        last.sort_by_key(|name| number(name));
+    if last.iter().all(|name| result_number(name).is_some()) {
+        last.sort_by_key(|name| result_number(name));
     }
     Ok(last)
+}
+
+/// Freezing a function names its results `Identity`, `Identity_1` and so on, but may shuffle them.
+fn result_number(name: &str) -> Option<u32> {
+    if name == "Identity" { Some(0) } else { name.strip_prefix("Identity_")?.parse().ok() }
 }
 
 fn is_bookkeeping(op: &str) -> bool {
@@ -61,7 +69,7 @@ fn is_bookkeeping(op: &str) -> bool {
     starts.iter().any(|start| op.starts_with(start)) || op.ends_with("Summary")
 }
 
-/// TensorFlow 1's `cond` makes these nodes whether or not a branch needs them.
-fn is_left_by_cond(name: &str) -> bool {
-    ["/switch_t", "/switch_f", "/pred_id"].iter().any(|end| name.ends_with(end))
+/// Whether it is a node that an assertion, or TensorFlow 1's `cond`, leaves unread.
+fn is_left_over(name: &str) -> bool {
+    name.contains("AssertGuard") || ["/switch_t", "/switch_f", "/pred_id"].iter().any(|end| name.ends_with(end))
 }
