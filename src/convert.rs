@@ -81,8 +81,7 @@ pub(crate) fn convert(job: &Job) -> Result<Conversion> {
     settings.statistics = statistics.map(|statistics| statistics.for_model(&prepared)).transpose()?;
     let Prepared { float: mut model, graph, mut samples, ops_fused, mut warnings, .. } = prepared;
     warnings.extend(statistics.and_then(Statistics::gaps));
-    if let Some(samples) = &mut samples {
-        // Subfolders that are no classes are nothing to warn of here.
+    if let Some(samples) = samples.as_mut().filter(|_| options.labels.is_some()) {
         samples.label(&graph, options)?;
     }
 
@@ -104,7 +103,11 @@ pub(crate) fn convert(job: &Job) -> Result<Conversion> {
             [] => spread(samples.count(), CHECK_SAMPLES),
             chosen => chosen.to_vec(),
         };
-        report.measure_outputs(&Pair::in_order(&float, &written, options), samples, &checked, watcher)?;
+        let pair = Pair::in_order(&float, &written, options);
+        report.measure_outputs(&pair, samples, &checked, watcher)?;
+        if options.labels.is_some() {
+            report.measure_accuracy(&pair, samples, watcher)?;
+        }
         for (output, &sqnr) in report.outputs.iter_mut().zip(quantized.minmax_sqnr.iter().flatten()) {
             output.set_minmax_sqnr(sqnr);
         }

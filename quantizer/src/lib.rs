@@ -17,6 +17,7 @@ pub use calibration::{Histogram, Statistics, TensorStatistics, calibrate, check_
 pub use pipeline::quantize;
 pub use prepare::prepare;
 use quantize_graph::{Graph, Warning};
+pub use ranges::telling_ranges;
 pub use samples::{Progress, Samples, Silent, spread};
 pub use settings::{Effort, Method, Override, Precision, Scheme, Settings};
 

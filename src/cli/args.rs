@@ -13,8 +13,8 @@ use crate::{Binding, Data, Kernels, Options, Shard};
 
 const EXAMPLES: &str = "\
 Examples:
-  quantize mobilenet.pb --data photos/ --mean 127.5 --std 127.5 -o mobilenet.tflite
-  quantize model.onnx --data samples.npz --channels-last --min-sqnr 20 --report report.html
+  quantize mobilenet.pb --data photos/ --mean 127.5 --std 127.5 -o net.tflite
+  quantize model.onnx --data samples.npz --min-sqnr 20 --report report.html
   quantize keywords.keras --data features.npy --target micro -o model.cc";
 
 /// Turns a trained TensorFlow, TFLite, Keras or ONNX model into a small, fast, accurate .tflite

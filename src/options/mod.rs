@@ -46,7 +46,7 @@ pub struct Options {
     /// Use at most N samples, spread over the whole set
     #[arg(long, value_name = "N", help_heading = SAMPLES)]
     pub samples: Option<usize>,
-    /// Each sample's class, to measure top-1 accuracy (default: subfolder names)
+    /// Each sample's class, to measure top-1 accuracy; `compare` otherwise takes subfolder names
     #[arg(long, value_name = "PATH", help_heading = SAMPLES)]
     pub labels: Option<PathBuf>,
 

@@ -50,7 +50,13 @@ pub(super) fn parse_object(text: &str) -> Result<Object> {
 }
 
 /// Tries each key alone first, so that an error can name it.
-pub(super) fn from_object(object: Object) -> Result<Options> {
+pub(super) fn from_object(mut object: Object) -> Result<Options> {
+    // Some writers of JSON have no integers.
+    for value in object.values_mut().filter(|value| value.is_f64()) {
+        if let Some(whole) = value.as_f64().filter(|&number| number == f64::from(number as u32)) {
+            *value = json!(whole as u32);
+        }
+    }
     for (key, value) in &object {
         if let ("rules", Value::Array(rules)) = (key.as_str(), value) {
             for (index, rule) in rules.iter().enumerate() {

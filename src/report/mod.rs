@@ -6,6 +6,7 @@ mod microcontroller;
 mod noise;
 mod outputs;
 mod pair;
+mod suspects;
 mod text;
 mod verdict;
 
@@ -34,6 +35,8 @@ pub struct Report {
     pub process: Option<Process>,
     /// How many samples the outputs were compared on.
     pub checked_samples: usize,
+    /// How many samples the accuracies were measured on. Zero without labels.
+    pub labelled_samples: usize,
     /// Each output's error, in the source's order. Empty without samples.
     pub outputs: Vec<OutputError>,
     /// Each op's error, in the order of execution. Empty unless it was [asked for](crate::Job::measure_layers),
@@ -106,6 +109,7 @@ impl Report {
             converted,
             process: None,
             checked_samples: 0,
+            labelled_samples: 0,
             outputs: Vec::new(),
             layers: Vec::new(),
             advice: Vec::new(),

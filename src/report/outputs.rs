@@ -56,6 +56,24 @@ impl Report {
             OutputError::of(&port.name, total, classes.and_then(|classes| samples.labels(runs, classes)))
         };
         self.outputs = pair.source.outputs().iter().zip(&totals).map(error).collect();
+        let is_labelled = self.outputs.iter().any(|output| output.source_accuracy.is_some());
+        self.labelled_samples = if is_labelled { self.checked_samples } else { 0 };
+        Ok(())
+    }
+
+    /// Measures the accuracies again on every sample. The few that show the error say little about them.
+    pub(crate) fn measure_accuracy(
+        &mut self,
+        pair: &Pair<'_>,
+        samples: &SampleSet,
+        progress: &dyn Progress,
+    ) -> Result<()> {
+        let mut whole = self.clone();
+        whole.measure_outputs(pair, samples, &Vec::from_iter(0..samples.count()), progress)?;
+        self.labelled_samples = whole.labelled_samples;
+        for (output, whole) in self.outputs.iter_mut().zip(whole.outputs) {
+            (output.source_accuracy, output.converted_accuracy) = (whole.source_accuracy, whole.converted_accuracy);
+        }
         Ok(())
     }
 }

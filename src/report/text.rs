@@ -76,17 +76,18 @@ fn layer_row(layer: &Layer) -> Vec<String> {
 }
 
 fn output_row(output: &OutputError) -> Vec<String> {
-    let accuracies = output.source_accuracy.zip(output.converted_accuracy);
     vec![
         output.name.clone(),
         format!("SQNR {}", decibels(output.sqnr)),
         output.minmax_sqnr.map(|sqnr| format!("(min/max: {})", decibels(sqnr))).unwrap_or_default(),
         format!("max error {:.2e}", output.max_error),
         output.top1_agreement.map(|share| format!("top-1 agreement {}", percent(share))).unwrap_or_default(),
-        accuracies
-            .map(|(before, after)| format!("accuracy {} in float, {} now", percent(before), percent(after)))
-            .unwrap_or_default(),
     ]
+}
+
+fn accuracy_row(output: &OutputError) -> Option<Vec<String>> {
+    let (before, after) = (percent(output.source_accuracy?), percent(output.converted_accuracy?));
+    Some(vec![output.name.clone(), format!("float {before}"), format!("converted {after}")])
 }
 
 impl Report {
@@ -138,8 +139,13 @@ impl Report {
         if self.outputs.is_empty() {
             return text + "Not checked: give samples with --data to measure the error\n";
         }
-        text + &format!("Error against the float model, on {}\n", self.checked_on())
-            + &table(self.outputs.iter().map(output_row))
+        text += &format!("Error against the float model, on {}\n", self.checked_on());
+        text += &table(self.outputs.iter().map(output_row));
+        if self.labelled_samples > 0 {
+            text += &format!("Top-1 accuracy, on {}\n", counted(self.labelled_samples, "labelled sample"));
+            text += &table(self.outputs.iter().filter_map(accuracy_row));
+        }
+        text
     }
 }
 

@@ -3,24 +3,17 @@
 use itertools::Itertools;
 use quantize_graph::Warning;
 
+use super::suspects::Suspect;
 use super::text::decibels;
-use super::{Layer, OutputError, Report};
+use super::{OutputError, Report};
 use crate::{Effort, Options, Precision, Scheme};
 
 /// Below this the error is more than a sixth of the signal, and results tend to change visibly.
 pub(super) const POOR_SQNR: f64 = 15.0;
 /// Above this the error is under 6% of the signal.
 pub(super) const GOOD_SQNR: f64 = 25.0;
-const SUSPECTS: usize = 5;
 /// With fewer samples, ranges tend to miss what the model meets later.
 const FEW_SAMPLES: usize = 50;
-
-impl Layer {
-    /// The lower of what its rounded output and its rounded weights leave.
-    pub(super) fn least_sqnr(&self) -> Option<f64> {
-        self.own_sqnr.into_iter().chain(self.weight_sqnr).reduce(f64::min)
-    }
-}
 
 impl Report {
     pub(super) fn worst_output(&self) -> Option<&OutputError> {
@@ -30,15 +23,6 @@ impl Report {
     pub(crate) fn is_poor(&self, options: &Options) -> bool {
         let floor = options.min_sqnr.map_or(POOR_SQNR, |asked| asked.min(POOR_SQNR));
         self.worst_output().is_some_and(|worst| worst.sqnr < floor)
-    }
-
-    /// The layers that add the most error, worst first: each one's place, and its SQNR.
-    pub(super) fn suspects(&self) -> Vec<(usize, f64)> {
-        let scored = self.layers.iter().enumerate().filter_map(|(place, layer)| Some((place, layer.least_sqnr()?)));
-        scored
-            .filter(|(_, sqnr)| *sqnr < 60.0)
-            .k_smallest_by(SUSPECTS, |a, b| a.1.total_cmp(&b.1).then(a.0.cmp(&b.0)))
-            .collect()
     }
 
     /// Fills in what to try next.
@@ -86,12 +70,12 @@ impl Report {
 
 pub(crate) fn poor_accuracy(report: &Report, options: &Options) -> Option<Warning> {
     let worst = report.worst_output().filter(|_| report.is_poor(options))?;
-    let suspects = report.suspects().into_iter().map(|(place, sqnr)| {
-        let Layer { name, op, location, .. } = &report.layers[place];
-        format!("{} in {op} {name}  {}", decibels(sqnr), location.as_deref().unwrap_or_default()).trim_end().to_owned()
+    let suspects = report.suspects().into_iter().map(|Suspect { layer, loss, .. }| {
+        let location = layer.location.as_deref().unwrap_or_default();
+        format!("{loss:4.1} dB lost in {} {}  {location}", layer.op, layer.name).trim_end().to_owned()
     });
     let lines = suspects.collect_vec();
-    let blame = if lines.is_empty() { "" } else { "; these layers add the most error" };
+    let blame = if lines.is_empty() { "" } else { "; these layers lose the most" };
     let warning = Warning::new(format!(
         "accuracy is poor: output {} has an SQNR of only {}{blame}",
         worst.name,

@@ -78,12 +78,11 @@ impl Chunk {
             return Error::data(format!("{title} is an image, but input {name} has shape {shape:?}"))
                 .help("images fit an input with a height, a width and 1, 3 or 4 channels; give arrays for any other");
         };
-        if let Ok(Content::Table(_)) = self.content {
-            let (columns, elements) = (whole[1], shape.iter().product::<usize>());
-            return Error::data(format!(
-                "{title} has {columns} columns, but input {name} of shape {shape:?} takes {elements} values"
-            ))
-            .help("put one sample on each line, and head a column of classes `label`");
+        if let Ok(Content::Table(table)) = &self.content {
+            let (columns, elements) = (table.numeric_columns(), shape.iter().product::<usize>());
+            let message = format!("{title} has {columns} columns of numbers, but input {name} takes {elements} values");
+            let error = Error::data(message).help("put one sample on each line, and head a column of classes `label`");
+            return table.remark.iter().fold(error, Error::detail);
         }
         let error =
             Error::data(format!("{title} has shape {whole:?}, which does not fit input {name} of shape {shape:?}"));

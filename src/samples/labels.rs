@@ -102,10 +102,6 @@ fn class_number(cell: &str) -> Option<usize> {
     whole(cell.strip_suffix(",0").unwrap_or(cell).parse().ok()?)
 }
 
-fn cell(row: &Row, column: usize) -> &str {
-    row.cells.get(column).map_or("", String::as_str)
-}
-
 fn from_rows(mut rows: Vec<Row>, files: &[&Path]) -> Result<Labels> {
     if let [Row { line, cells }] = &rows[..]
         && cells.len() == files.len()
@@ -117,24 +113,24 @@ fn from_rows(mut rows: Vec<Row>, files: &[&Path]) -> Result<Labels> {
     }
     let (body, column) = label_column(&rows)?;
     let body = in_sample_order(body, column, files)?;
-    if let Some(row) = body.iter().find(|row| cell(row, column).is_empty()) {
+    if let Some(row) = body.iter().find(|row| row.cell(column).is_empty()) {
         return Err(row.fault(column, "is no label").help("give every sample its class"));
     }
-    if body.iter().all(|row| cell(row, column).parse::<f64>().is_err()) {
-        return Ok(Labels::by_name(&body.iter().map(|row| cell(row, column)).collect_vec()));
+    if body.iter().all(|row| row.cell(column).parse::<f64>().is_err()) {
+        return Ok(Labels::by_name(&body.iter().map(|row| row.cell(column)).collect_vec()));
     }
     let number = |row: &&Row| {
         let fault = || row.fault(column, "is not a class number").help("give whole numbers, counted from 0");
-        class_number(cell(row, column)).ok_or_else(fault)
+        class_number(row.cell(column)).ok_or_else(fault)
     };
     body.iter().map(number).try_collect().map(Labels::by_number)
 }
 
 /// A list of class names, in the model's order, for samples in subfolders of those names.
 fn by_class_list(rows: &[Row], files: &[&Path]) -> Option<Labels> {
-    let places: HashMap<&str, usize> = rows.iter().enumerate().map(|(place, row)| (cell(row, 0), place)).collect();
+    let places: HashMap<&str, usize> = rows.iter().enumerate().map(|(place, row)| (row.cell(0), place)).collect();
     let is_name =
-        |row: &Row| row.cells.len() == 1 && row.label_column().is_none() && class_number(cell(row, 0)).is_none();
+        |row: &Row| row.cells.len() == 1 && row.label_column().is_none() && class_number(row.cell(0)).is_none();
     if places.len() != rows.len() || !rows.iter().all(is_name) {
         return None;
     }
@@ -151,9 +147,9 @@ fn label_column(rows: &[Row]) -> Result<(&[Row], usize)> {
     let body = &rows[top.position(|row| row.cells.iter().any(|cell| class_number(cell).is_some())).unwrap_or(0)..];
     let Some(first) = body.first() else { return Ok((body, 0)) };
     let filled = first.cells.iter().positions(|cell| !cell.is_empty()).collect_vec();
-    let numeric = filled.iter().copied().filter(|&column| class_number(cell(first, column)).is_some()).collect_vec();
+    let numeric = filled.iter().copied().filter(|&column| class_number(first.cell(column)).is_some()).collect_vec();
     let counts_rows = |column| {
-        (0..2).any(|start| (start..).zip(body).all(|(place, row)| class_number(cell(row, column)) == Some(place)))
+        (0..2).any(|start| (start..).zip(body).all(|(place, row)| class_number(row.cell(column)) == Some(place)))
     };
     match (&filled[..], &numeric[..]) {
         (&[column], _) | (_, &[column]) | (&[_, column], []) => Ok((body, column)),
@@ -175,13 +171,13 @@ fn in_sample_order<'r>(body: &'r [Row], label: usize, files: &[&Path]) -> Result
     for column in columns.filter(|_| files.iter().all_unique()) {
         let mut by_name: HashMap<String, Vec<&Row>> = HashMap::new();
         for row in body {
-            let name = Path::new(cell(row, column));
+            let name = Path::new(row.cell(column));
             spellings(name).dedup().for_each(|spelling| by_name.entry(spelling).or_default().push(row));
         }
         let find = |file: &Path| spellings(file).find_map(|spelling| by_name.get(&spelling));
         if files.iter().any(|file| find(file).is_some()) {
             let row_of = |file: &&Path| match find(file).map(Vec::as_slice) {
-                Some([first, rest @ ..]) if rest.iter().all(|row| cell(row, label) == cell(first, label)) => Ok(*first),
+                Some([first, rest @ ..]) if rest.iter().all(|row| row.cell(label) == first.cell(label)) => Ok(*first),
                 found => Err(Error::data(format!(
                     "it has {} label for {}",
                     if found.is_some() { "more than one" } else { "no" },

@@ -10,6 +10,9 @@ use super::labels::Labels;
 use super::npy::Spools;
 use crate::Options;
 
+/// The largest batch that a few samples are repeated to fill.
+const MAX_FILLED_BATCH: usize = 1024;
+
 /// As [`Samples`], it counts runs of the model: one for each `batch` samples.
 pub(crate) struct SampleSet {
     columns: Vec<Column>,
@@ -51,6 +54,10 @@ impl SampleSet {
                 return Err(counts.fold(error, Error::detail));
             }
         };
+        if batch > count.max(MAX_FILLED_BATCH) {
+            return Err(Error::data(format!("the model takes batches of {batch}, but there are only {count} samples"))
+                .help("give a whole batch, or set a smaller one with --input"));
+        }
         let is_for_images =
             !options.mean.is_empty() || !options.std.is_empty() || options.bgr || options.resize.is_some();
         if is_for_images && columns.iter().all(|column| !column.has_images()) {

@@ -21,12 +21,16 @@ pub(super) struct Row {
 }
 
 impl Row {
+    pub fn cell(&self, column: usize) -> &str {
+        self.cells.get(column).map_or("", String::as_str)
+    }
+
     pub fn label_column(&self) -> Option<usize> {
         LABEL_HEADINGS.iter().find_map(|name| self.cells.iter().position(|cell| cell.eq_ignore_ascii_case(name)))
     }
 
     pub fn fault(&self, column: usize, fault: &str) -> Error {
-        let cell: String = self.cells.get(column).map_or("", String::as_str).chars().take(40).collect();
+        let cell: String = self.cell(column).chars().take(40).collect();
         Error::data(format!("line {}, column {}: \"{cell}\" {fault}", self.line, column + 1))
     }
 }
@@ -40,7 +44,7 @@ pub(super) fn rows(path: &Path) -> Result<impl Iterator<Item = Result<Row>>> {
     }
     let delimiter = delimiter(&String::from_utf8_lossy(&head));
     let mut format = csv::ReaderBuilder::new();
-    format.has_headers(false).flexible(true).delimiter(delimiter).comment(Some(b'#'));
+    format.has_headers(false).flexible(true).delimiter(delimiter);
     let records = format.from_reader(Cursor::new(head).chain(text)).into_byte_records();
     let rows = records.map(move |record| {
         let record = record.map_err(|error| cannot_read(path, error.into()))?;
@@ -50,7 +54,9 @@ pub(super) fn rows(path: &Path) -> Result<impl Iterator<Item = Result<Row>>> {
         while cells.pop_if(|cell| cell.is_empty()).is_some() {}
         Ok(Row { line: record.position().map_or(0, csv::Position::line), cells })
     });
-    Ok(rows.filter(|row| !matches!(row, Ok(Row { cells, .. }) if cells.is_empty())))
+    // A spreadsheet's #N/A is no comment.
+    let is_idle = |row: &Row| row.cells.first().is_none_or(|first| first == "#" || first.starts_with("# "));
+    Ok(rows.filter(move |row| !row.as_ref().is_ok_and(is_idle)))
 }
 
 /// The first delimiter that most of the text's lines have. The comma comes late, as it may be a decimal mark.

@@ -9,6 +9,7 @@ pub(crate) use clipping::Clipping;
 pub(crate) use lattice::input_ranges;
 use quantize_graph::{DType, Graph, Op, Unary, ValueId};
 pub(crate) use range::Range;
+pub use saturation::telling_ranges;
 pub(crate) use saturation::{Saturation, needed_ranges};
 
 use crate::calibration::Observed;

@@ -14,6 +14,12 @@ pub(crate) enum Saturation {
     Smooth,
 }
 
+/// By value index, the least and greatest value that the rest of `graph` can tell apart. Clipping to them is no error.
+pub fn telling_ranges(graph: &Graph) -> Vec<(f32, f32)> {
+    let ranges = needed_ranges(graph, &Observed::default(), DType::I8, Saturation::Smooth);
+    ranges.into_iter().map(|range| (range.min, range.max)).collect()
+}
+
 /// By value index, found from the outputs backwards.
 pub(crate) fn needed_ranges(graph: &Graph, observed: &Observed, dtype: DType, saturation: Saturation) -> Vec<Range> {
     let mut needed: Vec<_> = graph.value_ids().map(|value| graph.is_output(value).then_some(Range::ALL)).collect();
@@ -46,6 +52,7 @@ fn through(graph: &Graph, node: &Node, input: ValueId, results: Range) -> Option
         Op::Clamp { min, max } => Some(results.clamped(Range::new(min, max))),
         Op::Unary(Unary::HardSwish) => Some(Range::new(-3.0, f32::INFINITY)),
         Op::TopK { .. } => None,
+        Op::Quantize | Op::Dequantize => Some(results),
         Op::Binary { kind: Binary::Maximum, .. } if other().is_some() => {
             Some(results.clamped(Range::new(other()?.min, f32::INFINITY)))
         }

@@ -4,9 +4,9 @@
 use askama::Template;
 use indicatif::DecimalBytes;
 
+use super::Report;
 use super::text::{decibels, percent};
 use super::verdict::{GOOD_SQNR, POOR_SQNR};
-use super::{Layer, Report};
 use crate::Inspection;
 
 #[derive(Template)]
@@ -66,29 +66,7 @@ impl Page<'_> {
         unit.map_or(count.to_string(), |(size, name)| format!("{:.1} {name}", *count as f64 / size))
     }
 
-    fn suspects(&self) -> Vec<(usize, f64, &Layer)> {
-        self.report.suspects().into_iter().map(|(place, sqnr)| (place, sqnr, &self.report.layers[place])).collect()
-    }
-
-    /// The likeliest reason for a layer's error.
-    fn diagnosis(&self, layer: &Layer) -> String {
-        const LEVELS: f32 = 255.0;
-        let mut spans: Vec<f32> = layer.channel_ranges.iter().map(|(min, max)| max - min).collect();
-        spans.sort_by(f32::total_cmp);
-        let levels =
-            layer.range.zip(spans.get(spans.len() / 2)).map(|((min, max), typical)| LEVELS * typical / (max - min));
-        match (layer.clipped, levels) {
-            _ if layer.weight_sqnr.is_some() && layer.weight_sqnr == layer.least_sqnr() => {
-                "its weights are rounded coarsely".into()
-            }
-            (Some(clipped @ 0.002..), _) => format!("{} of its values are clipped", percent(clipped)),
-            (_, Some(levels @ ..48.0)) if layer.precision == crate::Precision::Int8 => {
-                format!(
-                    "a few wide channels set the range, and leave a typical one {:.0} of 256 levels",
-                    levels.max(1.0)
-                )
-            }
-            _ => "most of its values are small beside its range".into(),
-        }
+    fn has_classes(&self) -> bool {
+        self.report.outputs.iter().any(|output| output.top1_agreement.is_some())
     }
 }

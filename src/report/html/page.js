@@ -10,7 +10,9 @@ let chosen = layers[suspectPlaces[0] ?? 0];
 
 const short = (value) => String(Number(value.toPrecision(3))).replace("-", "−");
 const decibels = (sqnr) => (sqnr >= EXACT ? "exact" : sqnr.toFixed(1));
-const percent = (share) => (share ? `${short(100 * share)}%` : "0");
+const percent = (share) => (share >= 1e-4 ? `${(100 * share).toFixed(2)}%` : share ? "<0.01%" : "0");
+// Names differ most at their ends.
+const tail = (text) => (text.length > 28 ? `…${text.slice(-27)}` : text);
 const span = ([min, max]) => `${short(min)} … ${short(max)}`;
 const least = (values) => values.reduce((a, b) => Math.min(a, b));
 const greatest = (values) => values.reduce((a, b) => Math.max(a, b));
@@ -36,7 +38,7 @@ function frame(id, xs, ys, { xTicks = [], yTicks = [], unit = "" }) {
   const svg = byId(id);
   const { width, height } = svg.getBoundingClientRect();
   const scale = ([low, high], from, to) => (value) => from + ((value - low) / (high - low || 1)) * (to - from);
-  const x = scale(xs, yTicks.length ? 44 : 12, width - 12);
+  const x = scale(xs, yTicks.length ? 44 : 12, width - 16);
   const y = scale(ys, height - 20, 8);
   const box = (kind, [left, right], [bottom, top]) =>
     add(svg, "rect", {
@@ -74,10 +76,9 @@ function drawNetwork() {
   }
   add(svg, "line", { class: "cursor", x1: x(chosen.place), x2: x(chosen.place), y1: y(ys[0]), y2: y(ys[1]) });
   for (const layer of layers) {
-    if (own(layer) !== null && own(layer) < EXACT) {
-      const [kind, r] = suspectPlaces.includes(layer.place) ? ["suspect", 5.5] : ["own", layers.length > 150 ? 2.2 : 3.5];
-      add(svg, "circle", { class: kind, r, cx: x(layer.place), cy: level(own(layer)) });
-    }
+    const dot = (kind, r, sqnr) => add(svg, "circle", { class: kind, r, cx: x(layer.place), cy: level(sqnr) });
+    if (own(layer) !== null && own(layer) < EXACT) dot("own", layers.length > 150 ? 2.2 : 3.5, own(layer));
+    if (suspectPlaces.includes(layer.place)) dot("suspect", 5.5, layer.sqnr ?? own(layer));
     const target = box("target", [layer.place - 0.5, layer.place + 0.5], ys);
     add(target, "title", {}, `${layer.name}\n${facts(layer)}`);
     target.onclick = () => choose(layer);
@@ -93,7 +94,7 @@ function own(layer) {
 function facts(layer) {
   const figures = { accumulated: layer.sqnr, output: layer.own_sqnr, weights: layer.weight_sqnr };
   const known = Object.entries(figures).filter(([, sqnr]) => sqnr !== null);
-  const told = known.map(([name, sqnr]) => `${name} ${decibels(sqnr)}${sqnr < EXACT ? " dB" : ""}`);
+  const told = known.map(([name, sqnr]) => `${name} ${decibels(sqnr)}${sqnr < EXACT ? "\u00a0dB" : ""}`);
   return [layer.op, `${layer.precision} ${layer.shape.join("×")}`, ...told].join(" · ");
 }
 
@@ -126,9 +127,9 @@ function drawDetail() {
 // Each column's heading, what it sorts by, and how it shows that.
 const columns = [
   ["#", (layer) => layer.place, String],
-  ["Layer", (layer) => layer.name, String],
+  ["Layer", (layer) => layer.name, tail],
   ["Op", (layer) => layer.op, String],
-  ["Line", (layer) => layer.location, (location) => location.split(/[\\/]/).at(-1)],
+  ["Line", (layer) => layer.location, (location) => tail(location.split(/[\\/]/).at(-1))],
   ["Precision", (layer) => layer.precision, String],
   ["Range", (layer) => layer.range && layer.range[1] - layer.range[0], (_, layer) => span(layer.range)],
   ["Clipped", (layer) => layer.clipped, percent],

@@ -9,9 +9,11 @@ mod gains;
 mod histogram;
 mod probe;
 
+use std::collections::HashMap;
+
 use quantize_engine::Session;
 use quantize_graph::{self as graph, DType, Graph, Node, Op, Result, Tensor, ValueId};
-use quantize_quantizer::{Progress, Samples, spread};
+use quantize_quantizer::{Progress, Samples, spread, telling_ranges};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
@@ -28,7 +30,7 @@ const MAX_RUNS: usize = 8;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Layer {
-    /// The first of its source names, or else that of the tensor that it reads.
+    /// The first of its source names, or the name of the input that it quantizes.
     pub name: String,
     /// The TFLite op.
     pub op: String,
@@ -42,10 +44,12 @@ pub struct Layer {
     pub shape: Vec<usize>,
     /// The least and greatest value that its quantized output can hold.
     pub range: Option<(f32, f32)>,
-    /// The share of its values, from 0 to 1, that fell outside that range.
+    /// The share of its values, from 0 to 1, that fell outside that range, where later layers can tell.
     pub clipped: Option<f64>,
     /// Against the source, with the error of all the layers before it. Absent where the source has no such tensor.
     pub sqnr: Option<f64>,
+    /// The lowest accumulated SQNR among the tensors that it reads.
+    pub input_sqnr: Option<f64>,
     /// Against the same op in float, on the same inputs and rounded weights. Absent for a float op.
     pub own_sqnr: Option<f64>,
     /// Of its weights against the source's.
@@ -111,21 +115,36 @@ impl Report {
             probes.par_iter_mut().try_for_each(|(probe, observed)| probe.observe(&wanted, &got, observed))?;
             progress.advance()?;
         }
-        self.layers = probes
-            .unwrap_or_default()
-            .into_par_iter()
-            .map(|(probe, observed)| layer(pair, &probe, &observed))
-            .collect();
+        let probes = probes.unwrap_or_default();
+        self.layers = probes.par_iter().map(|(probe, observed)| layer(pair, probe, observed)).collect();
+        follow_inputs(pair.converted, &probes, &mut self.layers);
         Ok(())
+    }
+}
+
+/// Fills in each layer's `input_sqnr`. An op with no figure of its own passes on that of its inputs.
+fn follow_inputs(graph: &Graph, probes: &[(Probe<'_>, Observed)], layers: &mut [Layer]) {
+    let mut by_node: HashMap<_, _> = probes.iter().map(|(probe, _)| probe.node.id).zip(layers).collect();
+    let mut by_value = vec![None; graph.value_count()];
+    for node in graph.nodes() {
+        let mut sqnr = node.inputs.iter().filter_map(|input| by_value[input.index()]).reduce(f64::min);
+        if let Some(layer) = by_node.remove(&node.id) {
+            layer.input_sqnr = sqnr;
+            sqnr = layer.sqnr.or(sqnr);
+        }
+        node.outputs.iter().for_each(|output| by_value[output.index()] = sqnr);
     }
 }
 
 /// A probe for each op that makes real numbers from the model's inputs.
 fn plan<'g>(pair: &Pair<'g>, wanted: &Tensors, got: &Tensors) -> Vec<(Probe<'g>, Observed)> {
     let counterparts = counterparts::find(pair, wanted, got);
+    let telling = telling_ranges(pair.converted);
     let is_layer = |node: &&Node| node.op != Op::Dequantize && got.get(node.output()).is_some_and(is_real);
     let nodes: Vec<&Node> = pair.converted.nodes().filter(is_layer).collect();
-    let probe = |node: &'g Node| Probe::new(pair, node, counterparts[node.output().index()], got);
+    let probe = |node: &'g Node| {
+        Probe::new(pair, node, counterparts[node.output().index()], telling[node.output().index()], got)
+    };
     nodes.into_par_iter().map(|node| (probe(node), Observed::default())).collect()
 }
 
@@ -140,7 +159,7 @@ fn layer(pair: &Pair<'_>, probe: &Probe<'_>, observed: &Observed) -> Layer {
     let trace = read.filter(|_| node.trace.is_empty()).unwrap_or(&node.trace);
     let input = graph.inputs().iter().find(|port| port.value == node.input(0)).map(|port| port.name.as_str());
     Layer {
-        name: trace.names().next().or(input).unwrap_or("(unnamed)").to_owned(),
+        name: input.filter(|_| node.op == Op::Quantize).or(trace.names().next()).unwrap_or("(unnamed)").to_owned(),
         op: node.op.name().to_owned(),
         location: trace.location().map(ToString::to_string),
         sources: trace.sources().map(LayerSource::of).collect(),
@@ -149,6 +168,7 @@ fn layer(pair: &Pair<'_>, probe: &Probe<'_>, observed: &Observed) -> Layer {
         range: probe.range,
         clipped: probe.range.map(|_| observed.clipped as f64 / observed.count.max(1) as f64),
         sqnr: observed.accumulated.as_ref().map(|sums| if probe.is_output { sums.plain_sqnr() } else { sums.sqnr() }),
+        input_sqnr: None,
         own_sqnr: observed.own.map(|noise| noise.sqnr()),
         weight_sqnr: probe.counterpart.and_then(|value| gains::weight_sqnr(pair, pair.source.producer(value)?, node)),
         histogram: observed.bins.histogram(),

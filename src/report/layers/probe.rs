@@ -20,6 +20,8 @@ pub(super) struct Probe<'g> {
     pub is_output: bool,
     pub range: Option<(f32, f32)>,
     step: f32,
+    /// Beyond these bounds, later layers cannot tell values apart.
+    telling: (f32, f32),
     reference: Reference,
 }
 
@@ -44,15 +46,26 @@ pub(super) struct Observed {
 }
 
 impl<'g> Probe<'g> {
-    pub fn new(pair: &Pair<'g>, node: &'g Node, counterpart: Option<ValueId>, got: &Tensors) -> Self {
+    pub fn new(
+        pair: &Pair<'g>,
+        node: &'g Node,
+        counterpart: Option<ValueId>,
+        telling: (f32, f32),
+        got: &Tensors,
+    ) -> Self {
         let ty = pair.converted.ty(node.output());
         let (least, greatest) = ty.dtype.limits();
         let real = |level: i64, (scale, zero): (f32, i32)| (level - i64::from(zero)) as f32 * scale;
+        let range = ty.scale_and_zero().map(|grid| (real(least, grid), real(greatest, grid)));
+        // How low a score may be before it stops counting depends on the others, so the range is trusted.
+        let are_scores =
+            pair.converted.sole_user(node.output()).is_some_and(|user| matches!(user.op, Op::Softmax { .. }));
         Self {
             node,
+            telling: range.filter(|_| are_scores).map_or(telling, |(min, _)| (min, telling.1)),
             counterpart,
             is_output: counterpart.is_some_and(|value| pair.source.is_output(value)),
-            range: ty.scale_and_zero().map(|grid| (real(least, grid), real(greatest, grid))),
+            range,
             step: ty.scale_and_zero().map_or(0.0, |(scale, _)| scale),
             reference: Reference::of(pair, node, got),
         }
@@ -61,21 +74,23 @@ impl<'g> Probe<'g> {
     pub fn observe(&self, wanted: &Tensors, got: &Tensors, observed: &mut Observed) -> Result<()> {
         let Some(output) = got.get(self.node.output()) else { return Ok(()) };
         let (values, channels) = (output.to_f32(), output.shape().last().copied().unwrap_or(1));
+        let told = self.told(&values);
         if let Some(wanted) = self.counterpart.and_then(|value| wanted.get(value)) {
-            observed.accumulated.get_or_insert_with(|| ChannelSums::new(channels)).add(&wanted.to_f32(), &values);
+            observed
+                .accumulated
+                .get_or_insert_with(|| ChannelSums::new(channels))
+                .add(&self.told(&wanted.to_f32()), &told);
         }
         let unrounded = self.reference.values(self.node, got)?;
-        if let Some(unrounded) = &unrounded {
-            observed.own.get_or_insert_default().add(Noise::between(unrounded, &values));
+        observed.count += values.len();
+        if let Some(unrounded) = unrounded.as_ref().map(|unrounded| self.told(unrounded)) {
+            observed.own.get_or_insert_default().add(Noise::between(&unrounded, &told));
+            // Within a step of the range, a value is rounded rather than clipped.
+            let (min, max) = self.range.map_or((f32::MIN, f32::MAX), |(min, max)| (min - self.step, max + self.step));
+            observed.clipped += unrounded.iter().filter(|&&value| value < min || value > max).count();
         }
 
         let values = unrounded.as_ref().unwrap_or(&values);
-        observed.count += values.len();
-        if let Some((min, max)) = self.range {
-            // Within a step of the range, a value is rounded rather than clipped.
-            observed.clipped +=
-                values.iter().filter(|&&value| value < min - self.step || value > max + self.step).count();
-        }
         let joined = channels.div_ceil(MAX_CHANNEL_RANGES);
         observed.channel_ranges.resize(channels.div_ceil(joined), (f32::MAX, f32::MIN));
         for position in values.chunks_exact(channels) {
@@ -89,6 +104,16 @@ impl<'g> Probe<'g> {
             observed.channel_ranges.iter().fold((0.0, 0.0), |(low, high), (min, max)| (min.min(low), max.max(high)));
         observed.bins.add(values, span);
         Ok(())
+    }
+
+    /// `values` as later layers see them.
+    fn told<'v>(&self, values: &'v [f32]) -> Cow<'v, [f32]> {
+        match self.telling {
+            (min, max) if min < max && (min.is_finite() || max.is_finite()) => {
+                values.iter().map(|value| value.clamp(min, max)).collect()
+            }
+            _ => values.into(),
+        }
     }
 }
 

@@ -1,0 +1,81 @@
+"""Calibration that is split over machines, and saved."""
+
+import json
+
+import numpy as np
+import pytest
+
+from support import REPOSITORY, convert, onnx_graph, quantize, refusal, save_samples, scratch, weights
+
+MODEL = REPOSITORY / "testdata/fashion.pb"
+DATA = REPOSITORY / "testdata/fashion.npz"
+
+
+def calibrate(*flags, model=MODEL, data=DATA):
+    path = scratch("stats.json")
+    quantize("calibrate", model, "--data", data, "-o", path, *flags)
+    return path
+
+
+def merge(*parts, status=0):
+    path = scratch("merged.json")
+    return path, quantize("merge", *parts, "-o", path, status=status).stderr
+
+
+@pytest.mark.parametrize("indices", [(0, 1, 2), (3, 1, 2)])
+def test_merged_shards_give_the_same_bytes_as_one_run(indices):
+    merged, warnings = merge(*(calibrate("--shard", f"{index}/3") for index in indices))
+    assert warnings == ""
+    whole = convert(MODEL, "--effort", "fast", data=DATA)
+    assert convert(MODEL, "--effort", "fast", "--stats", merged).path.read_bytes() == whole.path.read_bytes()
+
+
+def test_the_order_of_merging_changes_nothing():
+    a, b, c = (calibrate("--shard", f"{index}/3", "--samples", 9) for index in range(3))
+    assert merge(a, b, c)[0].read_bytes() == merge(merge(c, b)[0], a)[0].read_bytes()
+
+
+def test_the_first_version_still_reads():
+    cut = "--output", "stem/Conv2D", "--effort", "fast"
+    from_file = convert(MODEL, *cut, "--stats", REPOSITORY / "testdata/statistics-v1.json")
+    from_sample = convert(MODEL, *cut, data={"image": np.load(DATA)["image"][:1]})
+    got, wanted = (model.only("CONV_2D").outputs[0] for model in (from_file, from_sample))
+    assert (got.scales[0], got.zero_points[0]) == pytest.approx((wanted.scales[0], wanted.zero_points[0]), rel=1e-5)
+
+
+def test_samples_beside_statistics_check_the_result():
+    report = json.loads(convert(MODEL, "--stats", calibrate(), "--samples", 32, "--json", data=DATA).stdout)
+    assert report["outputs"][0]["sqnr"] > 25
+
+
+def test_overlapping_shards_are_refused_and_missing_ones_noted():
+    half, quarter = calibrate("--shard", "1/2"), calibrate("--shard", "3/4")
+    assert "overlap" in merge(half, quarter, status=1)[1]
+    assert "overlap" in merge(half, half, status=1)[1]
+    assert "missing" in merge(half, calibrate("--shard", "2/4"))[1]
+    assert "missing" in convert(MODEL, "--stats", half).stderr
+
+
+def test_whole_runs_on_different_samples_merge():
+    images = np.load(DATA)["image"]
+    merged, _ = merge(*(calibrate(data=save_samples({"image": part})) for part in (images[:5], images[5:10])))
+    assert json.loads(merged.read_text())["samples"] == 10
+
+
+def test_statistics_are_tied_to_the_weights_and_keep_the_input_sizes():
+    first, second = (
+        onnx_graph("y = MatMul (x, w)", {"w": weights(8, 4, seed=seed)}, x=(1, None, 8)) for seed in (0, 1)
+    )
+    stats = calibrate(model=first.path, data=save_samples({"x": weights(4, 5, 8)}))
+    assert convert(first.path, "--stats", stats).inputs["x"].shape == (1, 5, 8)
+    assert "different model" in refusal(second.path, "--stats", stats)
+    assert "different model" in merge(stats, calibrate(model=second.path, data=second.data), status=1)[1]
+
+
+def test_a_damaged_or_newer_file_is_refused():
+    stats = calibrate("--samples", 1)
+    content = stats.read_text()
+    stats.write_text(content[:-100])
+    assert "damaged" in refusal(MODEL, "--stats", stats)
+    stats.write_text(json.dumps(json.loads(content) | {"version": 2}))
+    assert "version is 2" in refusal(MODEL, "--stats", stats)
