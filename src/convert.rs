@@ -123,7 +123,7 @@ pub(crate) fn convert(job: &Job) -> Result<Conversion> {
         ops_fused,
         samples: statistics.map_or(samples.map_or(0, |samples| samples.len()), |saved| saved.samples() as usize),
         held_out: quantized.held_out,
-        steps: quantized.steps.iter().map(ToString::to_string).collect(),
+        steps: quantized.steps.iter().map(|step| step.name().to_owned()).collect(),
         raised: quantized.raised.iter().map(RaisedLayer::of).collect(),
         microcontroller: Microcontroller::of(&model.graph, settings.target),
         seconds: start.elapsed().as_secs_f64(),

@@ -41,7 +41,9 @@ pub use error::{Error, ErrorKind, Warning};
 pub use inspect::{Inspection, Port};
 pub use job::Job;
 pub use model::Model;
-pub use options::{Effort, Input, IoType, Kernels, Method, Options, Precision, Resize, Rule, Scheme, Target};
+pub use options::{
+    Effort, Input, IoType, Kernels, Method, Options, Precision, Resize, Rule, Scheme, Target, Technique,
+};
 pub use progress::Progress;
 pub use report::{Histogram, Layer, LayerSource, Microcontroller, OutputError, Process, RaisedLayer, Report};
 pub use run::Outputs;

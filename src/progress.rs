@@ -30,9 +30,12 @@ impl quantize_quantizer::Progress for Watcher {
     }
 
     fn advance(&self) -> Result<()> {
-        let Some(progress) = &self.0 else { return Ok(()) };
-        progress.advance();
-        if progress.is_cancelled() { Err(cancelled()) } else { Ok(()) }
+        self.0.iter().for_each(|progress| progress.advance());
+        self.poll()
+    }
+
+    fn poll(&self) -> Result<()> {
+        if self.0.as_ref().is_some_and(|progress| progress.is_cancelled()) { Err(cancelled()) } else { Ok(()) }
     }
 }
 

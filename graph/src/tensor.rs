@@ -58,8 +58,13 @@ impl Tensor {
     }
 
     pub fn zeros(ty: TensorType) -> Self {
-        let data = Bytes::from_owner(Owner(vec![0u64; ty.bytes().div_ceil(8)])).slice(..ty.bytes());
-        Self { ty, data, grid: None }
+        let words = vec![0; ty.bytes().div_ceil(8)];
+        Self::from_words(ty, words)
+    }
+
+    /// Takes raw data from the start of `words`, which are aligned for every type.
+    pub fn from_words(ty: TensorType, words: Vec<u64>) -> Self {
+        Self { data: Bytes::from_owner(Owner(words)).slice(..ty.bytes()), ty, grid: None }
     }
 
     /// Wraps raw little-endian data, copying it only if it is misaligned.

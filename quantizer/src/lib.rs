@@ -4,11 +4,13 @@
 
 mod calibration;
 mod lower;
+mod mixed;
 mod pipeline;
 mod plan;
 mod prepare;
 mod qdq;
 mod ranges;
+mod recovery;
 mod samples;
 mod sets;
 mod settings;
@@ -19,7 +21,7 @@ pub use prepare::prepare;
 use quantize_graph::{Graph, Warning};
 pub use ranges::telling_ranges;
 pub use samples::{Progress, Samples, Silent, spread};
-pub use settings::{Effort, Method, Override, Precision, Scheme, Settings};
+pub use settings::{Effort, Method, Override, Precision, Scheme, Settings, Technique};
 
 /// A quantized graph, and what was learned on the way to it.
 #[derive(Clone, Debug, Default)]
@@ -35,7 +37,7 @@ pub struct Quantized {
     /// Each output's SQNR on those samples under plain min/max, when something else was tried.
     pub minmax_sqnr: Option<Vec<f64>>,
     /// The accuracy recovery steps that were kept.
-    pub steps: Vec<&'static str>,
+    pub steps: Vec<Technique>,
     /// The layers that [`Settings::min_sqnr`] raised.
     pub raised: Vec<Raised>,
     pub warnings: Vec<Warning>,

@@ -15,7 +15,8 @@ pub(crate) struct QdqGraph {
     pub is_integer: Vec<bool>,
 }
 
-pub(crate) fn insert_qdq(float: &Graph, plan: &Plan) -> Result<QdqGraph> {
+/// `taps` are inner values to give as further float outputs.
+pub(crate) fn insert_qdq(float: &Graph, plan: &Plan, taps: &[ValueId]) -> Result<QdqGraph> {
     let mut writer = Writer { graph: Graph::new(), forms: HashMap::new(), constants: HashMap::new() };
     let mut made: HashMap<ValueId, ValueId> = HashMap::new();
     let mut integer_nodes = Vec::new();
@@ -52,6 +53,10 @@ pub(crate) fn insert_qdq(float: &Graph, plan: &Plan) -> Result<QdqGraph> {
             None => writer.convert_for(made[&port.value], ty, float.producer(port.value).map(|maker| &maker.trace))?,
         };
         writer.graph.add_output(&port.name, value);
+    }
+    for &tap in taps {
+        let value = writer.convert_for(made[&tap], float.ty(tap), None)?;
+        writer.graph.add_output("", value);
     }
     writer.graph.copy_aliases(float);
     let mut is_integer = vec![false; writer.graph.node_count()];

@@ -26,6 +26,11 @@ pub trait Progress: Sync {
 
     /// One step is done. An error, such as the user cancelling, stops the work.
     fn advance(&self) -> Result<()>;
+
+    /// Like [`Progress::advance`], in the middle of a step.
+    fn poll(&self) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// Reports nothing, and never cancels.

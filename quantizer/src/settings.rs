@@ -33,6 +33,27 @@ pub enum Method {
     Entropy,
 }
 
+/// A way to recover accuracy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Technique {
+    Equalization,
+    RangeSelection,
+    BiasCorrection,
+    /// Builds on bias correction.
+    WeightRefit,
+}
+
+impl Technique {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Equalization => "equalization",
+            Self::RangeSelection => "range-selection",
+            Self::BiasCorrection => "bias-correction",
+            Self::WeightRefit => "weight-refit",
+        }
+    }
+}
+
 /// The arithmetic of one layer, from least to most precise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Precision {
@@ -68,6 +89,8 @@ pub struct Settings {
     pub effort: Effort,
     /// Chosen for each tensor when absent.
     pub method: Option<Method>,
+    /// Techniques not to try.
+    pub without: Vec<Technique>,
     pub min_sqnr: Option<f64>,
     pub overrides: Vec<Override>,
     pub target: Target,
@@ -80,6 +103,24 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// Every precision that is asked for.
+    pub(crate) fn precisions(&self) -> impl Iterator<Item = Precision> {
+        self.overrides.iter().filter_map(|rule| rule.precision).chain([self.scheme.precision()])
+    }
+
+    /// Whether any activation is to be an integer.
+    pub(crate) fn needs_ranges(&self) -> bool {
+        self.io.is_some() || self.precisions().any(|precision| precision.integer_type().is_some())
+    }
+
+    pub(crate) fn wants_recovery(&self) -> bool {
+        self.effort > Effort::Fast && self.precisions().any(|precision| precision < Precision::Float16)
+    }
+
+    pub(crate) fn allows(&self, technique: Technique) -> bool {
+        !self.without.contains(&technique)
+    }
+
     /// Whether `op` can compute on quantized activations of `dtype` wherever the model is to run.
     pub(crate) fn has_integer_kernel(&self, op: &Op, dtype: DType) -> bool {
         self.target.has_integer_kernel(op, dtype) && self.runtime.is_none_or(|runtime| runtime.has_kernel(op, dtype))

@@ -66,6 +66,20 @@ choice! {
 }
 
 choice! {
+    /// A way to recover accuracy.
+    Technique => quantize_quantizer::Technique {
+        /// Scale narrow channels up to their tensor's range
+        Equalization "equalization",
+        /// Fit ranges to saturating consumers, pixel values and outliers
+        RangeSelection "range-selection",
+        /// Cancel each layer's mean error; weight-refit needs it
+        BiasCorrection "bias-correction",
+        /// Fit and round weights so that errors cancel
+        WeightRefit "weight-refit",
+    }
+}
+
+choice! {
     /// A way to choose an activation's range.
     Method => quantize_quantizer::Method {
         /// The least and greatest value seen

@@ -8,7 +8,7 @@ mod target;
 
 use std::path::PathBuf;
 
-pub use choices::{Effort, IoType, Kernels, Method, Precision, Resize, Scheme, Target};
+pub use choices::{Effort, IoType, Kernels, Method, Precision, Resize, Scheme, Target, Technique};
 pub use input::Input;
 use input::one_or_many;
 use quantize_graph::{Error, Graph, Result};
@@ -92,6 +92,10 @@ pub struct Options {
     /// Force one way of choosing ranges
     #[arg(long, help_heading = QUANTIZATION)]
     pub method: Option<Method>,
+    /// Leave out one way of recovering accuracy; repeatable
+    #[arg(long, value_name = "TECHNIQUE", help_heading = QUANTIZATION)]
+    #[serde(deserialize_with = "one_or_many")]
+    pub without: Vec<Technique>,
     /// Raise the precision of as few layers as it takes for every output to reach this SQNR
     #[arg(long, value_name = "DB", allow_negative_numbers = true, help_heading = QUANTIZATION)]
     pub min_sqnr: Option<f64>,
@@ -194,6 +198,7 @@ impl Options {
             io: self.integer_io(),
             effort: self.effort.map(Effort::inner).unwrap_or_default(),
             method: self.method.map(Method::inner),
+            without: self.without.iter().copied().map(Technique::inner).collect(),
             min_sqnr: self.min_sqnr,
             overrides: rules::overrides(&self.rules, graph)?,
             target: self.target(),

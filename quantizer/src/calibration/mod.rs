@@ -13,6 +13,7 @@ use quantize_graph::{DType, Error, Graph, Op, Result, ValueId};
 use rayon::prelude::*;
 pub use statistics::{Statistics, TensorStatistics};
 
+use crate::ranges::Clipping;
 use crate::{Progress, Samples};
 
 /// Statistics of a [prepared](crate::prepare) graph, to save, merge and quantize from.
@@ -28,6 +29,12 @@ pub(crate) enum Detail {
     Extremes,
     /// Costs more than the extremes do, so is only asked for when needed.
     Histograms,
+}
+
+impl Detail {
+    pub fn needed_for(clipping: Option<Clipping>) -> Self {
+        if clipping.is_some() { Self::Histograms } else { Self::Extremes }
+    }
 }
 
 /// Statistics of the float activations, by value index.

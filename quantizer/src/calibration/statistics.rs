@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use quantize_engine::vector::channel_min_max;
 use quantize_graph::{Error, Graph, Result, ValueId};
 
 use super::{Detail, Histogram, Observed, is_activation};
@@ -54,6 +55,14 @@ impl TensorStatistics {
         self.max.iter_mut().zip(&other.max).for_each(|(mine, theirs)| *mine = mine.max(*theirs));
         self.lowest_peak = self.lowest_peak.zip(other.lowest_peak).map(|(mine, theirs)| mine.min(theirs));
         self.histogram = self.histogram.take().zip(other.histogram.as_ref()).map(|(mine, theirs)| mine.merged(theirs));
+    }
+
+    /// What would have been seen had each channel been multiplied by its positive gain.
+    pub(crate) fn scale_channels(&mut self, gains: &[f32]) {
+        for ends in [&mut self.min, &mut self.max] {
+            ends.iter_mut().zip(gains).for_each(|(end, gain)| *end *= gain);
+        }
+        self.histogram = None;
     }
 
     pub(crate) fn range(&self) -> Range {
@@ -127,14 +136,4 @@ fn keys(graph: &Graph) -> impl Iterator<Item = (ValueId, String)> {
             count => (value, format!("{name} #{count}")),
         }
     })
-}
-
-fn channel_min_max(data: &[f32], min: &mut [f32], max: &mut [f32]) -> bool {
-    for row in data.chunks(min.len()) {
-        for ((value, min), max) in row.iter().zip(&mut *min).zip(&mut *max) {
-            *min = if *value < *min { *value } else { *min };
-            *max = if *value > *max { *value } else { *max };
-        }
-    }
-    data.iter().fold(true, |is_finite, value| is_finite & value.is_finite())
 }

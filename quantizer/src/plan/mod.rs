@@ -11,10 +11,13 @@ use std::collections::HashMap;
 pub(crate) use precision::{assign_precisions, float_warning, joined_parts};
 use quantize_graph::{DType, Graph, Node, Op, Result, Tensor, TensorType, ValueId, Warning};
 use rayon::prelude::*;
-pub(crate) use weights::{WORTH_SHRINKING, WeightFormat, nearest, quantize_bias};
+use weights::quantize_bias;
+pub(crate) use weights::{WORTH_SHRINKING, WeightFormat, nearest};
 
 use crate::ranges::Ranges;
 use crate::{Precision, Settings};
+
+pub(crate) type Fitted<'a> = dyn Fn(&Node) -> Option<(&'a Tensor, &'a [f32])> + 'a;
 
 #[derive(Clone)]
 pub(crate) enum Operand {
@@ -53,8 +56,14 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
-    /// `precisions` is by node index.
-    pub fn new(graph: &Graph, precisions: &[Precision], ranges: &Ranges, settings: &Settings) -> Result<Self> {
+    /// `precisions` is by node index. `fitted` gives the weights and bias that recovery found for a layer.
+    pub fn new(
+        graph: &Graph,
+        precisions: &[Precision],
+        ranges: &Ranges,
+        settings: &Settings,
+        fitted: &Fitted<'_>,
+    ) -> Result<Self> {
         let solved = scales::solve(graph, precisions, ranges, settings)?;
         let mut plan =
             Self { steps: Vec::new(), inputs: solved.inputs, outputs: solved.outputs, warnings: solved.warnings };
@@ -67,38 +76,44 @@ impl Plan {
             let operands = node.inputs.iter().zip(operands).map(operand).collect();
             plan.steps.push(Step { precision: precisions[node.id.index()], operands, results, weight_format: None });
         }
-        plan.shrink_weights(graph, settings);
+        plan.round_weights(graph, settings, fitted);
+        plan.halve_constants(graph);
         Ok(plan)
     }
 
-    fn shrink_weights(&mut self, graph: &Graph, settings: &Settings) {
-        let nodes: Vec<_> = graph.nodes().collect();
-        let formats: Vec<_> =
-            nodes.iter().zip(&self.steps).map(|(node, step)| WeightFormat::of(graph, node, step, settings)).collect();
-        let layers = || nodes.iter().zip(&formats).filter_map(|(node, format)| Some((*node, format.as_ref()?)));
-        let float = |node: &Node| graph.constant(node.input(1)).expect("only constant weights have a format");
+    fn round_weights(&mut self, graph: &Graph, settings: &Settings, fitted: &Fitted<'_>) {
+        let mut unfitted = Vec::new();
+        for (node, step) in graph.nodes().zip(&mut self.steps) {
+            let (Some(format), Some(float)) = (
+                WeightFormat::of(graph, node, step, settings),
+                node.inputs.get(1).and_then(|&input| graph.constant(input)),
+            ) else {
+                continue;
+            };
+            match fitted(node).filter(|(weights, _)| format.admits(weights.ty())) {
+                Some((weights, bias)) => step.set_weights(weights.clone(), Some(bias)),
+                None => unfitted.push((node, format.clone(), float)),
+            }
+            step.weight_format = Some(format).filter(|_| float.grid().is_none() && node.op != Op::EmbeddingLookup);
+        }
 
         // Unrolled layers share weights, which are rounded once unless a bias forces a wider scale.
-        let first_users: HashMap<_, _> =
-            layers().rev().map(|(node, format)| ((node.input(1), format.key()), (node, format))).collect();
-        let shared: HashMap<_, _> = first_users
+        let key = |node: &Node, format: &WeightFormat| (node.input(1), format.key());
+        let distinct: HashMap<_, _> =
+            unfitted.iter().map(|(node, format, float)| (key(node, format), (format, *float))).collect();
+        let shared: HashMap<_, _> = distinct
             .into_par_iter()
-            .map(|(key, (node, format))| (key, format.without_floors().round(float(node))))
+            .map(|(key, (format, float))| (key, format.without_floors().round(float)))
             .collect();
         let mut regridded = Vec::new();
-        for (node, format) in layers() {
-            let weights = &shared[&(node.input(1), format.key())];
-            let weights = if format.admits(weights.ty()) { weights.clone() } else { format.round(float(node)) };
-            let is_learned = float(node).grid().is_some();
-            if is_learned && format.learned_scales(float(node)).is_none() {
+        for (node, format, float) in &unfitted {
+            let weights = Some(&shared[&key(node, format)]).filter(|weights| format.admits(weights.ty()));
+            let bias = node.inputs.get(2).and_then(|&bias| graph.constant(bias)).map(Tensor::to_f32);
+            self.steps[node.id.index()]
+                .set_weights(weights.cloned().unwrap_or_else(|| format.round(float)), bias.as_deref());
+            if float.grid().is_some() && format.learned_scales(float).is_none() {
                 regridded.push(node.trace.label());
             }
-            let step = &mut self.steps[node.id.index()];
-            step.weight_format = (!is_learned).then(|| format.clone());
-            step.set_weights(
-                weights,
-                node.inputs.get(2).and_then(|&bias| graph.constant(bias)).map(Tensor::to_f32).as_deref(),
-            );
         }
         if !regridded.is_empty() {
             let warning =
@@ -106,13 +121,19 @@ impl Plan {
             self.warnings
                 .push(warning.listing(regridded).help("train with symmetric weight quantization to keep them"));
         }
-        for (node, step) in nodes.iter().zip(&mut self.steps).filter(|(_, step)| step.precision == Precision::Float16) {
+    }
+
+    fn halve_constants(&mut self, graph: &Graph) {
+        let mut halves = HashMap::new();
+        let steps = graph.nodes().zip(&mut self.steps);
+        for (node, step) in
+            steps.filter(|(node, step)| step.precision == Precision::Float16 && node.op != Op::EmbeddingLookup)
+        {
             for (index, operand) in step.operands.iter_mut().enumerate() {
                 if let Operand::Constant(constant) = operand
-                    && node.op != Op::EmbeddingLookup
                     && (constant.elements() >= WORTH_SHRINKING || (index == 1 && node.op.weight_axis().is_some()))
                 {
-                    *constant = weights::halved(constant);
+                    *constant = halves.entry(node.input(index)).or_insert_with(|| weights::halved(constant)).clone();
                 }
             }
         }

@@ -3,6 +3,7 @@
 use itertools::Itertools;
 use quantize_graph::{DType, Graph, Node, Op, ValueId, Warning};
 
+use super::Plan;
 use super::groups::TOLERABLE_COARSENING;
 use crate::calibration::is_activation;
 use crate::ranges::Ranges;
@@ -14,9 +15,8 @@ pub(crate) fn assign_precisions(graph: &Graph, ranges: &Ranges, settings: &Setti
     let possible = |node: &Node| match wanted[node.id.index()] {
         _ if matches!(node.op, Op::FakeQuant(_)) => Precision::Int8,
         wanted if wanted.integer_type().is_none() => wanted,
-        // A neighbour's int16 is better served by int8 data movement than by none on an NPU, but
-        // anywhere else float keeps the accuracy that int16 was chosen for.
         wanted if runs_on_integers(graph, node, wanted, settings) => wanted,
+        // Where int16 has no kernel, float keeps its accuracy, but would leave an NPU.
         _ if settings.target.is_npu() && runs_on_integers(graph, node, Precision::Int8, settings) => Precision::Int8,
         _ => Precision::Float32,
     };
@@ -92,11 +92,10 @@ fn move_data_as_it_comes(graph: &Graph, settings: &Settings, precisions: &mut [P
     // The least precise arithmetic upstream and downstream, looking through other moves.
     let mut before: Vec<_> = precisions.iter().map(|&precision| activations(precision)).collect();
     let mut after = before.clone();
+    let from_outside = if settings.io.is_some() { Precision::Int8 } else { Precision::Float32 };
     for node in graph.nodes().filter(moves) {
         let sources = node.inputs.iter().filter(|&&input| is_activation(graph, input));
-        let source = |&input: &ValueId| {
-            graph.producer(input).map_or(precisions[node.id.index()], |maker| before[maker.id.index()])
-        };
+        let source = |&input: &ValueId| graph.producer(input).map_or(from_outside, |maker| before[maker.id.index()]);
         before[node.id.index()] = sources.map(source).min().unwrap_or(precisions[node.id.index()]);
     }
     for node in graph.nodes().rev().filter(moves) {
@@ -110,10 +109,10 @@ fn move_data_as_it_comes(graph: &Graph, settings: &Settings, precisions: &mut [P
 }
 
 /// Names the ops that were meant to compute on integers, and cannot.
-pub(crate) fn float_warning(graph: &Graph, precisions: &[Precision], settings: &Settings) -> Option<Warning> {
+pub(crate) fn float_warning(graph: &Graph, plan: &Plan, settings: &Settings) -> Option<Warning> {
     let wanted = wanted_precisions(graph, settings);
     let is_stuck = |node: &&Node| {
-        let (wanted, given) = (wanted[node.id.index()], precisions[node.id.index()]);
+        let (wanted, given) = (wanted[node.id.index()], plan.steps[node.id.index()].precision);
         let is_by_choice = node.op.only_moves()
             && wanted.integer_type().is_some_and(|dtype| settings.has_integer_kernel(&node.op, dtype));
         wanted.integer_type().is_some() && given.integer_type().is_none() && reads_floats(graph, node) && !is_by_choice

@@ -69,7 +69,7 @@ impl WeightFormat {
         Self { floors: Vec::new(), ..*self }
     }
 
-    pub(super) fn admits(&self, weights: &TensorType) -> bool {
+    pub fn admits(&self, weights: &TensorType) -> bool {
         let scales = weights.quantization.iter().flat_map(|quantization| quantization.scales.iter().cycle());
         scales.zip(&self.floors).all(|(scale, floor)| scale >= floor)
     }

@@ -1,6 +1,7 @@
 //! Gives up a few outliers for finer steps everywhere else.
 
 use super::Range;
+use crate::Method;
 use crate::calibration::Histogram;
 
 type Bins = [(f32, f64)];
@@ -17,6 +18,15 @@ pub(crate) enum Clipping {
 }
 
 impl Clipping {
+    pub fn of(method: Method) -> Option<Self> {
+        match method {
+            Method::MinMax => None,
+            Method::Percentile => Some(Self::Percentile),
+            Method::Mse => Some(Self::Mse { penalty: 4.0 }),
+            Method::Entropy => Some(Self::Entropy),
+        }
+    }
+
     pub(super) fn narrow(self, range: Range, histogram: &Histogram) -> Range {
         let range = range.with_zero();
         // Values beyond the range saturate in the consumer anyway.

@@ -61,8 +61,18 @@ impl Ranges {
         self.chosen[value.index()] = Some(range);
     }
 
+    pub fn agrees_with(&self, other: &Self, value: ValueId) -> bool {
+        let with_zero = |ranges: &Self| ranges.of(value, DType::I8).map(Range::with_zero);
+        with_zero(self) == with_zero(other)
+    }
+
+    pub fn copy(&mut self, other: &Self, value: ValueId) {
+        self.chosen[value.index()] = other.chosen[value.index()];
+    }
+
     /// Narrows each range by its histogram, except where the extremes are the model's answer.
-    pub fn clipped(mut self, graph: &Graph, observed: &Observed, clipping: Clipping) -> Self {
+    pub fn clipped(mut self, graph: &Graph, observed: &Observed, clipping: Option<Clipping>) -> Self {
+        let Some(clipping) = clipping else { return self };
         let is_answer = answers(graph);
         for value in graph.value_ids().filter(|value| !is_answer[value.index()]) {
             let histogram = observed.of(value).and_then(|seen| seen.histogram.as_ref());

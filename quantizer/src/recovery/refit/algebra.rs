@@ -1,0 +1,78 @@
+//! Dense algebra whose results do not depend on the number of threads: work is cut into pieces of a
+//! fixed size, and each piece is computed by one thread.
+
+use faer::linalg::matmul::matmul;
+use faer::linalg::triangular_solve::{solve_lower_triangular_in_place, solve_upper_triangular_in_place};
+use faer::{Accum, Mat, MatMut, MatRef, Par, Side};
+use rayon::prelude::*;
+
+/// Columns in a piece.
+const PIECE: usize = 128;
+
+/// Calls `work` with each piece of `matrix` and the index of its first column.
+pub(super) fn by_pieces(matrix: MatMut<'_, f32>, width: usize, work: impl Fn(usize, MatMut<'_, f32>) + Sync) {
+    let (mut pieces, mut rest) = (Vec::new(), matrix);
+    while rest.ncols() > 0 {
+        let taken = rest.ncols().min(width);
+        let (piece, after) = rest.split_at_col_mut(taken);
+        pieces.push(piece);
+        rest = after;
+    }
+    pieces.into_par_iter().enumerate().for_each(|(index, piece)| work(index * width, piece));
+}
+
+/// `sum += factor · a · b`.
+pub(super) fn accumulate(sum: MatMut<'_, f32>, a: MatRef<'_, f32>, b: MatRef<'_, f32>, factor: f32) {
+    let width = PIECE.max(sum.ncols().div_ceil(8));
+    by_pieces(sum, width, |first, piece| {
+        let b = b.subcols(first, piece.ncols());
+        matmul(piece, Accum::Add, a, b, factor, Par::Seq);
+    });
+}
+
+pub(super) fn product(a: MatRef<'_, f32>, b: MatRef<'_, f32>) -> Mat<f32> {
+    let mut product = Mat::zeros(a.nrows(), b.ncols());
+    accumulate(product.as_mut(), a, b, 1.0);
+    product
+}
+
+/// `x · xᵀ`, of which only the lower triangle is complete.
+pub(super) fn gram(x: MatRef<'_, f32>) -> Mat<f32> {
+    let size = x.nrows();
+    let mut gram = Mat::zeros(size, size);
+    by_pieces(gram.as_mut(), PIECE / 2, |first, piece| {
+        let (below, across) = (x.subrows(first, size - first), x.subrows(first, piece.ncols()));
+        matmul(piece.subrows_mut(first, size - first), Accum::Replace, below, across.transpose(), 1.0, Par::Seq);
+    });
+    gram
+}
+
+/// The lower triangular `l` with `l · lᵀ = gram + damping · I`; `None` if rounding left it indefinite.
+pub(super) fn cholesky(gram: MatRef<'_, f32>, damping: f32) -> Option<Mat<f32>> {
+    let mut damped = gram.to_owned();
+    (0..gram.nrows()).for_each(|index| damped[(index, index)] += damping);
+    Some(damped.llt(Side::Lower).ok()?.L().to_owned())
+}
+
+/// Solves `l · lᵀ · x = right`.
+pub(super) fn solve(l: MatRef<'_, f32>, right: MatRef<'_, f32>) -> Mat<f32> {
+    let mut x = right.to_owned();
+    by_pieces(x.as_mut(), PIECE, |_, mut piece| {
+        solve_lower_triangular_in_place(l, piece.as_mut(), Par::Seq);
+        solve_upper_triangular_in_place(l.transpose(), piece, Par::Seq);
+    });
+    x
+}
+
+/// Subtracts from every column the mean of the first `count`, and returns that mean.
+pub(super) fn centre(matrix: &mut Mat<f32>, count: usize) -> Vec<f32> {
+    let mut sums = vec![0.0f64; matrix.nrows()];
+    for column in 0..count {
+        sums.iter_mut().zip(matrix.col_as_slice(column)).for_each(|(sum, &entry)| *sum += f64::from(entry));
+    }
+    let means: Vec<_> = sums.iter().map(|sum| (sum / count as f64) as f32).collect();
+    for column in 0..matrix.ncols() {
+        matrix.col_as_slice_mut(column).iter_mut().zip(&means).for_each(|(entry, mean)| *entry -= mean);
+    }
+    means
+}

@@ -1,0 +1,292 @@
+//! Refits one layer, so that from its quantized inputs it gives what the float layer gives from float ones.
+//!
+//! 1. A ridge regression moves the weights towards that, as far as rows left out of it confirm.
+//! 2. The weights are rounded so that their errors cancel.
+//! 3. The bias takes up the mean error that is left.
+//!
+//! If the rows left out prefer the plainly rounded weights, only the last step is kept.
+
+mod algebra;
+mod rounding;
+mod rows;
+
+use algebra::{accumulate, centre, cholesky, gram, product, solve};
+use faer::{Mat, MatRef};
+use quantize_graph::{Graph, Node, Tensor, TensorType};
+use rayon::prelude::*;
+use rounding::round_compensating;
+pub(crate) use rows::Rows;
+
+use super::knob;
+use super::layout::WeightLayout;
+use crate::plan::{Operand, Step};
+use crate::{Effort, Settings, Technique};
+
+/// What the fitting may spend.
+pub(crate) struct Budget {
+    pub samples: usize,
+    /// For the activations of all samples together.
+    pub activation_bytes: usize,
+    /// The least and most rows to fit a layer on.
+    pub rows: (usize, usize),
+    pub rows_per_unknown: usize,
+    pub patch_elements: usize,
+    /// How many weights of an output are solved for together; `None` corrects only biases.
+    pub block: Option<usize>,
+}
+
+impl Budget {
+    pub fn of(settings: &Settings) -> Self {
+        let (times, block) = if settings.effort == Effort::Best { (4, 1152) } else { (1, 384) };
+        Self {
+            samples: 128 * times,
+            activation_bytes: ((knob("MB", 192.0) as usize) << 20) * times,
+            rows: (knob("R0", 2048.0) as usize * times, knob("R1", 8192.0) as usize * times),
+            rows_per_unknown: 32 * times,
+            patch_elements: (12 << 20) * times,
+            block: settings.allows(Technique::WeightRefit).then_some(block),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct FittedLayer {
+    pub weights: Tensor,
+    pub bias: Vec<f32>,
+    /// Whether more than the bias changed.
+    pub is_refitted: bool,
+}
+
+/// Ridge strengths, relative to the inputs' mean variance.
+const DAMPINGS: [f32; 4] = [0.003, 0.03, 0.3, 3.0];
+
+/// How many outputs it takes to tell which damping is best.
+const TRIAL_OUTPUTS: usize = 64;
+
+/// `targets` holds the wanted outputs of each of `rows` in turn.
+pub(crate) fn refit(
+    graph: &Graph,
+    layer: &Node,
+    step: &Step,
+    rows: &Rows,
+    inputs: &[Tensor],
+    targets: Vec<f32>,
+    budget: &Budget,
+) -> FittedLayer {
+    let (Operand::Constant(rounded), Some(format), Some(float), Some(bias)) =
+        (&step.operands[1], &step.weight_format, graph.constant(layer.input(1)), graph.constant(layer.input(2)))
+    else {
+        unreachable!("only layers with constant weights and bias are refitted")
+    };
+    let layout = rows.layout;
+    let problem = Problem::new(rows, inputs, targets, by_output(&layout, &float.to_f32()), &bias.to_f32());
+    let mut candidates = vec![rounded.clone()];
+    // Weights that several layers share stay as they are, and so stay shared.
+    if let Some(block) = budget.block.filter(|_| graph.users(layer.input(1)).len() == 1) {
+        let blocks: Vec<_> =
+            (0..layout.groups).into_par_iter().flat_map_iter(|group| problem.regress(group, block)).collect();
+        let moved = as_tensor(&layout, blocks.iter().map(|block| (block, block.weights.as_ref())), |weight| weight);
+        let ty = format.fitted_type(float.shape(), &moved);
+        let scales = by_output(&layout, &scale_of_each(&ty));
+        let round = |block: &Block| {
+            let scales =
+                scales.submatrix(block.first_input, block.first_output, block.weights.nrows(), block.weights.ncols());
+            round_compensating(
+                block.weights.as_ref(),
+                scales,
+                block.gram.as_ref(),
+                block.rounding_damping,
+                format.levels(),
+            )
+        };
+        let levels: Vec<_> = blocks.par_iter().map(round).collect();
+        candidates.push(Tensor::typed(
+            ty,
+            as_tensor(&layout, blocks.iter().zip(levels.iter().map(Mat::as_ref)), |level| level as i8),
+        ));
+    }
+    let judged: Vec<_> = candidates
+        .into_par_iter()
+        .enumerate()
+        .map(|(index, weights)| problem.judge(weights, &bias.to_f32(), index > 0))
+        .collect();
+    if knob("V", 0.0) > 1.0 {
+        let signal = f64::from(graph.ty(layer.output()).elements() as f32);
+        eprintln!(
+            "{:<50.50} {:?} {:?} {signal}",
+            layer.trace.label(),
+            float.shape(),
+            judged.iter().map(|j| (10.0 * j.0.log10()) as f32).collect::<Vec<_>>()
+        );
+    }
+    judged
+        .into_iter()
+        .min_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, fitted)| fitted)
+        .expect("the plain weights are a candidate")
+}
+
+struct Problem<'a> {
+    rows: &'a Rows,
+    /// The float weights, with a column for each output.
+    weights: Mat<f32>,
+    /// Centred, with a column for each row, as are the residuals.
+    patches: Mat<f32>,
+    mean_patch: Vec<f32>,
+    /// What the float weights fall short of the targets by, on the quantized inputs.
+    residuals: Mat<f32>,
+    mean_residual: Vec<f32>,
+}
+
+/// Some of the weights of one group's outputs.
+struct Block {
+    first_input: usize,
+    first_output: usize,
+    weights: Mat<f32>,
+    gram: Mat<f32>,
+    rounding_damping: f32,
+}
+
+impl<'a> Problem<'a> {
+    fn new(rows: &'a Rows, inputs: &[Tensor], targets: Vec<f32>, weights: Mat<f32>, bias: &[f32]) -> Self {
+        let (mut patches, outputs) = (rows.patches(inputs), rows.layout.outputs);
+        let mut residuals =
+            Mat::from_fn(outputs, rows.count(), |output, row| targets[row * outputs + output] - bias[output]);
+        subtract_outputs(&rows.layout, &mut residuals, weights.as_ref(), patches.as_ref());
+        let (mean_patch, mean_residual) =
+            rayon::join(|| centre(&mut patches, rows.fitted), || centre(&mut residuals, rows.fitted));
+        Self { rows, weights, patches, mean_patch, residuals, mean_residual }
+    }
+
+    /// Solves for one block of inputs after another, each on what the ones before it left unexplained.
+    fn regress(&self, group: usize, most: usize) -> Vec<Block> {
+        let (unknowns, outputs, fitted) =
+            (self.weights.nrows(), self.rows.layout.outputs_per_group(), self.rows.fitted);
+        let taps = self.rows.layout.taps;
+        let size = unknowns.div_ceil(unknowns.div_ceil(most)).next_multiple_of(if taps <= most { taps } else { 1 });
+        let mut residuals = self.residuals.subrows(group * outputs, outputs).to_owned();
+        let block = |first_input: usize| {
+            let size = size.min(unknowns - first_input);
+            let x = self.patches.subrows(group * unknowns + first_input, size);
+            let compact = (self.rows.layout.groups > 1).then(|| x.to_owned());
+            let x = compact.as_ref().map_or(x, Mat::as_ref);
+            let (x_fitted, x_left_out) = x.split_at_col(fitted);
+            let gram = gram(x_fitted);
+            let variance = ((0..size).map(|input| gram[(input, input)]).sum::<f32>() / size as f32).max(1e-30);
+            let mut weights = self.weights.submatrix(first_input, group * outputs, size, outputs).to_owned();
+
+            let cross = product(x_fitted, residuals.subcols(0, fitted).transpose());
+            let trial = outputs.min(TRIAL_OUTPUTS);
+            let left_out = residuals.submatrix(0, fitted, trial, x_left_out.ncols());
+            let try_damping = |damping: &f32| {
+                let l = cholesky(gram.as_ref(), damping * variance)?;
+                let mut left = left_out.to_owned();
+                accumulate(left.as_mut(), solve(l.as_ref(), cross.subcols(0, trial)).transpose(), x_left_out, -1.0);
+                Some((left.squared_norm_l2(), l))
+            };
+            let trials: Vec<_> = DAMPINGS.par_iter().filter_map(try_damping).collect();
+            let best = trials
+                .into_iter()
+                .filter(|(error, _)| *error < left_out.squared_norm_l2() * knob("MARGIN", 1.0))
+                .min_by(|a, b| a.0.total_cmp(&b.0));
+            if let Some((_, l)) = best {
+                let change = solve(l.as_ref(), cross.as_ref());
+                if first_input + size < unknowns {
+                    accumulate(residuals.as_mut(), change.transpose(), x, -1.0);
+                }
+                weights += change;
+            }
+            // The fewer rows there are, the less the covariance can be trusted.
+            let rounding_damping = variance * (knob("RD0", 0.01) + knob("RD1", 0.3) * size as f32 / fitted as f32);
+            Block { first_input, first_output: group * outputs, weights, gram, rounding_damping }
+        };
+        (0..unknowns).step_by(size).map(block).collect()
+    }
+
+    /// Corrects the bias for `weights`, and gives their squared error on the rows that were left out.
+    fn judge(&self, weights: Tensor, bias: &[f32], is_refitted: bool) -> (f64, FittedLayer) {
+        let (layout, fitted) = (&self.rows.layout, self.rows.fitted);
+        let change = by_output(layout, &weights.to_f32()) - &self.weights;
+        let mut left = self.residuals.subcols(fitted, self.rows.count() - fitted).to_owned();
+        subtract_outputs(layout, &mut left, change.as_ref(), self.patches.subcols(fitted, self.rows.count() - fitted));
+
+        // The part of the mean that is due to the inputs is known only as well as the rows tell it.
+        let uncertainty = self.residuals.squared_norm_l2() / (self.rows.count() * fitted) as f32;
+        let trust = (1.0 - uncertainty / self.mean_residual.iter().map(|mean| mean * mean).sum::<f32>()).max(0.0);
+        let corrected = |(output, bias): (usize, &f32)| {
+            let patch = &self.mean_patch[layout.first_input(output) * layout.taps..];
+            bias + trust * self.mean_residual[output]
+                - change.col_as_slice(output).iter().zip(patch).map(|(change, mean)| change * mean).sum::<f32>()
+        };
+        let error = f64::from(left.squared_norm_l2()) / (left.nrows() * left.ncols()) as f64;
+        (
+            if error.is_nan() { f64::INFINITY } else { error },
+            FittedLayer { weights, is_refitted, bias: bias.iter().enumerate().map(corrected).collect() },
+        )
+    }
+}
+
+/// Subtracts from `sums` what `weights` make of `patches`.
+fn subtract_outputs(layout: &WeightLayout, sums: &mut Mat<f32>, weights: MatRef<'_, f32>, patches: MatRef<'_, f32>) {
+    if layout.groups == 1 {
+        return accumulate(sums.as_mut(), weights.transpose(), patches, -1.0);
+    }
+    let (unknowns, weights) = (weights.nrows(), weights.to_owned());
+    let firsts: Vec<_> = (0..layout.outputs).map(|output| layout.first_input(output) * layout.taps).collect();
+    algebra::by_pieces(sums.as_mut(), 128, |first_row, mut sums| {
+        for row in 0..sums.ncols() {
+            let Some(patch) = patches.col(first_row + row).try_as_col_major() else { continue };
+            for (output, &first) in firsts.iter().enumerate() {
+                let terms = weights.col_as_slice(output).iter().zip(&patch.as_slice()[first..first + unknowns]);
+                sums[(output, row)] -= terms.map(|(weight, input)| weight * input).sum::<f32>();
+            }
+        }
+    });
+}
+
+/// A tensor shaped like the weights, as a matrix with a column for each output, ordered like a patch.
+fn by_output(layout: &WeightLayout, values: &[f32]) -> Mat<f32> {
+    let mut matrix = Mat::zeros(layout.inputs * layout.taps, layout.outputs);
+    for output in 0..layout.outputs {
+        let column = matrix.col_as_slice_mut(output);
+        for tap in 0..layout.taps {
+            column[tap..]
+                .iter_mut()
+                .step_by(layout.taps)
+                .zip(&values[layout.index(output, tap, 0)..])
+                .for_each(|(entry, value)| *entry = *value);
+        }
+    }
+    matrix
+}
+
+/// The inverse of [`by_output`], from a matrix for each block.
+fn as_tensor<'a, T: Copy + Default>(
+    layout: &WeightLayout,
+    blocks: impl Iterator<Item = (&'a Block, MatRef<'a, f32>)>,
+    convert: impl Fn(f32) -> T,
+) -> Vec<T> {
+    let mut values = vec![T::default(); layout.outputs * layout.taps * layout.inputs];
+    let places: Vec<_> = (0..layout.inputs * layout.taps)
+        .map(|unknown| layout.index(0, unknown % layout.taps, unknown / layout.taps))
+        .collect();
+    for (block, matrix) in blocks {
+        for (output, column) in (block.first_output..).zip(matrix.col_iter()) {
+            let start = layout.index(output, 0, 0);
+            places[block.first_input..]
+                .iter()
+                .zip(column.iter())
+                .for_each(|(place, &entry)| values[start + place] = convert(entry));
+        }
+    }
+    values
+}
+
+fn scale_of_each(ty: &TensorType) -> Vec<f32> {
+    let mut scales = Vec::with_capacity(ty.elements());
+    ty.quantization
+        .iter()
+        .flat_map(|quantization| quantization.by_element(&ty.shape))
+        .for_each(|(scale, _)| scales.push(scale));
+    scales
+}

@@ -1,0 +1,233 @@
+//! The order in which techniques are tried, and the guard that keeps only those that help.
+
+use std::sync::Arc;
+
+use quantize_graph::{Graph, Node, Result};
+
+use super::equalize::equalize;
+use super::knob;
+use super::refit::{Budget, FittedLayer};
+use super::sweep::sweep;
+use super::{Recovery, Score};
+use crate::calibration::{Detail, Observed, Observer};
+use crate::plan::{Plan, assign_precisions};
+use crate::ranges::{Clipping, Ranges, Saturation, input_ranges};
+use crate::samples::some_of;
+use crate::{Effort, Precision, Settings, Technique};
+
+/// Histograms settle long before extremes do.
+const HISTOGRAM_SAMPLES: usize = 32;
+
+/// The weights of clipping errors that are tried, from mild to bold.
+const PENALTIES: [f64; 2] = [24.0, 2.0];
+
+/// Ranges that gain this many decibels differ enough for the layers to be worth fitting again.
+const WORTH_REFITTING: f64 = 0.7;
+
+/// Smaller gains, in decibels, are as likely to be chance.
+pub(super) const LEAST_GAIN: f64 = 0.03;
+
+/// Everything that a plan is made from.
+#[derive(Clone)]
+pub(crate) struct Choices {
+    /// The float graph, perhaps equalized.
+    pub graph: Arc<Graph>,
+    pub(super) ranges: Ranges,
+    /// By node index; empty if no layer was fitted.
+    pub(super) layers: Arc<Vec<Option<FittedLayer>>>,
+    pub steps: Vec<Technique>,
+}
+
+impl Choices {
+    pub(super) fn with_step(mut self, step: Technique) -> Self {
+        if !self.steps.contains(&step) {
+            self.steps.push(step);
+        }
+        self
+    }
+}
+
+/// One way to quantize the model, and how it scored.
+#[derive(Clone)]
+pub(crate) struct Candidate {
+    pub choices: Choices,
+    pub plan: Plan,
+    pub score: Score,
+}
+
+impl Candidate {
+    /// The guard: a challenger has to be better on the held-out samples.
+    pub(super) fn or_better(self, challenger: Self) -> Self {
+        if challenger.score.overall > self.score.overall + LEAST_GAIN { challenger } else { self }
+    }
+}
+
+pub(super) struct Search<'s> {
+    pub recovery: &'s Recovery<'s>,
+    pub settings: &'s Settings,
+    observed: Observed,
+    precisions: Vec<Precision>,
+    plain: Choices,
+}
+
+impl<'s> Search<'s> {
+    pub fn new(recovery: &'s Recovery<'s>, settings: &'s Settings) -> Self {
+        let observed = recovery.halves[0].clone().merged(&recovery.halves[1]);
+        let ranges = Ranges::new(recovery.graph, &observed, Saturation::Exact);
+        let precisions = assign_precisions(recovery.graph, &ranges, settings);
+        let plain =
+            Choices { graph: Arc::new(recovery.graph.clone()), ranges, layers: Arc::default(), steps: Vec::new() };
+        Self { recovery, settings, observed, precisions, plain }
+    }
+
+    pub fn run(&self) -> Result<(Candidate, Score)> {
+        let (method, is_thorough) = (self.settings.method, self.settings.effort == Effort::Best);
+        if !self.recovery.holds_out {
+            let ranges =
+                self.plain.ranges.clone().clipped(&self.plain.graph, &self.observed, method.and_then(Clipping::of));
+            let only = self.judged(Choices { ranges, ..self.plain.clone() })?;
+            return Ok((only.clone(), only.score));
+        }
+        let minmax = self.judged(self.plain.clone())?;
+        let baseline = minmax.score.clone();
+        let mut best = match method.and_then(Clipping::of) {
+            Some(_) => self.judged(self.as_forced(self.plain.clone())?)?,
+            None => minmax,
+        };
+        if !self.precisions.contains(&Precision::Int8) {
+            let widened = self.fitted(self.informed(self.plain.clone(), &self.observed)?)?;
+            return Ok((best.or_better(self.judged(widened)?), baseline));
+        }
+
+        // Fitting is the costly step, so the graph as it is only gets its turn if equalizing is in doubt.
+        let mut starts = Vec::new();
+        let mut is_in_doubt = true;
+        if let Some((equalized, observed)) = self.equalized() {
+            let unfitted = self.judged(self.informed(equalized, &observed)?)?;
+            is_in_doubt = is_thorough || unfitted.score.overall <= best.score.overall;
+            starts.push(unfitted.choices.clone());
+            best = best.or_better(unfitted);
+        }
+        if is_in_doubt {
+            starts.push(self.informed(self.plain.clone(), &self.observed)?);
+        }
+        for start in starts {
+            best = best.or_better(self.judged(self.fitted(start)?)?);
+        }
+        if self.chooses_ranges() {
+            best = self.with_best_ranges(best, is_thorough)?;
+        }
+        Ok((best, baseline))
+    }
+
+    fn chooses_ranges(&self) -> bool {
+        self.settings.method.is_none()
+            && self.settings.needs_ranges()
+            && self.settings.allows(Technique::RangeSelection)
+    }
+
+    fn equalized(&self) -> Option<(Choices, Observed)> {
+        if !self.settings.allows(Technique::Equalization) {
+            return None;
+        }
+        let pinned: Vec<_> =
+            self.settings.overrides.iter().filter(|rule| rule.range.is_some()).flat_map(|rule| &rule.nodes).collect();
+        // A pinned range is in the source's units. A float layer has no range to stay within, so
+        // nothing would excuse it for clipping a scaled channel at a RELU6's ceiling.
+        let is_free = |node: &Node| {
+            let is_capped = node.op.activation().is_some_and(|activation| activation.bounds().1.is_finite())
+                || node.op.name() == "RELU6";
+            !pinned.contains(&&node.id) && (self.precisions[node.id.index()] == Precision::Int8 || !is_capped)
+        };
+        let (graph, observed) = equalize(&self.plain.graph, &self.recovery.halves, &self.plain.ranges, is_free)?;
+        Some((Choices { graph: Arc::new(graph), ..self.plain.clone() }.with_step(Technique::Equalization), observed))
+    }
+
+    /// Takes ranges from `observed`, and from what is known of their consumers and of the inputs.
+    fn informed(&self, choices: Choices, observed: &Observed) -> Result<Choices> {
+        let Recovery { samples, fitting, .. } = self.recovery;
+        if !self.chooses_ranges() {
+            return self
+                .as_forced(Choices { ranges: Ranges::new(&choices.graph, observed, Saturation::Exact), ..choices });
+        }
+        let mut ranges = Ranges::new(&choices.graph, observed, Saturation::Smooth);
+        for (input, range) in input_ranges(&choices.graph, &ranges, *samples, fitting)? {
+            ranges.choose(input, range);
+        }
+        Ok(Choices { ranges, ..choices }.with_step(Technique::RangeSelection))
+    }
+
+    /// Applies the user's `--method`, which no guard overrules.
+    fn as_forced(&self, choices: Choices) -> Result<Choices> {
+        let Some(clipping) = self.settings.method.and_then(Clipping::of).filter(|_| self.settings.needs_ranges())
+        else {
+            return Ok(choices);
+        };
+        let ranges = choices.ranges.clone().clipped(&choices.graph, &self.histograms(&choices.graph)?, Some(clipping));
+        Ok(Choices { ranges, ..choices }.with_step(Technique::RangeSelection))
+    }
+
+    fn with_best_ranges(&self, unclipped: Candidate, is_thorough: bool) -> Result<Candidate> {
+        let (start, histograms) = (unclipped.choices.clone(), self.histograms(&unclipped.choices.graph)?);
+        let clipped = PENALTIES
+            .map(|penalty| start.ranges.clone().clipped(&start.graph, &histograms, Some(Clipping::Mse { penalty })));
+        let (before, mut best) = (unclipped.score.overall, unclipped);
+        for ranges in &clipped {
+            let challenger =
+                self.judged(Choices { ranges: ranges.clone(), ..start.clone() }.with_step(Technique::RangeSelection))?;
+            if challenger.score.overall < best.score.overall - 0.1 {
+                break;
+            }
+            best = best.or_better(challenger);
+        }
+        if is_thorough {
+            let tuned = self.tuned(best.choices.clone(), &start.ranges, &histograms)?;
+            best = best.or_better(self.judged(tuned.clone())?).or_better(self.judged(self.fitted(tuned)?)?);
+        } else if best.score.overall > before + WORTH_REFITTING {
+            best = best.clone().or_better(self.judged(self.fitted(best.choices)?)?);
+        }
+        Ok(best)
+    }
+
+    fn histograms(&self, graph: &Graph) -> Result<Observed> {
+        let Recovery { samples, fitting, progress, .. } = self.recovery;
+        let indices = some_of(fitting, HISTOGRAM_SAMPLES * if self.settings.effort == Effort::Best { 4 } else { 1 });
+        progress.begin("choosing ranges", indices.len());
+        Observer::new(graph, Detail::Histograms)?.observe(*samples, &indices, *progress)
+    }
+
+    fn fitted(&self, choices: Choices) -> Result<Choices> {
+        if !self.settings.allows(Technique::BiasCorrection) {
+            return Ok(choices);
+        }
+        let Recovery { samples, fitting, progress, .. } = self.recovery;
+        let plan = self.plan(&Choices { layers: Arc::default(), ..choices.clone() })?;
+        let layers = sweep(&choices.graph, &plan, *samples, fitting, &Budget::of(self.settings), *progress)?;
+        let taken = [
+            (layers.iter().any(Option::is_some), Technique::BiasCorrection),
+            (layers.iter().flatten().any(|layer| layer.is_refitted), Technique::WeightRefit),
+        ];
+        let choices = Choices { layers: Arc::new(layers), ..choices };
+        Ok(taken
+            .into_iter()
+            .filter(|(is_taken, _)| *is_taken)
+            .fold(choices, |choices, (_, step)| choices.with_step(step)))
+    }
+
+    pub fn plan(&self, choices: &Choices) -> Result<Plan> {
+        let fitted =
+            |node: &Node| choices.layers.get(node.id.index())?.as_ref().map(|layer| (&layer.weights, &layer.bias[..]));
+        Plan::new(&choices.graph, &self.precisions, &choices.ranges, self.settings, &fitted)
+    }
+
+    fn judged(&self, choices: Choices) -> Result<Candidate> {
+        self.recovery.progress.begin("judging", 0);
+        let plan = self.plan(&choices)?;
+        let score = self.recovery.judge.score(&choices.graph, &plan)?;
+        if knob("V", 0.0) > 0.0 {
+            static START: std::sync::LazyLock<std::time::Instant> = std::sync::LazyLock::new(std::time::Instant::now);
+            eprintln!("{:.2?} {:?} {:.2} {:.2?}", START.elapsed(), choices.steps, score.overall, score.outputs);
+        }
+        Ok(Candidate { choices, plan, score })
+    }
+}

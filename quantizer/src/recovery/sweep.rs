@@ -1,0 +1,232 @@
+//! Walks the float and the quantized network side by side over some samples, refitting each layer to
+//! the inputs that the quantized layers before it really give.
+
+use std::collections::HashMap;
+
+use itertools::Itertools;
+use quantize_engine::{Kernel, Kernels, Operand as Known};
+use quantize_graph::{Activation, Binary, Graph, Node, Op, Result, Tensor, TensorType, ValueId};
+use rayon::prelude::*;
+
+use super::judge::as_type;
+use super::knob;
+use super::refit::{Budget, FittedLayer, Rows, refit};
+use crate::plan::{Operand, Plan, Step};
+use crate::samples::some_of;
+use crate::{Progress, Samples};
+
+/// One tensor for each sample.
+type Batch = Vec<Tensor>;
+
+/// Refits the layers of `plan` on as many of `indices` as the budget holds. By node index.
+pub(crate) fn sweep(
+    graph: &Graph,
+    plan: &Plan,
+    samples: &dyn Samples,
+    indices: &[usize],
+    budget: &Budget,
+    progress: &dyn Progress,
+) -> Result<Vec<Option<FittedLayer>>> {
+    let last_uses = last_uses(graph);
+    let indices =
+        some_of(indices, (budget.activation_bytes / peak_bytes(graph, plan, &last_uses).max(1)).min(budget.samples));
+    let mut fitted = vec![None; graph.node_count()];
+    let Some(last_layer) = plan
+        .steps
+        .iter()
+        .rposition(|step| step.weight_format.is_some())
+        .filter(|_| indices.len() >= Rows::LEAST_SAMPLES)
+    else {
+        return Ok(fitted);
+    };
+    if knob("V", 0.0) > 0.0 {
+        eprintln!("sweep on {} samples", indices.len());
+    }
+    let mut streams = Streams::default();
+    let inputs: Vec<_> = indices.par_iter().map(|&index| samples.get(index)).collect::<Result<_>>()?;
+    for (position, (port, ty)) in graph.inputs().iter().zip(&plan.inputs).enumerate() {
+        streams.float.insert(port.value, inputs.iter().map(|sample| sample[position].clone()).collect());
+        streams
+            .quantized
+            .insert(port.value, inputs.iter().map(|sample| as_type(sample[position].clone(), ty)).collect());
+    }
+    drop(inputs);
+
+    progress.begin("fitting layers", last_layer + 1);
+    for (node, step) in graph.nodes().zip(&plan.steps).take(last_layer + 1) {
+        fitted[node.id.index()] = streams.advance(graph, node, step.clone(), indices.len(), budget)?;
+        for value in node.inputs.iter().chain(&node.outputs).filter(|value| last_uses[value.index()] <= node.id.index())
+        {
+            streams.float.remove(value);
+            streams.quantized.remove(value);
+        }
+        progress.advance()?;
+    }
+    Ok(fitted)
+}
+
+/// By value index: the last node that reads it.
+fn last_uses(graph: &Graph) -> Vec<usize> {
+    graph.value_ids().map(|value| graph.users(value).map(|user| user.id.index()).max().unwrap_or(0)).collect()
+}
+
+/// The most that both networks hold at once for one sample.
+fn peak_bytes(graph: &Graph, plan: &Plan, last_uses: &[usize]) -> usize {
+    let mut freed = vec![0; graph.node_count() + 1];
+    let inputs = graph.inputs().iter().map(|port| port.value).zip(&plan.inputs).map(|input| (0, input));
+    let results = graph.nodes().zip(&plan.steps).flat_map(|(node, step)| {
+        node.outputs.iter().copied().zip(&step.results).map(|result| (node.id.index(), result))
+    });
+    let (mut live, mut peak, mut now) = (0, 0, 0);
+    for (made, (value, quantized)) in inputs.chain(results) {
+        live -= freed[now..made].iter().sum::<usize>();
+        let bytes = graph.ty(value).bytes() + quantized.bytes();
+        freed[last_uses[value.index()].max(made)] += bytes;
+        (live, peak, now) = (live + bytes, peak.max(live + bytes), made);
+    }
+    peak
+}
+
+#[derive(Default)]
+struct Streams {
+    float: HashMap<ValueId, Batch>,
+    quantized: HashMap<ValueId, Batch>,
+}
+
+impl Streams {
+    /// Runs `node` in both networks, refitting it in between if it is a layer.
+    fn advance(
+        &mut self,
+        graph: &Graph,
+        node: &Node,
+        mut step: Step,
+        count: usize,
+        budget: &Budget,
+    ) -> Result<Option<FittedLayer>> {
+        let mut inputs = Vec::new();
+        for (input, operand) in node.inputs.iter().zip(&step.operands) {
+            if let Operand::Activation(ty) = operand {
+                inputs.push(convert(&self.quantized[input], ty)?);
+            }
+        }
+        let is_layer = node.op.weight_axis().is_some() && inputs.len() == 1 && graph.constant(node.input(0)).is_none();
+        let fitted = if is_layer && step.weight_format.is_some() && graph.ty(node.output()).elements() > 0 {
+            let rows = Rows::choose(graph, node, count, budget);
+            let targets = self.run_float_layer(graph, node, &rows)?;
+            let fitted = refit(graph, node, &step, &rows, &inputs[0], targets, budget);
+            step.set_weights(fitted.weights.clone(), Some(&fitted.bias));
+            Some(fitted)
+        } else {
+            let (kernel, inputs) = self.float_kernel(graph, node, &node.op)?;
+            let results = run(&kernel, &inputs, &graph.types(&node.outputs), count, |_, _| ())?.0;
+            self.float.extend(node.outputs.iter().copied().zip(results));
+            None
+        };
+        let results = if let Op::FakeQuant(_) = node.op { inputs } else { run_step(node, &step, &inputs, count)? };
+        self.quantized.extend(node.outputs.iter().copied().zip(results));
+        Ok(fitted)
+    }
+
+    fn float_kernel(&self, graph: &Graph, node: &Node, op: &Op) -> Result<(Kernel, Vec<&Batch>)> {
+        let known = |&input: &ValueId| graph.constant(input).map_or(Known::Variable(graph.ty(input)), Known::Constant);
+        let kernel = Kernel::new(
+            op,
+            &node.inputs.iter().map(known).collect_vec(),
+            &graph.types(&node.outputs),
+            Kernels::Reference,
+        )?;
+        Ok((kernel, node.inputs.iter().filter_map(|input| self.float.get(input)).collect()))
+    }
+
+    /// Returns what the quantized layer should give at `rows`, before its activation.
+    fn run_float_layer(&mut self, graph: &Graph, layer: &Node, rows: &Rows) -> Result<Vec<f32>> {
+        let (min, max) = layer.op.activation().unwrap_or_default().bounds();
+        let linear = layer.op.with_activation(Activation::None).unwrap_or(layer.op.clone());
+        let (kernel, inputs) = self.float_kernel(graph, layer, &linear)?;
+        let shortcut =
+            shortcut(graph, layer).and_then(|value| Some((self.float.get(&value)?, self.quantized.get(&value)?)));
+        let (mut results, targets) =
+            run(&kernel, &inputs, &[graph.ty(layer.output())], inputs[0].len(), |sample, data| {
+                let values: &mut [f32] = bytemuck::cast_slice_mut(data);
+                let mut targets = rows.outputs_of(sample, values);
+                if let Some((float, quantized)) = shortcut {
+                    let [float, quantized] =
+                        [float, quantized].map(|batch| rows.outputs_of(sample, &batch[sample].to_f32()));
+                    targets
+                        .iter_mut()
+                        .zip(float.iter().zip(quantized))
+                        .for_each(|(target, (float, quantized))| *target += float - quantized);
+                }
+                if linear != layer.op {
+                    values.iter_mut().for_each(|value| *value = value.clamp(min, max));
+                }
+                targets
+            })?;
+        self.float.insert(layer.output(), results.remove(0));
+        Ok(targets.concat())
+    }
+}
+
+/// The other term of the residual sum that `layer` feeds. The layer can make up for its errors too.
+fn shortcut(graph: &Graph, layer: &Node) -> Option<ValueId> {
+    let is_linear = layer.op.activation() == Some(Activation::None) && knob("SKIP", 1.0) > 0.0;
+    let add = graph
+        .sole_user(layer.output())
+        .filter(|add| is_linear && matches!(add.op, Op::Binary { kind: Binary::Add, .. }))?;
+    add.inputs.iter().copied().find(|&other| other != layer.output() && graph.ty(other) == graph.ty(layer.output()))
+}
+
+fn run_step(node: &Node, step: &Step, inputs: &[Batch], count: usize) -> Result<Vec<Batch>> {
+    let as_read = |operand: &Operand| match operand {
+        Operand::Constant(constant) if !step.reads_directly(node, constant) => {
+            Operand::Constant(Tensor::new(constant.shape(), constant.to_f32().into_owned()))
+        }
+        other => other.clone(),
+    };
+    let operands = step.operands.iter().map(as_read).collect_vec();
+    let known = operands.iter().map(|operand| match operand {
+        Operand::Activation(ty) => Known::Variable(ty),
+        Operand::Constant(constant) => Known::Constant(constant),
+    });
+    let types = step.results.iter().collect_vec();
+    let kernel = Kernel::new(&node.op, &known.collect_vec(), &types, Kernels::Reference)?;
+    Ok(run(&kernel, &inputs.iter().collect_vec(), &types, count, |_, _| ())?.0)
+}
+
+fn convert(batch: &Batch, ty: &TensorType) -> Result<Batch> {
+    if batch[0].ty() == ty {
+        return Ok(batch.clone());
+    }
+    let op = if ty.is_quantized() { Op::Quantize } else { Op::Dequantize };
+    let kernel = Kernel::new(&op, &[Known::Variable(batch[0].ty())], &[ty], Kernels::Reference)?;
+    Ok(run(&kernel, &[batch], &[ty], batch.len(), |_, _| ())?.0.remove(0))
+}
+
+/// Runs `kernel` on each sample, and lets `finish` work on the first result while it is in cache.
+fn run<T: Send>(
+    kernel: &Kernel,
+    inputs: &[&Batch],
+    types: &[&TensorType],
+    count: usize,
+    finish: impl Fn(usize, &mut [u8]) -> T + Sync,
+) -> Result<(Vec<Batch>, Vec<T>)> {
+    let run_one = |sample: usize| {
+        let mut words = types.iter().map(|ty| vec![0u64; ty.bytes().div_ceil(8)]).collect_vec();
+        let mut outputs = words
+            .iter_mut()
+            .zip(types)
+            .map(|(words, ty)| &mut bytemuck::cast_slice_mut(words)[..ty.bytes()])
+            .collect_vec();
+        kernel.run(&inputs.iter().map(|batch| &batch[sample].bytes()[..]).collect_vec(), &mut outputs)?;
+        let extra = finish(sample, outputs[0]);
+        Ok((
+            words.into_iter().zip(types).map(|(words, &ty)| Tensor::from_words(ty.clone(), words)).collect_vec(),
+            extra,
+        ))
+    };
+    let (by_sample, extras): (Vec<_>, Vec<_>) = (0..count).into_par_iter().map(run_one).collect::<Result<_>>()?;
+    Ok((
+        (0..types.len()).map(|output| by_sample.iter().map(|results| results[output].clone()).collect()).collect(),
+        extras,
+    ))
+}

@@ -1,0 +1,155 @@
+"""Each recovery technique on a model built to need it, judged in LiteRT on samples that the converter never saw."""
+
+import json
+
+import numpy as np
+import pytest
+
+from support import REPOSITORY, convert, onnx_graph, run, sqnr, weights
+
+FITTED, UNSEEN = 160, 200
+TECHNIQUES = ["equalization", "range-selection", "bias-correction", "weight-refit"]
+
+
+class Trial:
+    """A model with input `x` and output `y`. `draw(random, count)` makes its samples."""
+
+    def __init__(self, body, constants, draw):
+        x = draw(np.random.default_rng(1), FITTED + UNSEEN).astype(np.float32)
+        self.source = onnx_graph(body, constants, x=x)
+        self.fitted, self.unseen = {"x": x[:FITTED]}, {"x": x[FITTED:]}
+
+    def convert(self, *flags):
+        return convert(self.source, *flags, data=self.fitted)
+
+    def score(self, *flags):
+        return sqnr(self.source.expected["y"][FITTED:], run(self.convert(*flags), self.unseen)["y"])
+
+    def gain(self, technique, *flags):
+        """Decibels that a technique adds, with nothing else on that it does not build on."""
+        needed = {technique, "bias-correction"} if technique == "weight-refit" else {technique}
+        others = [word for other in TECHNIQUES if other not in needed for word in ("--without", other)]
+        return self.score(*flags, *others) - self.score(*flags, *others, "--without", technique)
+
+
+def uniform(*shape):
+    return lambda random, count: random.uniform(-1, 1, (count, *shape))
+
+
+def heavy_tailed(*shape):
+    return lambda random, count: random.standard_t(4, (count, *shape))
+
+
+def test_bias_correction_cancels_weight_errors_on_inputs_far_from_zero():
+    kernel = weights(256, 16)
+    kernel -= kernel.mean(axis=0)
+    trial = Trial("y = MatMul (x, w)", {"w": kernel}, lambda random, count: random.uniform(3, 5, (count, 8, 256)))
+    assert trial.gain("bias-correction", "--weight-bits", "4") > 10
+
+
+def test_refitted_weights_cancel_each_others_errors_on_correlated_inputs():
+    mixing = weights(6, 64, seed=2)
+    trial = Trial("y = MatMul (x, w)", {"w": weights(64, 16)}, lambda *draw: uniform(8, 6)(*draw) @ mixing)
+    assert trial.gain("weight-refit", "--weight-bits", "4") > 10
+
+
+BETWEEN_LAYERS = {
+    "relu": "u = Relu (t)",
+    "pool and padding": "r = Relu (t)  p = Pad (r, pads)  u = MaxPool <kernel_shape = [2, 2], strides = [2, 2]> (p)",
+    "concatenation": "s = Conv (x, other)  c = Concat <axis = 2> (t, s)  u = Relu (c)",
+    "residual sum": "s = Conv (x, other)  r = Relu (s)  u = Add (t, r)",
+}
+
+
+@pytest.mark.parametrize("between", BETWEEN_LAYERS)
+def test_equalization_gives_narrow_channels_the_whole_range(between):
+    spread = np.geomspace(1, 0.02, 8, dtype=np.float32)
+    constants = {
+        "first": weights(8, 4, 1, 1) * spread[:, None, None, None],
+        "other": weights(8, 4, 1, 1, seed=1) * spread[:, None, None, None],
+        "last": weights(6, 8, 1, 1, seed=2) / spread[None, :, None, None],
+        "pads": np.array([0, 0, 2, 2, 0, 0, 2, 2]),
+    }
+    trial = Trial(f"t = Conv (x, first)  {BETWEEN_LAYERS[between]}  y = Conv (u, last)", constants, uniform(1, 4, 8, 8))
+    assert trial.gain("equalization") > 10
+
+
+def test_a_range_ends_where_its_sigmoid_saturates():
+    kernel = weights(16, 16) * np.geomspace(0.3, 30, 16, dtype=np.float32)
+    kernel *= np.eye(16, dtype=np.float32)
+    trial = Trial("t = MatMul (x, w)  y = Sigmoid (t)", {"w": kernel}, uniform(8, 16))
+    assert trial.gain("range-selection") > 4
+
+
+def test_outliers_are_clipped_where_the_output_does_not_need_them():
+    body = "t = MatMul (x, w)  u = Tanh (t)  y = MatMul (u, v)"
+    trial = Trial(body, {"w": weights(32, 32, scale=0.1), "v": weights(32, 32, seed=1)}, heavy_tailed(64, 32))
+    assert trial.gain("range-selection") > 2
+
+
+def test_pixels_are_quantized_without_noise():
+    def pixels(random, count):
+        return random.integers(0, 180, (count, 1, 1, 16, 16)) / 255
+
+    model = Trial("y = Conv (x, w)", {"w": weights(4, 1, 3, 3)}, pixels).convert()
+    assert model.only("CONV_2D").inputs[0].scales[0] == pytest.approx(1 / 255, rel=1e-4)
+
+
+def test_the_guard_rejects_clipping_that_hurts():
+    """The output is made of the rare large inputs, which a histogram alone takes for outliers."""
+
+    def spiky(random, count):
+        x = random.normal(0, 1, (count, 1, 8192))
+        x[..., 0] = random.uniform(8, 12, (count, 1))
+        return x
+
+    body = "m = ReduceMax (x, last)  y = Mul (m, m)"
+    trial = Trial(body, {"last": np.array([-1])}, spiky)
+    plain = trial.score("--effort", "fast")
+    assert trial.score("--method", "percentile") < plain - 0.5
+    assert trial.score() > plain - 0.5
+
+
+def test_min_max_stays_when_nothing_helps():
+    trial = Trial("y = Abs (x)", {}, uniform(1, 4096))
+    report = json.loads(trial.convert("--json").stdout)
+    assert report["process"]["steps"] == []
+    assert report["outputs"][0]["sqnr"] == pytest.approx(report["outputs"][0]["minmax_sqnr"], abs=0.01)
+
+
+def test_logits_are_never_clipped():
+    kernel = np.eye(64, dtype=np.float32) * 2
+    trial = Trial("y = MatMul (x, w)", {"w": kernel}, heavy_tailed(16, 64))
+
+    def scale(method):
+        return trial.convert("--effort", "fast", "--method", method).only("FULLY_CONNECTED").outputs[0].scales[0]
+
+    assert scale("percentile") == scale("mse") == scale("entropy") == scale("minmax")
+
+
+@pytest.mark.parametrize("method", ["percentile", "mse", "entropy"])
+def test_each_method_narrows_a_heavy_tailed_range(method):
+    trial = Trial("t = MatMul (x, w)  y = Tanh (t)", {"w": weights(32, 32, scale=0.1)}, heavy_tailed(256, 32))
+    assert trial.score("--effort", "fast", "--method", method) > trial.score("--effort", "fast") + 1
+
+
+FASHION = REPOSITORY / "testdata/fashion.pb"
+FASHION_SAMPLES = REPOSITORY / "testdata/fashion.npz"
+
+
+@pytest.mark.parametrize("effort", ["balanced", "best"])
+def test_a_trained_model_beats_min_max_with_the_same_ops_on_any_number_of_threads(effort):
+    one, three = (
+        convert(FASHION, "--effort", effort, "--threads", threads, "--json", data=FASHION_SAMPLES) for threads in (1, 3)
+    )
+    assert one.bytes == three.bytes
+    assert one.ops == convert(FASHION, "--effort", "fast", data=FASHION_SAMPLES).ops
+    report = json.loads(one.stdout)
+    assert report["process"]["held_out"]
+    assert report["outputs"][0]["sqnr"] > report["outputs"][0]["minmax_sqnr"] + 1
+
+
+def test_too_few_samples_to_hold_out_are_reported():
+    model = convert(FASHION, "--samples", 8, "--json", data=FASHION_SAMPLES)
+    assert "too few samples" in model.stderr
+    assert not json.loads(model.stdout)["process"]["held_out"]

@@ -1,0 +1,68 @@
+"""`--min-sqnr`, on a network in which one tensor cannot be int8."""
+
+import functools
+import json
+
+import numpy as np
+import pytest
+
+from support import MICRO, XNNPACK, convert, onnx_graph, refusal, run, scratch, sqnr, weights
+
+BODY = """
+    [first] a = MatMul (x, w1)  b = Relu (a)
+    [second] c = MatMul (b, w2)
+    [lift] d = Add (c, offset)
+    [third] e = MatMul (d, w3)  f = Tanh (e)
+    [last] y = MatMul (f, w4)
+"""
+
+
+@functools.cache
+def source():
+    """`lift` adds a large offset that `third` cancels, so the signal between them is a few steps high."""
+    third = weights(32, 32, seed=3, scale=0.1)
+    third -= third.mean(axis=0)
+    constants = {
+        "w1": weights(32, 32, seed=1, scale=0.3),
+        "w2": weights(32, 32, seed=2, scale=0.3),
+        "offset": np.tile(np.linspace(-100, 100, 8, dtype=np.float32)[:, None], (1, 32)),
+        "w3": third,
+        "w4": weights(32, 32, seed=4),
+    }
+    return onnx_graph(BODY, constants, x=np.random.default_rng(0).uniform(-1, 1, (100, 8, 32)).astype(np.float32))
+
+
+def reached(model, kernels=XNNPACK):
+    return sqnr(source().expected["y"], run(model, source().samples, kernels)["y"])
+
+
+def test_a_poor_model_is_warned_of_with_the_flag_that_mends_it():
+    model = convert(source())
+    assert reached(model) < 16
+    assert "--min-sqnr" in model.stderr
+
+
+@pytest.mark.parametrize("effort", ["fast", "balanced"])
+def test_only_the_layers_at_fault_rise_and_the_recipe_replays_them(effort):
+    recipe = scratch("recipe.json")
+    model = convert(source(), "--min-sqnr", 26, "--effort", effort, "--save-recipe", recipe, "--json")
+    assert reached(model) > 25
+    assert {layer["name"] for layer in json.loads(model.stdout)["process"]["raised"]} == {"lift", "third"}
+    assert model.float_ops == ["ADD", "FULLY_CONNECTED"]
+    assert convert(source(), "--recipe", recipe).bytes == model.bytes
+
+
+def test_nothing_rises_when_int8_is_enough():
+    assert convert(source(), "--min-sqnr", 1).bytes == convert(source()).bytes
+
+
+def test_a_microcontroller_gets_int16_before_float():
+    model = convert(source(), "--min-sqnr", 22, "--target", "micro")
+    assert reached(model, MICRO) > 21
+    assert model.float_ops == []
+    assert "int16" in {tensor.type for tensor in model.tensors}
+
+
+def test_a_figure_out_of_reach_fails_with_the_best_that_was_reached():
+    message = refusal(source(), "--min-sqnr", 90, "--io", "int8")
+    assert "90 dB is out of reach: the best is" in message
