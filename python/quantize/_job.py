@@ -1,20 +1,19 @@
 """Runs a job on another thread, so that this one can show progress and hear Ctrl-C."""
 
 import os
-import sys
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from typing import Any, TypeVar
 
 import numpy as np
-from tqdm import tqdm
 
 from . import _native
 from ._errors import ModelError, QuantizeWarning
 from ._options import Path, to_json
+from ._progress import ProgressBar
 from ._results import Result
 from ._samples import Data, SampleReader
 
@@ -25,7 +24,7 @@ _POLL_SECONDS = 0.1
 
 
 class Job:
-    def __init__(self, native: _native.Job, bar: tqdm) -> None:
+    def __init__(self, native: _native.Job, bar: ProgressBar) -> None:
         self.native = native
         self.bar = bar
 
@@ -35,19 +34,11 @@ class Job:
             try:
                 result = worker.submit(work, self.native, *arguments)
                 while not wait([result], _POLL_SECONDS).done:
-                    self._show(*self.native.stage())
+                    self.bar.show(*self.native.stage())
             except BaseException:
                 self.native.cancel()
                 raise
         return result.result()
-
-    def _show(self, stage: str, done: int, steps: int) -> None:
-        if self.bar.disable:
-            return
-        if stage != self.bar.desc or done < self.bar.n:
-            self.bar.set_description_str(stage, refresh=False)
-            self.bar.reset(steps)
-        self.bar.update(done - self.bar.n)
 
 
 @contextmanager
@@ -56,7 +47,7 @@ def start(
 ) -> Iterator[Job]:
     options, source = dict(options), content_or_path(model)
     with ExitStack() as stack:
-        bar = stack.enter_context(_progress_bar(options.pop("quiet", False)))
+        bar = stack.enter_context(closing(ProgressBar(options.pop("quiet", False))))
         labels = options.get("labels")
         if not isinstance(labels, str | os.PathLike | None):
             options["labels"] = os.path.join(stack.enter_context(tempfile.TemporaryDirectory()), "labels.npy")
@@ -86,8 +77,3 @@ def warn(messages: list[str]) -> None:
     """At the line that called the public function."""
     for message in messages:
         warnings.warn(message, QuantizeWarning, stacklevel=3)
-
-
-def _progress_bar(quiet: bool) -> tqdm:
-    is_watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-    return tqdm(disable=quiet or not is_watched, leave=False, unit="", miniters=0)

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from tqdm import tqdm
 
 from . import _native
 from ._errors import DataError
 from ._options import Path
+from ._progress import ProgressBar
 
 Data = Path | ArrayLike | Mapping[str, Any] | Iterable[Any] | Callable[[], Iterable[Any]]
 
@@ -24,7 +24,7 @@ _Input = str | int | None
 class SampleReader:
     """Arrays that are given whole stay in memory. Those from a stream are read once, into a temporary file."""
 
-    def __init__(self, limit: int | None, signature: str | None, bar: tqdm) -> None:
+    def __init__(self, limit: int | None, signature: str | None, bar: ProgressBar) -> None:
         self.data = _native.Data()
         self.limit = limit
         self.signature = signature
@@ -40,20 +40,18 @@ class SampleReader:
             self._stream(data() if callable(data) else data, input)
 
     def _stream(self, items: Any, input: _Input) -> None:
-        if not isinstance(items, Iterable) and not hasattr(items, "__getitem__") or isinstance(items, bytes):
+        if isinstance(items, bytes) or not (isinstance(items, Iterable) or hasattr(items, "__getitem__")):
             raise DataError(
                 f"samples cannot come from a {type(items).__name__}\n"
                 "help: give a path, an array, a dict of arrays, an iterable of those, or a function that yields them"
             )
         length = operator.length_hint(items)
-        self.bar.set_description_str("Reading samples", refresh=False)
-        self.bar.total = length or self.limit
         # A stream of unknown length may be endless, so it cannot be read whole to spread a subset over it.
+        wanted = itertools.islice(filter(self._is_for_signature, items), None if length else self.limit)
         count = 0
-        for item in itertools.islice(filter(self._is_for_signature, items), None if length else self.limit):
+        for count, item in enumerate(wanted, start=1):
             self._add_item(item[1] if _names_signature(item) else item, input)
-            self.bar.update()
-            count += 1
+            self.bar.show("Reading samples", count, length or self.limit or 0)
         if count == 0:
             raise DataError("the samples are empty\nhelp: a generator can be read only once, so make a new one")
 
