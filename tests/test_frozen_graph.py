@@ -297,3 +297,20 @@ def test_a_long_chain_overflows_no_stack():
     path = written(INPUT + 'node { name: "n0" op: "Neg" input: "x" }' + chain, "model.pbtxt")
     samples = random_samples({"x": (1, 4)})
     assert_matches(convert(path, *FLOAT), Source(path, samples, {"n50000": -samples["x"]}), FLOAT_DB)
+
+
+def test_a_learned_scale_needs_no_samples():
+    def build(x):
+        x = tf.quantization.fake_quant_with_min_max_args(x, -1.0, 1.0)
+        kernel = tf.quantization.fake_quant_with_min_max_vars_per_channel(
+            weights(3, 3, 2, 2), [-2.0, -3.0], [2.0, 3.0], narrow_range=True
+        )
+        return tf.quantization.fake_quant_with_min_max_args(tf.nn.conv2d(x, kernel, 1, "SAME"), -6.0, 9.0)
+
+    source = frozen_graph(build, x=(1, 5, 5, 2))
+    model = convert(source, data=None)
+    x, kernel, _ = model.only("CONV_2D").inputs
+    # In exact arithmetic the zero point would be 0. TensorFlow's float32 puts it one level lower.
+    assert (x.scales[0], x.zero_points[0]) == (np.float32(2) / np.float32(255), -1)
+    assert kernel.scales.tolist() == (np.float32([4, 6]) / np.float32(254)).tolist()
+    assert_matches(model, source, 50)  # At most a rare tie rounds the other way.
