@@ -17,6 +17,12 @@ pub(super) struct Edge {
     pub output: Option<usize>,
 }
 
+impl Edge {
+    pub fn place(self) -> (usize, usize) {
+        (self.step, self.output.unwrap_or(0))
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) enum Argument {
     #[default]

@@ -11,6 +11,7 @@ mod layers;
 mod network;
 mod ops;
 mod plan;
+mod results;
 mod walk;
 
 pub(crate) use kind::supported_ops;

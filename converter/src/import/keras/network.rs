@@ -1,5 +1,6 @@
 //! A model's config as a tree of layers. The spellings of different Keras versions end here.
 
+use itertools::Itertools;
 use quantize_graph::{Error, Result};
 
 use super::argument::{Argument, Arguments};
@@ -12,8 +13,9 @@ pub(super) type LayerId = usize;
 pub(super) struct Network {
     /// The model itself comes first, and each layer before those inside it.
     pub layers: Vec<Layer>,
-    /// Keras 2 and 3 number calls, order weights and define a few functions differently.
-    pub is_keras_2: bool,
+    /// The major and minor version of the Keras that saved it. Versions number calls, order weights,
+    /// pass masks on and define a few functions differently.
+    pub version: (u32, u32),
 }
 
 pub(super) struct Layer {
@@ -56,9 +58,8 @@ impl Layer {
 
 impl Network {
     pub fn parse(json: &[u8], keras_version: &str) -> Result<Self> {
-        let is_keras_2 = match keras_version.split('.').next() {
-            Some("2") => true,
-            Some("3") => false,
+        let version = match keras_version.split('.').map_while(|number| number.parse().ok()).next_tuple() {
+            Some(version @ (2 | 3, _)) => version,
             _ => {
                 return Err(Error::unsupported(format!("the model is from Keras {keras_version:?}, not 2 or 3"))
                     .help("load it in a current Keras, and save it again"));
@@ -66,9 +67,13 @@ impl Network {
         };
         let mut model = Argument::parse(json)?;
         add_missing_input(&mut model);
-        let mut network = Self { layers: Vec::new(), is_keras_2 };
+        let mut network = Self { layers: Vec::new(), version };
         network.add(model)?;
         Ok(network)
+    }
+
+    pub fn is_keras_2(&self) -> bool {
+        self.version.0 == 2
     }
 
     fn add(&mut self, mut object: Argument) -> Result<LayerId> {
@@ -107,9 +112,10 @@ fn class_of(object: &Argument) -> Option<String> {
     if let ("TFOpLambda" | "SlicingOpLambda", Some(function)) = (class, config.get("function").text()) {
         return Some(format!("tf.{function}"));
     }
-    // An `.h5` file names no modules, but only layers say whether they are trainable.
+    // An `.h5` file names no modules, but an op never says whether it is trainable, and most layers do.
     let has_new_calls = object.get("inbound_nodes").items().iter().any(|call| !call.get("args").is_none());
-    let is_op = has_new_calls && config.get("trainable").is_none() && config.get("layers").is_none();
+    let is_op = has_new_calls && config.get("trainable").is_none();
+    let is_op = is_op && (Kind::named(&format!("ops.{class}")).is_some() || Kind::named(class).is_none());
     let is_op =
         if names_module { module.contains(".ops.") || module.contains(".activations.activations") } else { is_op };
     Some(if is_op { format!("ops.{class}") } else { class.to_owned() })

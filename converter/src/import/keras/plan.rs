@@ -225,7 +225,7 @@ impl<'a> Scope<'a> {
         }
         for layer in layers {
             let first = match layer.body {
-                Body::Functional { .. } if !network.is_keras_2 => [0, 1],
+                Body::Functional { .. } if !network.is_keras_2() => [0, 1],
                 Body::Functional { .. } | Body::Sequential if !counted_from_0.contains(&layer.name[..]) => [1, 1],
                 _ => [0, 0],
             };

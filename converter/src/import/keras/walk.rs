@@ -10,36 +10,11 @@ use super::argument::Edge;
 use super::call::{Call, Context, Mask, Signal};
 use super::network::Network;
 use super::plan::Plan;
+use super::results::Results;
 use crate::import::ImportOptions;
 use crate::import::builder::Builder;
 use crate::import::options::{no_such_tensor, plain_name};
 use crate::import::unsupported::Unsupported;
-
-/// The tensors made so far.
-#[derive(Default)]
-pub(super) struct Results {
-    by_step: HashMap<usize, Vec<Signal>>,
-    /// Inputs that stand in for the result of a step.
-    cuts: HashMap<(usize, usize), Signal>,
-}
-
-impl Results {
-    pub fn get(&self, edge: Edge) -> Result<Signal> {
-        let results = self.by_step.get(&edge.step).map_or(&[][..], Vec::as_slice);
-        let result = results.get(edge.output.unwrap_or(0)).filter(|_| edge.output.is_some() || results.len() == 1);
-        let missing =
-            || Error::model(format!("a layer with {} outputs is used as if it had another number", results.len()));
-        self.cut(edge).or(result).copied().ok_or_else(missing)
-    }
-
-    fn cut(&self, edge: Edge) -> Option<&Signal> {
-        self.cuts.get(&(edge.step, edge.output.unwrap_or(0)))
-    }
-
-    fn has(&self, edge: Edge) -> bool {
-        self.cut(edge).is_some() || self.by_step.contains_key(&edge.step)
-    }
-}
 
 pub(super) fn import(network: &Network, plan: &Plan, options: &ImportOptions<'_>) -> Result<Graph> {
     let mut walk = Walk::new(network, plan, options);
@@ -124,9 +99,7 @@ impl<'a> Walk<'a> {
 
     /// The steps that `outputs` need, short of the `cuts`, each after its operands.
     fn schedule(&self, outputs: impl Iterator<Item = Edge>, cuts: &[(String, Edge)]) -> Result<Vec<usize>> {
-        let is_cut = |edge: &Edge| {
-            cuts.iter().any(|(_, cut)| (cut.step, cut.output.unwrap_or(0)) == (edge.step, edge.output.unwrap_or(0)))
-        };
+        let is_cut = |edge: &Edge| cuts.iter().any(|(_, cut)| cut.place() == edge.place());
         let to_visit =
             |edges: Vec<Edge>| edges.into_iter().rev().filter(|edge| !is_cut(edge)).map(|edge| (edge.step, false));
         let mut stack = to_visit(outputs.collect()).collect_vec();
@@ -167,7 +140,7 @@ impl<'a> Walk<'a> {
             Err(_) => (TensorType::f32(self.options.input_shape(name, None)?), Mask::None),
         };
         let value = self.builder.input(name, ty)?;
-        self.results.cuts.insert((edge.step, edge.output.unwrap_or(0)), Signal { value, mask });
+        self.results.replace(edge, Signal { value, mask });
         Ok(())
     }
 
@@ -181,14 +154,15 @@ impl<'a> Walk<'a> {
             let imported = match step.kind {
                 None if layer.class == "Lambda" => Err(Error::unsupported("it is Python code, which is never run")),
                 None => Err(Error::unsupported("")),
-                Some(_) if !is_ready || self.results.by_step.contains_key(&index) => continue,
+                Some(_) if !is_ready || self.results.has_run(index) => continue,
                 Some(kind) => self.builder.within(&trace, |builder| {
                     let context = Context { network: self.network, options: self.options, results: &self.results };
                     Call::new(builder, context, layer, &step.arguments).import(kind)
                 }),
             };
-            match imported {
-                Ok(results) => drop(self.results.by_step.insert(index, results)),
+            let strips_masks = layer.class == "MultiHeadAttention" && !self.network.is_keras_2();
+            match imported.and_then(|results| self.results.record(index, step, results, strips_masks)) {
+                Ok(()) => {}
                 Err(error) if error.kind != ErrorKind::Unsupported => fault = Some(error),
                 Err(error) if refused.insert(step.layer) => unsupported.add(&trace, &error.message),
                 Err(_) => {}

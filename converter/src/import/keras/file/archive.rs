@@ -58,8 +58,11 @@ fn member(source: &ModelSource, name: &str) -> Result<Option<Bytes>> {
     match unzip(&source.bytes, name) {
         Ok(bytes) => Ok(Some(bytes)),
         Err(ZipError::FileNotFound) => Ok(None),
-        Err(error) => Err(Error::model(format!("{} is damaged or cut short: {error}", source.name()))
-            .help("copy or download the model again")),
+        Err(error) => {
+            let reason = if let ZipError::Io(cause) = &error { cause.to_string() } else { error.to_string() };
+            Err(Error::model(format!("{} is damaged or cut short: {reason}", source.name()))
+                .help("copy or download the model again"))
+        }
     }
 }
 

@@ -95,7 +95,7 @@ fn slots(network: &Network, id: LayerId) -> Vec<Slot> {
         (0..trainable + fixed).map(|index| Slot { layer: id, index, is_trainable: is_trainable && index < trainable });
     let mut slots = own.chain(layer.child_ids().flat_map(|child| slots(network, child))).collect_vec();
     // In Keras 2 a frozen model hides what is trainable inside it, but still lists that first.
-    if network.is_keras_2 && !is_trainable {
+    if network.is_keras_2() && !is_trainable {
         slots.sort_by_key(|slot| !slot.is_trainable);
         slots.iter_mut().for_each(|slot| slot.is_trainable = false);
     }

@@ -4,7 +4,7 @@ use quantize_graph::{Build, DType, Error, Result, TensorType, ValueId};
 
 use crate::import::compose::{expand_dims, sizes, squeeze};
 use crate::import::keras::argument::Argument;
-use crate::import::keras::call::{Call, INPUT, Signal};
+use crate::import::keras::call::{Call, INPUT, Mask, Signal};
 use crate::import::keras::kind::{Kind, Masking};
 
 pub(super) const KINDS: &[Kind] = &[
@@ -94,6 +94,15 @@ fn unfold_time(call: &mut Call) -> Result<Vec<Signal>> {
     let (sequence, inner) = (call.tensor(INPUT)?, call.signal("1")?);
     let shape = call.shape_of(inner.value).into_iter().skip(1);
     let shape: Vec<_> = call.shape_of(sequence).into_iter().take(2).chain(shape).collect();
-    let mask = if call.mask()?.refuse().is_ok() { inner.mask } else { call.mask()? };
-    Ok(vec![Signal { value: call.reshape(inner.value, &shape)?, mask: mask.obscured() }])
+    // Keras 2 asks the inner layer what becomes of the mask.
+    let (outer, inner_mask) = (call.mask()?, inner.mask.obscured());
+    let keeps = !call.is_keras_2() || (outer != Mask::None && inner_mask != Mask::None && call.rank_of(sequence) == 3);
+    let mask = if keeps {
+        call.mask_after_sequence(outer)
+    } else if outer == Mask::None {
+        inner_mask
+    } else {
+        Mask::Unknown
+    };
+    Ok(vec![Signal { value: call.reshape(inner.value, &shape)?, mask }])
 }

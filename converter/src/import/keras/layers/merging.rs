@@ -67,12 +67,14 @@ fn average(call: &mut Call) -> Result<Vec<Signal>> {
     Ok(vec![Signal { value, mask: merged_mask(call, &masks)? }])
 }
 
-/// Keras 2 keeps the steps that every mask keeps. Keras 3 keeps those that any input does.
+/// Up to Keras 3.3 a step stays if every mask keeps it. From 3.10 on it stays if any input does.
 fn merged_mask(call: &mut Call, masks: &[Mask]) -> Result<Mask> {
-    if !call.is_keras_2() && masks.contains(&Mask::None) {
-        return Ok(Mask::None);
-    }
-    let kind = if call.is_keras_2() { Binary::LogicalAnd } else { Binary::LogicalOr };
+    let kind = match call.context.network.version {
+        (2, _) | (3, ..=3) => Binary::LogicalAnd,
+        (3, ..10) if !masks.iter().all_equal() => return Ok(Mask::Unknown),
+        _ if masks.contains(&Mask::None) => return Ok(Mask::None),
+        _ => Binary::LogicalOr,
+    };
     masks.iter().try_fold(Mask::None, |merged, &mask| match (merged, mask) {
         (Mask::None, other) | (other, Mask::None) => Ok(other),
         _ if merged == mask => Ok(mask),

@@ -25,6 +25,7 @@ pub(super) const KINDS: &[Kind] = &[
 struct Sequence {
     x: ValueId,
     mask: Option<ValueId>,
+    output_mask: Mask,
     /// Empty for zeros.
     state: Vec<ValueId>,
 }
@@ -38,7 +39,11 @@ impl Sequence {
         if state.is_empty() {
             return Err(Error::model("it has no input"));
         }
-        Ok(Self { x: state.remove(0), mask: call.mask()?.known()?, state })
+        let (x, mask) = (state.remove(0), call.mask()?);
+        // Keras 3 hands a layer the mask of its input only if that is its only tensor.
+        let is_used = call.is_keras_2() || state.is_empty() || call.option("mask").edges().next().is_some();
+        let output_mask = call.mask_after_sequence(mask);
+        Ok(Self { x, mask: if is_used { mask.known()? } else { None }, output_mask, state })
     }
 }
 
@@ -84,7 +89,7 @@ enum Role {
     Backward,
 }
 
-fn run(call: &mut Call, Sequence { x, mask, mut state }: Sequence, role: Role) -> Result<Outputs> {
+fn run(call: &mut Call, Sequence { x, mask, output_mask, mut state }: Sequence, role: Role) -> Result<Outputs> {
     let features = call.length(x, 2)?;
     let cell = match call.layer.child("cell") {
         Some(inner) => call.inside(inner, |call| cell(call, features))?,
@@ -108,7 +113,7 @@ fn run(call: &mut Call, Sequence { x, mask, mut state }: Sequence, role: Role) -
         if backwards != (role == Role::Backward) {
             steps.reverse();
         }
-        Signal { value: stack(call, &steps, 1)?, mask: mask.map_or(Mask::None, Mask::Known) }
+        Signal { value: stack(call, &steps, 1)?, mask: output_mask }
     } else {
         Signal::unmasked(steps[if backwards { 0 } else { steps.len() - 1 }])
     };
