@@ -36,6 +36,8 @@ struct Cost {
     transposes: usize,
     /// Transposes that only move axes of size one.
     reshapes: usize,
+    /// Transposes right after a pad, which keep it from the convolution that could absorb it.
+    transposes_after_pads: usize,
     transposes_on_entry: usize,
 }
 
@@ -154,7 +156,9 @@ impl<'g> Region<'g> {
         let back = inverse(layout);
         for result in self.results() {
             let shape = permuted(graph.shape(result), layout);
+            let is_padded = graph.producer(result).is_some_and(|node| matches!(node.op, Op::Pad { .. }));
             for (node, order) in self.transposes_of(result) {
+                cost.transposes_after_pads += usize::from(is_padded && !permuted(&back, order).is_sorted());
                 cost.add(&shape, &permuted(&back, order), graph.sole_user(node.output()).is_some_and(is_reshape));
             }
             let mut others = graph
