@@ -10,6 +10,7 @@ use quantize_schemas::onnx::{GraphProto, ModelProto, NodeProto, ValueInfoProto};
 use super::call::Item;
 use super::schedule::{initializer_names, schedule, tensor_names};
 use super::tensor::{data_type, run_time_type, type_name};
+use super::trace::trace;
 use super::walk::Walker;
 use crate::Model;
 use crate::import::options::{no_such_tensor, plain_name};
@@ -78,13 +79,13 @@ impl<'m> Interface<'m> {
             self.check_output(name, walker.builder.dtype_of(value))?;
             walker.builder.output(name, value);
         }
-        let warnings = [
-            Warning::new("these inputs and outputs become float32")
-                .listing(inputs.iter().chain(outputs).filter_map(|name| self.other_float_type(name))),
-            Warning::new("TFLite has no int64 kernel for these nodes, so their values must fit int32")
-                .listing(walker.narrowed.iter().map(Trace::label)),
-        ];
-        let warnings = warnings.into_iter().filter(|warning| !warning.details.is_empty()).collect();
+        let retyped = Warning::new("these inputs and outputs become float32")
+            .listing(inputs.iter().chain(outputs).filter_map(|name| self.other_float_type(name)));
+        let dynamic = schedule.nodes.iter().filter(|node| node.op_type() == "DynamicQuantizeLinear");
+        let dynamic = Warning::new("the model quantizes at run time, which is imitated in slow float arithmetic")
+            .listing(dynamic.map(|node| trace(node, &Trace::default()).label()))
+            .help("convert the float model that it was made from, with --scheme dynamic");
+        let warnings = [retyped, dynamic].into_iter().filter(|warning| !warning.details.is_empty()).collect();
         Ok(Model { warnings, ..Model::new(walker.builder.finish()?) })
     }
 

@@ -13,6 +13,7 @@ mod tensor;
 mod trace;
 mod walk;
 
+#[cfg(test)]
 pub(crate) use ops::supported_ops;
 use prost::Message;
 use quantize_graph::{Error, Result};

@@ -73,8 +73,6 @@ pub(super) struct Walker<'m> {
     pub widened: HashMap<ValueId, DataType>,
     /// The real numbers that each quantized tensor stands for.
     pub rounded: HashMap<ValueId, Rounded>,
-    /// The nodes whose int64 arithmetic runs in int32.
-    pub narrowed: Vec<Trace>,
     pub unsupported: Unsupported,
     /// The refused nodes of the main graph.
     pub refused: Vec<&'m NodeProto>,
@@ -91,7 +89,6 @@ impl<'m> Walker<'m> {
             external: ExternalData::new(source.folder()),
             widened: HashMap::new(),
             rounded: HashMap::new(),
-            narrowed: Vec::new(),
             unsupported: Unsupported::default(),
             refused: Vec::new(),
             functions: model.functions.iter().map(|function| (key(function), function)).collect(),

@@ -3,7 +3,7 @@
 use quantize_graph::{Binary, Build, Comparison, DType, Op, Result, Tensor, Unary, ValueId};
 
 use super::Translation::{Map, One};
-use super::arithmetic::{binary, compare_number, select};
+use super::arithmetic::{compare_number, select};
 use super::{Table, builtin, scaled};
 use crate::import::builder::Builder;
 use crate::import::compose::{Nonlinearity, along_last_axis};
@@ -22,7 +22,7 @@ pub(super) const OPS: Table = &[
     ("LogSoftmax", One(|b, call| along_axis(b, call, |b, x, axis| along_last_axis(b, Op::LogSoftmax, x, axis as i64)))),
     ("Mish", Map(Nonlinearity::Mish)),
     ("PRelu", One(|b, call| b.binary(Binary::PRelu, call.input(0)?, call.input(1)?))),
-    ("Relu", One(relu)),
+    ("Relu", Map(Nonlinearity::RELU)),
     ("Selu", One(selu)),
     ("Shrink", One(shrink)),
     ("Sigmoid", builtin(Unary::Logistic)),
@@ -35,15 +35,6 @@ pub(super) const OPS: Table = &[
     ("ThresholdedRelu", One(thresholded_relu)),
     ("com.microsoft.Gelu", builtin(Unary::Gelu)),
 ];
-
-fn relu(b: &mut Builder, call: &Call<'_>) -> Result<ValueId> {
-    let x = call.input(0)?;
-    if b.dtype_of(x) == DType::F32 {
-        return Nonlinearity::RELU.apply(b, x);
-    }
-    let zero = b.number(0.0, x);
-    binary(b, Binary::Maximum, x, zero)
-}
 
 fn clip(b: &mut Builder, call: &Call<'_>) -> Result<ValueId> {
     let (x, low, high) = (call.input(0)?, call.optional(1)?, call.optional(2)?);
@@ -60,7 +51,7 @@ fn clip(b: &mut Builder, call: &Call<'_>) -> Result<ValueId> {
         return b.broadcast_to(constant, &b.shape_of(x));
     }
     let bounds = [(Binary::Maximum, low), (Binary::Minimum, high)];
-    bounds.into_iter().try_fold(x, |x, (kind, bound)| bound.map_or(Ok(x), |bound| binary(b, kind, x, bound)))
+    bounds.into_iter().try_fold(x, |x, (kind, bound)| bound.map_or(Ok(x), |bound| b.binary(kind, x, bound)))
 }
 
 fn elu(b: &mut Builder, x: ValueId, alpha: f32) -> Result<ValueId> {

@@ -8,7 +8,7 @@ use quantize_graph::{
 };
 
 use super::Translation::{Moves, One};
-use super::arithmetic::{binary, compare_number, select};
+use super::arithmetic::{compare_number, select};
 use super::{Table, table_size, tabulate};
 use crate::import::builder::Builder;
 use crate::import::compose::{sizes, unstack};
@@ -200,7 +200,7 @@ fn scatter(b: &mut Builder, call: &Call<'_>, table: ValueId, rows: ValueId) -> R
         _ if count == 0 => table,
         "none" => overwrite(b, table, rows, updates)?,
         "add" => {
-            b.add(Op::ScatterNd { shape }, &[rows, updates]).and_then(|sums| binary(b, Binary::Add, table, sums))?
+            b.add(Op::ScatterNd { shape }, &[rows, updates]).and_then(|sums| b.binary(Binary::Add, table, sums))?
         }
         other => return Err(unsupported_mode("reduction", other)),
     };

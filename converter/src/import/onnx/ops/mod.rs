@@ -6,6 +6,8 @@ mod attention;
 mod constant;
 mod control;
 mod convolution;
+mod fourier;
+mod grid_sample;
 mod index;
 mod linear;
 mod movement;
@@ -57,6 +59,8 @@ static TRANSLATIONS: LazyLock<BTreeMap<&str, Translation>> = LazyLock::new(|| {
         constant::OPS,
         control::OPS,
         convolution::OPS,
+        fourier::OPS,
+        grid_sample::OPS,
         index::OPS,
         linear::OPS,
         movement::OPS,
@@ -73,6 +77,7 @@ static TRANSLATIONS: LazyLock<BTreeMap<&str, Translation>> = LazyLock::new(|| {
 });
 
 /// In alphabetical order.
+#[cfg(test)]
 pub(crate) fn supported_ops() -> Vec<&'static str> {
     TRANSLATIONS.keys().copied().collect()
 }
@@ -95,7 +100,7 @@ impl Translation {
         let b = &mut walker.builder;
         match self {
             Self::Map(function) => one(function.apply(b, call.input(0)?)),
-            Self::Arithmetic(kind) => one(arithmetic::arithmetic(walker, call, kind)),
+            Self::Arithmetic(kind) => one(b.binary(kind, call.input(0)?, call.input(1)?)),
             Self::One(translate) => one(translate(b, call)),
             Self::Moves(translate) => one(quantized::moved(walker, call, translate)),
             Self::Many(translate) => Ok(translate(b, call)?.into_iter().map(Item::Tensor).collect()),

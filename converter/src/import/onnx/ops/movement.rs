@@ -4,7 +4,6 @@ use itertools::{Itertools, izip};
 use quantize_graph::{Build, DType, Error, Op, PadMode, Result, TensorType, ValueId, shape};
 
 use super::Translation::{Many, Moves, One};
-use super::arithmetic::widened;
 use super::index::pick;
 use super::window::with_channels_last;
 use super::{Table, shape_of};
@@ -139,7 +138,7 @@ fn pad(b: &mut Builder, call: &Call<'_>) -> Result<ValueId> {
         izip!(&amounts, &shape).all(|(pads, &size)| pads[0].max(pads[1]) <= limit(size))
     };
     let source: fn(i64, i64) -> i64 = match call.text("mode", "constant")? {
-        "constant" => return pad_constant(b, x, &amounts, filler(b, call)?),
+        "constant" => return b.pad(x, &amounts, PadMode::Constant(filler(b, call)?)),
         "reflect" if widest(&|size| size.saturating_sub(1)) => return b.pad(x, &amounts, PadMode::Reflect),
         "edge" if widest(&|size| size.min(1)) => return b.pad(x, &amounts, PadMode::Symmetric),
         "reflect" => |at, size| size - 1 - (at.rem_euclid((2 * size - 2).max(1)) - (size - 1)).abs(),
@@ -165,13 +164,12 @@ fn filler(b: &Builder, call: &Call<'_>) -> Result<f32> {
     Ok(number)
 }
 
-fn pad_constant(b: &mut Builder, x: ValueId, amounts: &[[usize; 2]], filler: f32) -> Result<ValueId> {
-    let padded = widened(b, x).and_then(|x| b.pad(x, amounts, PadMode::Constant(filler)))?;
-    b.cast(padded, b.dtype_of(x))
-}
-
 /// Negative padding crops. Returns what is left of `x`, and the padding that is left to do.
 fn crop_negative(b: &mut Builder, x: ValueId, amounts: &[[i64; 2]]) -> Result<(ValueId, Vec<[usize; 2]>)> {
+    let cropped = |amounts: &[i64; 2]| amounts.map(|amount| amount.min(0).unsigned_abs() as u128).iter().sum::<u128>();
+    if amounts.iter().zip(b.shape_of(x)).any(|(amounts, size)| cropped(amounts) > size as u128) {
+        return Err(Error::unsupported("its negative pads crop more than the whole tensor"));
+    }
     let span = |&[before, after]: &[i64; 2]| Span {
         start: Some(before.saturating_neg().max(0)),
         stop: (after < 0).then_some(after),
@@ -190,7 +188,7 @@ fn center_crop_pad(b: &mut Builder, call: &Call<'_>) -> Result<ValueId> {
         amounts[axis] = [growth / 2, growth - growth / 2];
     }
     let (x, amounts) = crop_negative(b, x, &amounts)?;
-    pad_constant(b, x, &amounts, 0.0)
+    b.pad(x, &amounts, PadMode::Constant(0.0))
 }
 
 /// Whether the pixels of a block are neighbours in the depth, as in PyTorch, rather than the channels.

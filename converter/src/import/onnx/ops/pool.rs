@@ -62,6 +62,11 @@ fn windowed(b: &mut Builder, call: &Call<'_>, x: ValueId, kind: Pool, counts_pad
     let rounds_up = call.flag("ceil_mode", false)? && AutoPad::of(call)? == AutoPad::Off;
     let pool_plane = |b: &mut Builder, x, stated: [Slide; 2]| {
         let needed = [trimmed(stated[0], rounds_up)?, trimmed(stated[1], rounds_up)?];
+        let overhangs = (0..2).any(|axis| stated[axis].dilation > 1 && needed[axis].pads[1] > stated[axis].pads[1]);
+        if counts_pads && overhangs {
+            // ONNX's reference implementation and ONNX Runtime give different results for it.
+            return Err(Error::unsupported("dilations, ceil_mode and count_include_pad are not supported together"));
+        }
         let counted = |axis: usize| [stated[axis].pads[0], stated[axis].pads[1].min(needed[axis].pads[1])];
         let counted = if counts_pads { [0, 1].map(counted) } else { [[0; 2]; 2] };
         pool(b, kind, x, stated.map(|slide| slide.kernel), sliding(needed), counted)

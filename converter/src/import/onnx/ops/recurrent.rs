@@ -1,9 +1,9 @@
 //! LSTM, GRU and RNN, unrolled.
 
-use quantize_graph::{Build, Comparison, DType, Error, Result, Tensor, TensorType, Unary, ValueId};
+use quantize_graph::{Build, Comparison, DType, Error, Op, Result, Tensor, TensorType, Unary, ValueId};
 
 use super::Translation::Many;
-use super::arithmetic::{compare, select};
+use super::arithmetic::select;
 use super::{Table, shape_of, tabulate};
 use crate::import::builder::Builder;
 use crate::import::compose::{Cell, CellKind, Nonlinearity, stack, unroll, unstack};
@@ -71,7 +71,7 @@ fn mask(b: &mut Builder, call: &Call<'_>, steps: usize, time_axis: usize) -> Res
         return Ok(None);
     };
     let times = tabulate(b, TensorType::new(DType::I32, [steps, 1]), |time| time as i64)?;
-    let mask = compare(b, Comparison::Less, times, lengths)?;
+    let mask = b.add(Op::Compare(Comparison::Less), &[times, lengths])?;
     b.transpose(mask, &[time_axis, 1 - time_axis]).map(Some)
 }
 

@@ -3,7 +3,6 @@
 use quantize_graph::{Binary, Build, DType, Error, Op, Reduction, Result, Unary, ValueId, shape};
 
 use super::Translation::{Many, One};
-use super::arithmetic::{abs, binary, negate, widened};
 use super::{Table, number_binary};
 use crate::import::builder::Builder;
 use crate::import::compose::{expand_dims, sizes};
@@ -13,7 +12,7 @@ pub(super) const OPS: Table = &[
     ("ArgMax", One(|b, call| search(b, call, |axis| Op::ArgMax { axis, dtype: DType::I64 }))),
     ("ArgMin", One(|b, call| search(b, call, |axis| Op::ArgMin { axis, dtype: DType::I64 }))),
     ("CumSum", One(cumulative_sum)),
-    ("ReduceL1", One(|b, call| abs(b, call.input(0)?).and_then(|x| reduce(b, call, Reduction::Sum, x)))),
+    ("ReduceL1", One(|b, call| b.unary(Unary::Abs, call.input(0)?).and_then(|x| reduce(b, call, Reduction::Sum, x)))),
     ("ReduceL2", One(|b, call| sum_of_squares(b, call).and_then(|sum| b.unary(Unary::Sqrt, sum)))),
     ("ReduceLogSum", One(|b, call| plain(b, call, Reduction::Sum).and_then(|sum| b.unary(Unary::Log, sum)))),
     ("ReduceLogSumExp", One(log_sum_exp)),
@@ -44,8 +43,7 @@ fn reduce(b: &mut Builder, call: &Call<'_>, kind: Reduction, x: ValueId) -> Resu
         (Reduction::Min, DType::Bool) => Reduction::All,
         _ => kind,
     };
-    let (axes, wide) = (reduced_axes(b, call)?, widened(b, x)?);
-    b.reduce(kind, wide, &axes, call.flag("keepdims", true)?).and_then(|result| b.cast(result, b.dtype_of(x)))
+    b.reduce(kind, x, &reduced_axes(b, call)?, call.flag("keepdims", true)?)
 }
 
 fn plain(b: &mut Builder, call: &Call<'_>, kind: Reduction) -> Result<ValueId> {
@@ -54,7 +52,7 @@ fn plain(b: &mut Builder, call: &Call<'_>, kind: Reduction) -> Result<ValueId> {
 
 fn sum_of_squares(b: &mut Builder, call: &Call<'_>) -> Result<ValueId> {
     let x = call.input(0)?;
-    binary(b, Binary::Mul, x, x).and_then(|squares| reduce(b, call, Reduction::Sum, squares))
+    b.binary(Binary::Mul, x, x).and_then(|squares| reduce(b, call, Reduction::Sum, squares))
 }
 
 /// The greatest element is taken out first, so that nothing overflows.
@@ -93,9 +91,11 @@ fn top_k(b: &mut Builder, call: &Call<'_>) -> Result<Vec<ValueId>> {
         Some(k) => sizes(&[k], "k")?[0],
         None => call.count("k", None)?,
     };
-    let signed = |b: &mut Builder, x| if largest { Ok(x) } else { negate(b, x) };
+    // Narrow integers would wrap when they are negated.
+    let wide = if b.dtype_of(x).size() < 4 { DType::I32 } else { b.dtype_of(x) };
+    let signed = |b: &mut Builder, x| if largest { Ok(x) } else { b.unary(Unary::Neg, x) };
     let order: Vec<_> = (0..b.rank_of(x)).filter(|&other| other != axis).chain([axis]).collect();
-    let rows = widened(b, x).and_then(|x| signed(b, x)).and_then(|x| b.transpose(x, &order))?;
+    let rows = b.cast(x, wide).and_then(|x| signed(b, x)).and_then(|x| b.transpose(x, &order))?;
     let found = b.add_multi(Op::TopK { k }, &[rows])?;
     let values = signed(b, found[0]).and_then(|values| b.cast(values, b.dtype_of(x)))?;
     let results = [values, b.cast(found[1], DType::I64)?];

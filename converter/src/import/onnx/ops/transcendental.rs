@@ -1,9 +1,10 @@
 //! Functions of one real number. Those that TFLite lacks are spelled with those that it has.
 
-use quantize_graph::Binary::{Add, Atan2, Div, Mul, Sub};
-use quantize_graph::{Build, Result, Unary, ValueId};
+use quantize_graph::Binary::{Add, Atan2, Div, LogicalAnd, Mul, Sub};
+use quantize_graph::{Build, Comparison, Result, Unary, ValueId};
 
 use super::Translation::One;
+use super::arithmetic::{compare_number, select};
 use super::{Table, builtin, number_binary, scaled};
 use crate::import::builder::Builder;
 
@@ -22,7 +23,7 @@ pub(super) const OPS: Table = &[
     ("Expm1", One(|b, call| expm1(b, call.input(0)?))),
     ("Floor", builtin(Unary::Floor)),
     ("Log", builtin(Unary::Log)),
-    ("Log1p", One(|b, call| b.binary_number(Add, call.input(0)?, 1.0).and_then(|sum| b.unary(Unary::Log, sum)))),
+    ("Log1p", One(|b, call| log1p(b, call.input(0)?))),
     ("Reciprocal", One(|b, call| number_binary(b, Div, 1.0, call.input(0)?))),
     ("Round", builtin(Unary::Round)),
     ("Sin", builtin(Unary::Sin)),
@@ -85,7 +86,16 @@ fn sinh(b: &mut Builder, x: ValueId) -> Result<ValueId> {
     b.binary(Mul, tanh, cosh)
 }
 
-/// `tanh(x / 2) · (eˣ + 1)`, for the same reason.
+/// Near 0, where the sum would round `x` away, `x` is the result. So it is for infinity and NaN.
+fn log1p(b: &mut Builder, x: ValueId) -> Result<ValueId> {
+    let log = b.binary_number(Add, x, 1.0).and_then(|sum| b.unary(Unary::Log, sum))?;
+    let magnitude = b.unary(Unary::Abs, x)?;
+    let is_large = compare_number(b, Comparison::Greater, magnitude, f32::EPSILON.sqrt().into())?;
+    let is_finite = compare_number(b, Comparison::Less, x, f64::INFINITY)?;
+    b.binary(LogicalAnd, is_large, is_finite).and_then(|needs_log| select(b, needs_log, log, x))
+}
+
+/// `tanh(x / 2) · (eˣ + 1)`, which does not cancel near 0.
 fn expm1(b: &mut Builder, x: ValueId) -> Result<ValueId> {
     let tanh = scaled(b, x, 0.5).and_then(|half| b.unary(Unary::Tanh, half))?;
     let sum = b.unary(Unary::Exp, x).and_then(|exp| b.binary_number(Add, exp, 1.0))?;
