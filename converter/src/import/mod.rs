@@ -5,6 +5,8 @@ mod compose;
 mod format;
 mod keras;
 mod onnx;
+#[cfg(test)]
+mod operators_page;
 mod options;
 mod source;
 mod tensorflow;

@@ -65,6 +65,7 @@ fn entries() -> impl Iterator<Item = (&'static str, &'static Kind)> {
 }
 
 /// Every layer, `keras.ops` class and TensorFlow function that a Keras file may use, sorted.
+#[cfg(test)]
 pub(crate) fn supported_ops() -> Vec<&'static str> {
     let mut names: Vec<_> = entries().map(|(name, _)| name).collect();
     names.sort_unstable();

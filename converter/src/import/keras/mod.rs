@@ -14,6 +14,7 @@ mod plan;
 mod results;
 mod walk;
 
+#[cfg(test)]
 pub(crate) use kind::supported_ops;
 use quantize_graph::Result;
 

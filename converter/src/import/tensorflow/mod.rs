@@ -15,6 +15,7 @@ mod tensor;
 mod text_format;
 
 use bytes::Bytes;
+#[cfg(test)]
 pub(crate) use interpreter::supported_ops;
 use prost::Message;
 use quantize_graph::{Error, Result};

@@ -107,3 +107,29 @@ fn translate<'f>(
         error
     })
 }
+
+/// The operators that the importer knows, found by offering it each builtin in turn.
+#[cfg(test)]
+pub(crate) fn supported_ops() -> Vec<&'static str> {
+    use quantize_graph::{Build, Graph, TensorType, Unary};
+
+    let mut graph = Graph::new();
+    let y = graph.add_input("x", TensorType::f32([1])).and_then(|x| graph.unary(Unary::Abs, x)).unwrap();
+    graph.add_output("y", y);
+    let bytes = crate::export(&Model::new(graph), &crate::ExportOptions::default()).unwrap().into();
+    let file = File::read(&bytes, None, &mut Vec::new()).map_err(|fault| fault.0).unwrap();
+    let is_known = |&name: &&'static str| {
+        let table = &file.operators[0];
+        let stored = StoredOperator {
+            name: name.into(),
+            custom_options: bytes::Bytes::new(),
+            inputs: table.inputs.clone(),
+            outputs: table.outputs.clone(),
+            ..*table
+        };
+        let (builder, values) = (&mut Builder::default(), &mut Values::new(&file));
+        !matches!(Operator { builder, values, stored: &stored }.results(), Ok(None))
+    };
+    let builtins = (0..).map_while(quantize_schemas::builtin::name).filter(is_known);
+    builtins.chain([ops::MEDIAPIPE_TRANSPOSED_CONVOLUTION]).collect()
+}

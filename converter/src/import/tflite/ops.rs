@@ -10,6 +10,8 @@ use super::layers::LSTM;
 use super::operator::{Operator, activation, options, size};
 use crate::import::compose::{self, StridedSlice};
 
+pub(super) const MEDIAPIPE_TRANSPOSED_CONVOLUTION: &str = "Convolution2DTransposeBias";
+
 /// The ops that a builtin's name is enough to tell, each with its number of operands.
 fn without_options() -> impl Iterator<Item = (Op, usize)> {
     use {Binary::*, Comparison::*, Unary::*};
@@ -28,7 +30,9 @@ impl Operator<'_, '_> {
     pub fn results(&mut self) -> Result<Option<Vec<ValueId>>> {
         let name = &*self.stored.name;
         if self.stored.is_custom {
-            return (name == "Convolution2DTransposeBias").then(|| self.mediapipe_transposed_convolution()).transpose();
+            return (name == MEDIAPIPE_TRANSPOSED_CONVOLUTION)
+                .then(|| self.mediapipe_transposed_convolution())
+                .transpose();
         }
         if let Some((op, count)) = self.direct(name)? {
             return self.apply(op, count).map(Some);

@@ -20,6 +20,7 @@ use bytes::Bytes;
 pub(super) use ends::{End, Interface};
 use quantize_graph::{Build, Error, Result, Trace, ValueId};
 use quantize_schemas::tensorflow::{GraphDef, NodeDef};
+#[cfg(test)]
 pub(crate) use rules::supported_ops;
 
 use self::constants::Constants;

@@ -32,6 +32,7 @@ static RULES: LazyLock<BTreeMap<&str, Rule>> = LazyLock::new(|| {
 });
 
 /// The names of the TensorFlow ops that we read, sorted.
+#[cfg(test)]
 pub(crate) fn supported_ops() -> Vec<&'static str> {
     RULES.keys().copied().collect()
 }
