@@ -135,9 +135,20 @@ fn arithmetic(graph: &Graph, node: &Node, kind: Binary) -> Option<(ValueId, Affi
     Some((x, affine))
 }
 
-/// Whether `value` goes into a step function, where the last bit of a quotient decides the result.
+/// Whether `value` soon goes into a step function, where the last bit of a quotient decides the result.
 fn is_rounded(graph: &Graph, value: ValueId) -> bool {
-    graph.users(value).any(|user| {
-        matches!(user.op, Op::Unary(Unary::Floor | Unary::Ceil | Unary::Round) | Op::Cast(_) | Op::Compare(_))
-    })
+    const MAX_USERS: usize = 8;
+    let mut users: Vec<_> = graph.users(value).take(MAX_USERS).collect();
+    for index in 0..MAX_USERS {
+        let Some(user) = users.get(index) else { break };
+        match user.op {
+            Op::Unary(Unary::Floor | Unary::Ceil | Unary::Round) | Op::Cast(_) | Op::Compare(_) => return true,
+            Op::Binary { kind: Binary::FloorDiv | Binary::FloorMod, .. } => return true,
+            Op::Binary { .. } | Op::Clamp { .. } | Op::Reshape { .. } | Op::Transpose { .. } => {
+                users.extend(graph.users(user.output()).take(MAX_USERS));
+            }
+            _ => {}
+        }
+    }
+    false
 }

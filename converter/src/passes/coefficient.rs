@@ -89,25 +89,23 @@ impl Coefficient {
         Self::new(shape, rows.copied().collect())
     }
 
-    /// The coefficient that meets the same elements before a transpose, if it varies along one axis at most.
+    /// The coefficient that meets the same elements before a transpose, if its own values keep their order.
     pub fn before_transpose(&self, permutation: &[usize]) -> Option<Self> {
-        match long_axes(&self.shape).len() {
-            0 => Some(self.clone()),
-            1 => Some(Self { shape: permuted(&self.shape, &inverse(permutation)), values: self.values.clone() }),
-            _ => None,
+        if self.shape.is_empty() {
+            return Some(self.clone());
         }
+        require!(long_axes(&self.shape).iter().map(|&axis| permutation[axis]).is_sorted());
+        Some(Self { shape: permuted(&self.shape, &inverse(permutation)), values: self.values.clone() })
     }
 
     /// The coefficient that meets the same elements after a reshape, if it then varies along one axis at most.
     pub fn reshaped(&self, from: &[usize], to: &[usize]) -> Option<Self> {
-        let axis = match long_axes(&self.shape)[..] {
-            [] => return Some(self.clone()),
-            [axis] => axis,
-            _ => return None,
-        };
+        let long = long_axes(&self.shape);
+        let (Some(&first), Some(&last)) = (long.first(), long.last()) else { return Some(self.clone()) };
+        require!(self.shape[first..=last] == from[first..=last] && !from.contains(&0));
         // Each value holds for `run` elements in a row, and the pattern repeats every `period`.
-        let run = strides(from)[axis];
-        let period = run * from[axis];
+        let run = strides(from)[last];
+        let period = run * self.values.len();
         let steps = strides(to);
         let holds_pattern =
             |&axis: &usize| run.is_multiple_of(steps[axis]) && (steps[axis] * to[axis]).is_multiple_of(period);

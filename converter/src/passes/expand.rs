@@ -1,5 +1,6 @@
 //! Brings ops into the one spelling that later passes know.
 
+use quantize_graph::shape::with_rank;
 use quantize_graph::{
     Activation, Binary, Build, DType, Graph, Node, Op, Pool, Reduction, Result, Rewrite, Unary, rewrite,
 };
@@ -17,6 +18,7 @@ pub(super) fn run(graph: &mut Graph) -> Result<()> {
         detach_computed_bias,
         depthwise_for_grouped_conv,
         mean_for_global_pool,
+        slice_for_gather,
         keep_reduced_axes,
     ];
     rewrite(graph, "expand", &rules)?;
@@ -91,7 +93,7 @@ fn matmul_for_computed_weights(graph: &Graph, node: &Node) -> Rewrite {
     });
     require!(origins.take(3).all(|origin| graph.constant(origin).is_none()));
     graph.replace(&[node], |patch| {
-        let rows = patch.reshape(x, &quantize_graph::shape::with_rank(graph.shape(x), 2))?;
+        let rows = patch.reshape(x, &with_rank(graph.shape(x), 2))?;
         let product = patch.add(Op::BatchMatMul { transpose_a: false, transpose_b: true }, &[rows, weights])?;
         let product = patch.reshape(product, graph.shape(node.output()))?;
         let (y, (min, max)) = (patch.binary(Binary::Add, product, bias)?, activation.bounds());
@@ -127,6 +129,19 @@ fn mean_for_global_pool(graph: &Graph, node: &Node) -> Rewrite {
     let covers = |axis: usize| size[axis] >= window.amounts(image, size)[axis][0] + image[axis];
     require!(extent(graph, node.output()) == [1, 1] && covers(0) && covers(1) && is_float(graph, node));
     graph.replace(&[node], |patch| patch.reduce(Reduction::Mean, node.input(0), &[1, 2], true))
+}
+
+/// A gather of consecutive constant indices is a slice.
+fn slice_for_gather(graph: &Graph, node: &Node) -> Rewrite {
+    let Op::Gather { axis, batch_dims: 0 } = node.op else { return None };
+    let indices = graph.constant(node.input(1))?.to_i64();
+    let first = usize::try_from(*indices.first()?).ok()?;
+    require!(first < graph.shape(node.input(0))[axis] && indices.len() <= graph.shape(node.input(0))[axis] - first);
+    require!(indices.iter().copied().eq(first as i64..(first + indices.len()) as i64));
+    graph.replace(&[node], |patch| {
+        let part = patch.narrow(node.input(0), axis, first, indices.len())?;
+        patch.reshape(part, graph.shape(node.output()))
+    })
 }
 
 /// A reduction keeps its axes and a reshape drops them, so that other rules meet no change of rank.

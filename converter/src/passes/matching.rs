@@ -54,7 +54,16 @@ pub(super) fn long_axes(shape: &[usize]) -> Vec<usize> {
 /// Whether `node` is a reshape that only adds or drops axes of size one.
 pub(super) fn only_changes_unit_axes(graph: &Graph, node: &Node) -> bool {
     let sizes = |value| graph.shape(value).iter().filter(|&&size| size != 1);
-    matches!(node.op, Op::Reshape { .. }) && sizes(node.input(0)).eq(sizes(node.output()))
+    is_reshape(node) && sizes(node.input(0)).eq(sizes(node.output()))
+}
+
+/// Whether `op` treats each row along the last axis of its first operand by itself.
+pub(super) fn works_on_rows(op: &Op) -> bool {
+    matches!(op, Op::Softmax { .. } | Op::LogSoftmax | Op::L2Normalize | Op::FullyConnected { .. })
+}
+
+pub(super) fn is_reshape(node: &Node) -> bool {
+    matches!(node.op, Op::Reshape { .. })
 }
 
 /// Adds `node` again, under its own trace, with `x` for its first operand.

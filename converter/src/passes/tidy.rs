@@ -1,11 +1,15 @@
 //! Removes ops that do nothing, and merges those that stack. Every pass does this as it goes.
 
+use std::iter::successors;
+
 use itertools::izip;
 use quantize_graph::shape::{broadcast, permuted};
 use quantize_graph::{Activation, Binary, Build, DType, Graph, Node, Op, PadMode, Rewrite, Tensor, ValueId};
 
 use super::Rules;
-use super::matching::{either_order, keeps_shape, operands, reapply, replace_outputs, require, with_operand};
+use super::matching::{
+    either_order, is_reshape, keeps_shape, operands, reapply, replace_outputs, require, with_operand, works_on_rows,
+};
 use crate::fold::fold;
 
 pub(super) fn rules() -> Rules {
@@ -17,7 +21,7 @@ pub(super) fn rules() -> Rules {
         remove_neutral_operand,
         remove_explicit_broadcast,
         merge_reshapes,
-        merge_reshapes_around_activation,
+        merge_reshapes_around_rows,
         merge_transposes,
         merge_slices,
         merge_pads,
@@ -117,17 +121,20 @@ fn merge_reshapes(graph: &Graph, outer: &Node) -> Rewrite {
     graph.replace(&[inner, outer], |patch| patch.reshape(inner.input(0), shape))
 }
 
-/// An activation works on any shape, so two reshapes around one are one after it.
-fn merge_reshapes_around_activation(graph: &Graph, outer: &Node) -> Rewrite {
-    let activation = graph.sole_producer(outer.input(0))?;
-    let inner = graph.sole_producer(activation.input(0))?;
-    let (Op::Reshape { .. }, Op::Unary(_) | Op::Clamp { .. }, Op::Reshape { shape }) =
-        (&inner.op, &activation.op, &outer.op)
-    else {
-        return None;
-    };
-    graph.replace(&[inner, activation, outer], |patch| {
-        let y = reapply(patch, activation, inner.input(0))?;
+/// Activations work on any shape, and dense layers on any that keeps the last axis. So two reshapes around a chain
+/// of them are one after it.
+fn merge_reshapes_around_rows(graph: &Graph, outer: &Node) -> Rewrite {
+    const MAX_CHAIN: usize = 6;
+    let Op::Reshape { shape } = &outer.op else { return None };
+    let is_free = |node: &&Node| matches!(node.op, Op::Unary(_) | Op::Clamp { .. }) || works_on_rows(&node.op);
+    let before = |node: &Node| graph.sole_producer(node.input(0)).filter(is_free);
+    let mut chain: Vec<_> = successors(before(outer), |node| before(node)).take(MAX_CHAIN).collect();
+    chain.reverse();
+    let inner = graph.producer(chain.first()?.input(0)).filter(|node| is_reshape(node))?;
+    let (from, to) = (graph.shape(inner.input(0)), graph.shape(inner.output()));
+    require!((from.len() <= 4 && from.last() == to.last()) || !chain.iter().any(|node| works_on_rows(&node.op)));
+    graph.replace(&[&[inner], &chain[..], &[outer]].concat(), |patch| {
+        let y = chain.iter().try_fold(inner.input(0), |x, node| reapply(patch, node, x))?;
         patch.tracing(&outer.trace).reshape(y, shape)
     })
 }

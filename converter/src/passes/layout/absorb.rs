@@ -6,7 +6,7 @@ use quantize_graph::{Build, Graph, Node, Op, Patch, Result, Rewrite, ValueId};
 use super::shuffle::Shuffle;
 use super::{moves_data, permutation};
 use crate::passes::Rules;
-use crate::passes::matching::{require, with_operand};
+use crate::passes::matching::{is_reshape, require, with_operand};
 
 pub(super) fn rules() -> Rules {
     rules![permute_dense_inputs, permute_dense_outputs, set_matmul_flag]
@@ -15,10 +15,6 @@ pub(super) fn rules() -> Rules {
 fn is_dense(graph: &Graph, node: &Node) -> bool {
     matches!(node.op, Op::FullyConnected { .. })
         && node.inputs[1..].iter().all(|&input| graph.constant(input).is_some())
-}
-
-fn is_reshape(node: &&Node) -> bool {
-    matches!(node.op, Op::Reshape { .. })
 }
 
 /// Sees `axis` of `x` as the axes of `view`, and transposes those by `order`.
@@ -34,7 +30,7 @@ fn shuffle_axis(patch: &mut Patch<'_>, x: ValueId, axis: usize, view: &[usize], 
 /// `dense(flatten(transpose(x)))` is a dense layer with its columns in another order.
 fn permute_dense_inputs(graph: &Graph, dense: &Node) -> Rewrite {
     require!(is_dense(graph, dense));
-    let flatten = graph.producer(dense.input(0)).filter(is_reshape)?;
+    let flatten = graph.producer(dense.input(0)).filter(|node| is_reshape(node))?;
     let transpose = graph.producer(flatten.input(0))?;
     let (x, shape) = (transpose.input(0), graph.shape(dense.input(0)));
     let (view, order) =
@@ -49,7 +45,7 @@ fn permute_dense_inputs(graph: &Graph, dense: &Node) -> Rewrite {
 /// `transpose(reshape(dense(x)))` is a dense layer with its rows in another order, reshaped.
 fn permute_dense_outputs(graph: &Graph, transpose: &Node) -> Rewrite {
     let shuffle = Shuffle::of(graph.shape(transpose.input(0)), permutation(transpose)?)?;
-    let reshape = graph.sole_producer(transpose.input(0)).filter(is_reshape)?;
+    let reshape = graph.sole_producer(transpose.input(0)).filter(|node| is_reshape(node))?;
     let dense = graph.sole_producer(reshape.input(0)).filter(|node| is_dense(graph, node))?;
     let (view, order) = shuffle.within_rows(*graph.shape(dense.output()).last()?)?.as_transpose();
     graph.replace(&[dense, reshape, transpose], |patch| {

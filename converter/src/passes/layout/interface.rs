@@ -10,6 +10,7 @@ use quantize_graph::{Build, Graph, Node, Op, Origin, Port, Result, Trace, ValueI
 
 use super::agnostic::laid_out_operands;
 use crate::passes::Simplified;
+use crate::passes::matching::{is_reshape, works_on_rows};
 
 const TO_NHWC: [usize; 4] = [0, 2, 3, 1];
 
@@ -46,10 +47,7 @@ fn image_layouts(graph: &Graph) -> HashMap<ValueId, Vec<usize>> {
                 if !std::mem::replace(&mut is_done[node.id.index()], true) {
                     pending.extend(operands.iter().chain(&node.outputs).map(|&other| (other, layout.clone())));
                 }
-            } else if matches!(
-                node.op,
-                Op::Softmax { .. } | Op::LogSoftmax | Op::L2Normalize | Op::FullyConnected { .. }
-            ) {
+            } else if works_on_rows(&node.op) {
                 pending.extend([node.input(0), node.output()].map(|other| (other, layout.clone())));
             } else if let Some(other) = across_higher_rank(graph, node, value) {
                 pending.push_back((other, layout.clone()));
@@ -89,7 +87,7 @@ fn across_higher_rank(graph: &Graph, reshape: &Node, image: ValueId) -> Option<V
     let (ours, theirs) = (graph.shape(image), graph.shape(other));
     // Height and width grow or shrink alike, and so are still the last two axes.
     let is_image = theirs.len() == 4 && ours[0] == theirs[0] && ours[2] * theirs[3] == ours[3] * theirs[2];
-    (matches!(reshape.op, Op::Reshape { .. }) && other != split && is_image).then_some(other)
+    (is_reshape(reshape) && other != split && is_image).then_some(other)
 }
 
 /// A copy of `old` whose inputs and outputs are transposed as given.

@@ -7,7 +7,7 @@ use quantize_graph::{Build, Graph, Node, Op, Patch, Result, Rewrite, ValueId};
 use super::shuffle::Shuffle;
 use super::{moves_data, permutation};
 use crate::passes::Rules;
-use crate::passes::matching::{long_axes, reapply, require};
+use crate::passes::matching::{is_reshape, long_axes, reapply, require, works_on_rows};
 
 /// Every kernel has a fast path up to here.
 const USUAL_RANK: usize = 4;
@@ -43,14 +43,18 @@ fn reshape_for_idle_transpose(graph: &Graph, node: &Node) -> Rewrite {
     graph.replace(&[node], |patch| patch.reshape(node.input(0), graph.shape(node.output())))
 }
 
+/// The one transpose that does the work of `first` on `shape`, a reshape to `between`, and `second`.
+pub(super) fn merged(shape: &[usize], first: &[usize], between: &[usize], second: &[usize]) -> Option<Shuffle> {
+    Shuffle::of(shape, first)?.then(between, second).filter(|shuffle| shuffle.rank() <= MAX_RANK)
+}
+
 /// Two transposes with a reshape between them, as in a channel shuffle, are one.
 fn merge_across_reshape(graph: &Graph, outer: &Node) -> Rewrite {
     let second = permutation(outer)?;
-    let reshape = graph.producer(outer.input(0)).filter(|node| matches!(node.op, Op::Reshape { .. }))?;
+    let reshape = graph.producer(outer.input(0)).filter(|node| is_reshape(node))?;
     let inner = graph.producer(reshape.input(0))?;
     let x = inner.input(0);
-    let shuffle = Shuffle::of(graph.shape(x), permutation(inner)?)?.then(graph.shape(outer.input(0)), second)?;
-    require!(shuffle.rank() <= MAX_RANK);
+    let shuffle = merged(graph.shape(x), permutation(inner)?, graph.shape(outer.input(0)), second)?;
     graph.replace(&[inner, reshape, outer], |patch| add_shuffle(patch, x, &shuffle, graph.shape(outer.output())))
 }
 
@@ -81,7 +85,7 @@ fn sink_past_reshape(graph: &Graph, reshape: &Node) -> Rewrite {
 
 /// A transpose that leaves the last axis alone moves past an op that works along that axis.
 fn sink_past_rows(graph: &Graph, node: &Node) -> Rewrite {
-    require!(matches!(node.op, Op::Softmax { .. } | Op::LogSoftmax | Op::L2Normalize | Op::FullyConnected { .. }));
+    require!(works_on_rows(&node.op));
     let (transpose, x, order) = transpose_before(graph, node)?;
     require!(order.last()? + 1 == order.len());
     graph.replace(&[transpose, node], |patch| reapply(patch, node, x).and_then(|y| reapply(patch, transpose, y)))

@@ -2,7 +2,8 @@
 //!
 //! Judging a whole region at once, rather than pushing transposes along op by op, is what lets residual
 //! branches and values with many readers come out right. Of two equal choices the one whose transposes come
-//! later wins, since they may yet meet a reshape or a dense layer that absorbs them.
+//! later wins, since they may yet meet a reshape or a dense layer that absorbs them. A transpose that will merge
+//! with another across a reshape costs nothing.
 
 use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
@@ -12,8 +13,9 @@ use quantize_graph::shape::{inverse, permuted, with_rank};
 use quantize_graph::{Build, Graph, Node, NodeId, Op, Patch, Result, Rewrite, Rule, Trace, ValueId, rewrite};
 
 use super::agnostic::{laid_out_operands, permuted_op};
+use super::moves::merged;
 use super::{moves_data, permutation};
-use crate::passes::matching::require;
+use crate::passes::matching::{is_reshape, require};
 
 /// Returns whether any region changed its layout.
 pub(super) fn run(graph: &mut Graph) -> Result<bool> {
@@ -130,46 +132,53 @@ impl<'g> Region<'g> {
     /// What the border would hold if every tensor of the region were transposed by `layout`.
     fn cost(&self, layout: &[usize]) -> Cost {
         let (graph, mut cost) = (self.graph, Cost::default());
-        let is_reshape = |node: &Node| matches!(node.op, Op::Reshape { .. });
         for &entry in &self.entries {
             let is_ours_alone =
-                || !graph.is_output(entry) && graph.users(entry).all(|user| self.reads_inside(user, entry));
-            match self.transpose_into(entry) {
+                !graph.is_output(entry) && graph.users(entry).all(|user| self.reads_inside(user, entry));
+            let (source, order) = match self.transpose_into(entry) {
                 // A transpose that others read stays whatever we do.
-                Some(_) if layout.is_sorted() && !is_ours_alone() => {}
-                Some((node, order)) => {
-                    let source = node.input(0);
-                    cost.add(
-                        graph.shape(source),
-                        &permuted(order, layout),
-                        graph.producer(source).is_some_and(is_reshape),
-                    );
-                }
-                None => cost.add(
-                    &with_rank(graph.shape(entry), self.rank),
-                    layout,
-                    graph.producer(entry).is_some_and(is_reshape),
-                ),
+                Some(_) if layout.is_sorted() && !is_ours_alone => continue,
+                Some((node, order)) => (node.input(0), permuted(order, layout)),
+                None => (entry, layout.to_vec()),
+            };
+            let shape = with_rank(graph.shape(source), self.rank);
+            let reshape = graph.producer(source).filter(|node| is_reshape(node));
+            let merges = |reshape: &Node| {
+                let before = graph.sole_producer(reshape.input(0)).filter(|_| is_ours_alone && source == entry)?;
+                merged(graph.shape(before.input(0)), permutation(before)?, &shape, &order)
+            };
+            if reshape.and_then(merges).is_none() {
+                cost.add(&shape, &order, reshape.is_some());
             }
         }
         cost.transposes_on_entry = cost.transposes;
-        let back = inverse(layout);
-        for result in self.results() {
-            let shape = permuted(graph.shape(result), layout);
-            let is_padded = graph.producer(result).is_some_and(|node| matches!(node.op, Op::Pad { .. }));
-            for (node, order) in self.transposes_of(result) {
-                cost.transposes_after_pads += usize::from(is_padded && !permuted(&back, order).is_sorted());
-                cost.add(&shape, &permuted(&back, order), graph.sole_user(node.output()).is_some_and(is_reshape));
-            }
-            let mut others = graph
-                .users(result)
-                .filter(|&user| permutation(user).is_none() && !self.reads_inside(user, result))
-                .peekable();
-            if graph.is_output(result) || others.peek().is_some() {
-                cost.add(&shape, &back, !graph.is_output(result) && others.all(is_reshape));
-            }
-        }
+        self.results().for_each(|result| self.add_cost_of_leaving(&mut cost, result, layout));
         cost
+    }
+
+    fn add_cost_of_leaving(&self, cost: &mut Cost, result: ValueId, layout: &[usize]) {
+        let (graph, back) = (self.graph, inverse(layout));
+        let shape = permuted(graph.shape(result), layout);
+        let is_padded = graph.producer(result).is_some_and(|node| matches!(node.op, Op::Pad { .. }));
+        for (node, order) in self.transposes_of(result) {
+            cost.transposes_after_pads += usize::from(is_padded && !permuted(&back, order).is_sorted());
+            cost.add(&shape, &permuted(&back, order), graph.sole_user(node.output()).is_some_and(is_reshape));
+        }
+        let others =
+            graph.users(result).filter(|&user| permutation(user).is_none() && !self.reads_inside(user, result));
+        let reshape = match others.collect_vec()[..] {
+            _ if graph.is_output(result) => None,
+            [] => return,
+            [only] => is_reshape(only).then_some(only),
+            _ => None,
+        };
+        let merges = |reshape: &Node| {
+            merged(&shape, &back, graph.shape(reshape.output()), permutation(graph.sole_user(reshape.output())?)?)
+        };
+        if reshape.and_then(merges).is_none() {
+            cost.transposes_after_pads += usize::from(is_padded && !back.is_sorted());
+            cost.add(&shape, &back, reshape.is_some());
+        }
     }
 
     fn rebuild(&self, patch: &mut Patch<'_>, layout: &[usize]) -> Result<()> {
@@ -191,8 +200,8 @@ impl<'g> Region<'g> {
             let results = patch.tracing(&trace).add_multi(permuted_op(&node.op, layout), &inputs)?;
             for (&old, new) in node.outputs.iter().zip(results) {
                 for (transpose, order) in self.transposes_of(old) {
-                    let merged = patch.tracing(&transpose.trace).transpose(new, &permuted(&back, order))?;
-                    patch.replace(transpose.output(), merged);
+                    let joined = patch.tracing(&transpose.trace).transpose(new, &permuted(&back, order))?;
+                    patch.replace(transpose.output(), joined);
                 }
                 let as_before = patch.tracing(&Trace::default()).transpose(new, &back)?;
                 patch.replace(old, as_before);

@@ -13,7 +13,6 @@ pub(super) fn rules() -> Rules {
         multiply_for_square,
         broadcast_for_atan2,
         slices_for_split,
-        slice_for_gather,
         drop_reduced_axes,
     ]
 }
@@ -87,19 +86,6 @@ fn slices_for_split(graph: &Graph, node: &Node) -> Rewrite {
         let parts = parts.collect::<Result<_>>()?;
         replace_outputs(patch, node, parts);
         Ok(())
-    })
-}
-
-/// A gather of consecutive constant indices is a slice.
-fn slice_for_gather(graph: &Graph, node: &Node) -> Rewrite {
-    let Op::Gather { axis, batch_dims: 0 } = node.op else { return None };
-    let indices = graph.constant(node.input(1))?.to_i64();
-    let first = usize::try_from(*indices.first()?).ok()?;
-    require!(first < graph.shape(node.input(0))[axis] && indices.len() <= graph.shape(node.input(0))[axis] - first);
-    require!(indices.iter().copied().eq(first as i64..(first + indices.len()) as i64));
-    graph.replace(&[node], |patch| {
-        let part = patch.narrow(node.input(0), axis, first, indices.len())?;
-        patch.reshape(part, graph.shape(node.output()))
     })
 }
 

@@ -6,6 +6,7 @@ mod norms;
 mod polynomial;
 mod powers;
 mod rectifiers;
+mod upsampling;
 
 use quantize_graph::{Graph, Result};
 
@@ -20,6 +21,7 @@ pub(super) fn run(graph: &mut Graph) -> Result<bool> {
         rectifiers::rules(),
         norms::rules(),
         focus::rules(),
+        upsampling::rules(),
     ];
     super::run(graph, "patterns", rules.into_iter().flatten().collect())
 }

@@ -4,10 +4,18 @@ use quantize_graph::{Binary, Build, Graph, Node, Op, Reduction, Rewrite, Unary, 
 
 use super::powers::squared;
 use crate::passes::Rules;
-use crate::passes::matching::{Upstream, either_order, is_float, keeps_shape, number, operand, operands, require};
+use crate::passes::matching::{
+    Upstream, either_order, is_float, is_reshape, keeps_shape, number, operand, operands, require,
+};
 
 pub(super) fn rules() -> Rules {
-    rules![recognize_softmax, recognize_l2_normalization, centre_before_scaling]
+    rules![
+        recognize_softmax,
+        recognize_l2_normalization,
+        centre_before_scaling,
+        apply_gain_last,
+        centre_before_squaring
+    ]
 }
 
 /// What `node` reduces, if it is a `wanted` along the last axis alone.
@@ -57,8 +65,7 @@ fn recognize_l2_normalization(graph: &Graph, mul: &Node) -> Rewrite {
     graph.replace(&walk.ending_in(mul), |patch| patch.add(Op::L2Normalize, &[x]))
 }
 
-/// TensorFlow's `x · s + (β − mean · s)`, with `s = rsqrt(variance) · γ`, is `(x − mean) · rsqrt(variance) · γ + β`.
-/// That rounds no large terms that cancel, and lets γ and β enter the next layer.
+/// TensorFlow's `x · s + (β − mean · s)` is `(x − mean) · s + β`, which rounds no large terms that cancel.
 fn centre_before_scaling(graph: &Graph, add: &Node) -> Rewrite {
     require!(is_float(graph, add));
     let (x, factor, (mean, offset), walk) =
@@ -70,15 +77,45 @@ fn centre_before_scaling(graph: &Graph, add: &Node) -> Rewrite {
                 Some((x, factor, mean_and_offset(graph, rest, factor, &mut walk)?, walk))
             })
         })?;
-    let gain = graph
-        .producer(factor)
-        .filter(|node| operands(node, Binary::Mul).is_some_and(|[_, gain]| graph.constant(gain).is_some()));
-    let factors = gain.map_or(vec![factor], |gain| gain.inputs.clone());
-    let nodes: Vec<_> = gain.into_iter().chain(walk.ending_in(add)).collect();
-    graph.replace(&nodes, |patch| {
+    graph.replace(&walk.ending_in(add), |patch| {
         let centred = patch.binary(Binary::Sub, x, mean)?;
-        let scaled = factors.into_iter().try_fold(centred, |y, factor| patch.binary(Binary::Mul, y, factor))?;
+        let scaled = patch.binary(Binary::Mul, centred, factor)?;
         offset.map_or(Ok(scaled), |offset| patch.binary(Binary::Add, scaled, offset))
+    })
+}
+
+/// `x · (r · γ)` is `(x · r) · γ` where `r` is the smaller tensor, which lets γ enter the next layer.
+fn apply_gain_last(graph: &Graph, outer: &Node) -> Rewrite {
+    let (x, inner, [factor, gain]) =
+        either_order(operands(outer, Binary::Mul)?).into_iter().find_map(|[x, product]| {
+            let inner = graph.sole_producer(product).filter(|_| x != product && keeps_shape(graph, outer, x))?;
+            let is_gain =
+                |&[factor, gain]: &[ValueId; 2]| graph.constant(gain).is_some() && !keeps_shape(graph, inner, factor);
+            Some((x, inner, either_order(operands(inner, Binary::Mul)?).into_iter().find(is_gain)?))
+        })?;
+    require!(is_float(graph, outer) && graph.constant(x).is_none());
+    graph.replace(&[inner, outer], |patch| {
+        let normalized = patch.tracing(&outer.trace).binary(Binary::Mul, x, factor)?;
+        patch.tracing(&inner.trace).binary(Binary::Mul, normalized, gain)
+    })
+}
+
+/// Keras's variance `mean(x²) − mean(x)²` is `mean((x − mean(x))²)`, which no rounding can make negative.
+fn centre_before_squaring(graph: &Graph, sub: &Node) -> Rewrite {
+    let [mean_square, square_mean] = operands(sub, Binary::Sub).filter(|_| is_float(graph, sub))?;
+    let mut walk = Upstream::default();
+    let mean = squared(walk.producer(graph, square_mean)?)?;
+    let reduction = |value| {
+        let node = graph.producer(value).filter(|_| keeps_shape(graph, sub, value))?;
+        if is_reshape(node) { graph.producer(node.input(0)) } else { Some(node) }
+    };
+    let (first, second) = (reduction(mean)?, reduction(mean_square)?);
+    require!(matches!(first.op, Op::Reduce { kind: Reduction::Mean, keep_dims: true, .. }) && second.op == first.op);
+    let x = squared(walk.producer(graph, second.input(0))?).filter(|&x| x == first.input(0))?;
+    graph.replace(&[vec![second], walk.ending_in(sub)].concat(), |patch| {
+        let squares = patch.binary(Binary::SquaredDifference, x, first.output())?;
+        let variance = patch.add(first.op.clone(), &[squares])?;
+        patch.reshape(variance, graph.shape(sub.output()))
     })
 }
 

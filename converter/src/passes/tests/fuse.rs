@@ -73,6 +73,11 @@ const SCALES: &[Case] = &[
         let parts = [net.features()?, net.features()?];
         net.concat(&parts, 3).and_then(|y| net.batch_norm(y, 3)).and_then(|y| net.relu(y))
     }),
+    ("a bias for each head enters the projection", "FULLY_CONNECTED RESHAPE", |net| {
+        let x = net.input(&[1, 4, 4]);
+        let y = net.reshape(x, &[4, 4]).and_then(|y| net.dense(y, 16)).and_then(|y| net.reshape(y, &[1, 4, 4, 4]))?;
+        net.with_constant(Add, y, &[4, 4])
+    }),
     ("attention's scale enters the query", "FULLY_CONNECTED BATCH_MATMUL", |net| {
         let x = net.input(&[1, 4, 4]);
         net.dense(x, 4).and_then(|query| net.matmul(query, x)).and_then(|y| net.chain(y, &[(Div, 2.0)]))

@@ -63,6 +63,22 @@ fn transposes() {
 }
 
 #[test]
+fn a_shuffle_net_keeps_one_transpose_for_each_shuffle() {
+    let source = Net::build(0, |net| {
+        let mut y = net.features_nchw()?;
+        for _ in 0..3 {
+            let halves = net.split(y, 1, &[2, 2])?;
+            y = net.conv_nchw(halves[1]).and_then(|branch| net.concat(&[halves[0], branch], 1))?;
+            y = net.reshape(y, &[1, 2, 2, 4, 4]).and_then(|y| net.transpose(y, &[0, 2, 1, 3, 4]))?;
+            y = net.reshape(y, &[1, 4, 4, 4])?;
+        }
+        net.conv_nchw(y)
+    });
+    let (graph, _) = simplified(&source, &channels_last()).unwrap();
+    assert_eq!(op_names(&graph).matches("TRANSPOSE").count(), 3, "{graph}");
+}
+
+#[test]
 fn the_interface_stays_unless_asked() {
     let (graph, done) = simplified(&Net::build(0, Net::features_nchw), &PassOptions::default()).unwrap();
     assert_eq!(op_names(&graph), "TRANSPOSE CONV_2D TRANSPOSE");

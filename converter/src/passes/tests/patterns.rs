@@ -108,6 +108,26 @@ const COMPOSITES: &[Case] = &[
         let y = net.binary(Mul, x, factor).and_then(|y| net.binary(Add, y, shift))?;
         net.dense(y, 2)
     }),
+    ("layer norm as Keras spells it", LAYER_NORM, |net| {
+        let (x, offset) = (net.image(), net.weights(&[4]));
+        let centre = mean(net, x)?;
+        let mean_square = net.unary(Unary::Square, x).and_then(|squares| mean(net, squares))?;
+        let variance = net.unary(Unary::Square, centre).and_then(|square| net.binary(Sub, mean_square, square))?;
+        let factor = net.chain(variance, &[(Add, 1e-3), (Pow, -0.5)]).and_then(|y| net.with_constant(Mul, y, &[4]))?;
+        let shift = net.unary(Unary::Neg, centre).and_then(|y| net.binary(Mul, y, factor))?;
+        let (scaled, shift) = (net.binary(Mul, x, factor)?, net.binary(Add, shift, offset)?);
+        net.binary(Add, scaled, shift).and_then(|y| net.dense(y, 2))
+    }),
+    ("upsampling as Keras spells it", "RESIZE_NEAREST_NEIGHBOR", |net| {
+        let x = net.image();
+        let y = net
+            .reshape(x, &[1, 4, 1, 4, 4])
+            .and_then(|y| net.add(Op::Tile { multiples: vec![1, 1, 3, 1, 1] }, &[y]))?;
+        let y = net
+            .reshape(y, &[1, 12, 4, 1, 4])
+            .and_then(|y| net.add(Op::Tile { multiples: vec![1, 1, 1, 2, 1] }, &[y]))?;
+        net.reshape(y, &[1, 12, 8, 4])
+    }),
     ("a squared difference", "SQUARED_DIFFERENCE", |net| {
         let (a, b) = (net.image(), net.image());
         net.binary(Sub, a, b).and_then(|y| net.unary(Unary::Square, y))

@@ -4,7 +4,8 @@
 
 use itertools::Itertools;
 use quantize_graph::{
-    Activation, Binary, Build, Graph, Op, PadMode, Padding, Pool, Reduction, Resize, Result, Unary, ValueId, Window,
+    Activation, Binary, Build, Graph, Op, PadMode, Padding, Pool, Reduction, Resize, Result, Tensor, Unary, ValueId,
+    Window,
 };
 
 use super::net::{Net, TO_NCHW, TO_NHWC, conv, depthwise};
@@ -130,6 +131,37 @@ fn along_axis(net: &mut Net, x: ValueId, _: &[ValueId]) -> Result<ValueId> {
     }
 }
 
+fn select(net: &mut Net, x: ValueId, _: &[ValueId]) -> Result<ValueId> {
+    let (axis, mut multiples) = (axis(net, x), vec![1; net.rank_of(x)]);
+    multiples[axis] = 2;
+    let indices = pick(net, &[[0, 1], [1, 0]]).map(|index| index % net.shape(x)[axis] as i32);
+    let indices = net.literal(Tensor::vector(indices.to_vec()));
+    match net.rng.u8(..3) {
+        0 => net.add(Op::Tile { multiples }, &[x]),
+        1 => net.add(Op::Cumsum { axis, exclusive: false, reverse: false }, &[x]),
+        _ => net.add(Op::Gather { axis, batch_dims: 0 }, &[x, indices]),
+    }
+}
+
+fn dilate(net: &mut Net, x: ValueId, earlier: &[ValueId]) -> Result<ValueId> {
+    let mut margins = || (0..2).map(|_| [net.rng.usize(..3), net.rng.usize(..3)]).collect_vec();
+    let (mut padding, crops) = (margins(), margins());
+    for (sides, size) in padding.iter_mut().zip(&net.shape(x)[1..]) {
+        sides[1] += (size + sides[0] + sides[1]) % 2;
+    }
+    let y = net.add(Op::SpaceToBatch { block: vec![2, 2], padding }, &[x])?;
+    let (window, between) = (Window::new([1, 1], Padding::Valid), pick(net, &[activate as Step, with_constant]));
+    let y = net.conv(y, 2, window).and_then(|y| between(net, y, earlier))?;
+    net.add(Op::BatchToSpace { block: vec![2, 2], crops }, &[y])
+}
+
+/// The numbers that activations are spelled with, so that patterns are often matched, or nearly.
+fn with_number(net: &mut Net, x: ValueId, _: &[ValueId]) -> Result<ValueId> {
+    let kind = pick(net, &[Binary::Add, Binary::Mul, Binary::Mul, Binary::Maximum, Binary::Minimum]);
+    let number = pick(net, &[0.0, 0.5, 1.0, -1.0, 3.0, 6.0, 1.0 / 6.0]);
+    net.binary_number(kind, x, number)
+}
+
 fn random_graph(seed: u64, steps: &[Step]) -> Graph {
     const MAX_ELEMENTS: usize = 600;
     Net::build(seed, |net| {
@@ -180,7 +212,17 @@ fn fusing_keeps_values() {
 
 #[test]
 fn moving_transposes_keeps_values() {
-    check_random_graphs(&[transpose, transpose, reshape, reshape, along_axis, join, layer, activate]);
+    check_random_graphs(&[transpose, transpose, reshape, reshape, along_axis, select, join, layer, activate]);
+}
+
+#[test]
+fn recovering_dilation_keeps_values() {
+    check_random_graphs(&[dilate, with_constant, activate]);
+}
+
+#[test]
+fn matching_patterns_keeps_values() {
+    check_random_graphs(&[with_number, with_number, activate, join]);
 }
 
 #[test]
