@@ -67,20 +67,25 @@ impl<'a> Task<'a> {
     }
 
     pub fn plan_fast(&self) -> Result<Option<Routine>> {
-        let mut types = self.inputs.iter().map(|input| input.ty()).chain([self.output()]);
         if let Some(routine) = movement::plan(self).or_else(|| float::plan_rounding(self)) {
             return Ok(Some(routine));
-        } else if types.any(|ty| ty.elements() == 0) {
+        }
+        if self.inputs.iter().map(|input| input.ty()).chain([self.output()]).any(|ty| ty.elements() == 0) {
             return Ok(None);
-        } else if self.op.weight_axis().is_some() && !self.has_constant_weights() {
-            let task = (self.kernels, self.processor);
-            return Ok(Some(on_tensors(self, move |op, inputs, outputs| {
-                let operands: Vec<_> = inputs.iter().map(|&tensor| Operand::Constant(tensor)).collect();
-                let task = Task { op, inputs: &operands, outputs, kernels: task.0, processor: task.1 };
-                run_once(&task.plan()?, inputs, outputs)
-            })));
+        }
+        if self.op.weight_axis().is_some() && !self.has_constant_weights() {
+            return Ok(Some(self.plan_on_each_run()));
         }
         [integer::plan, float::plan, simulated::plan].into_iter().find_map(|plan| plan(self).transpose()).transpose()
+    }
+
+    /// For weights that are computed, and so cannot be packed ahead.
+    fn plan_on_each_run(&self) -> Routine {
+        let Self { kernels, processor, .. } = *self;
+        on_tensors(self, move |op, inputs, outputs| {
+            let operands: Vec<_> = inputs.iter().map(|&tensor| Operand::Constant(tensor)).collect();
+            run_once(&Task { op, inputs: &operands, outputs, kernels, processor }.plan()?, inputs, outputs)
+        })
     }
 
     fn has_constant_weights(&self) -> bool {

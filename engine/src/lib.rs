@@ -10,6 +10,8 @@
 //! | `simulated` | Other quantized ops, as dequantize, float kernel, quantize |
 //! | `plain` | Everything, slowly and obviously; the tests hold the others against it |
 //!
+//! `float` and `integer` share their inner loops, which are in `linear` and `loops`, on top of `simd`.
+//!
 //! Internal to `quantize`: this API changes without notice.
 
 mod buffer;

@@ -89,7 +89,7 @@ impl<F: SimdUnaryOp<f32>> Vectorized for Mapping<'_, F> {
         const BLOCK: usize = 2048;
         for (x, output) in self.x.chunks(BLOCK).zip(self.output.chunks_mut(BLOCK)) {
             output.copy_from_slice(x);
-            simd_apply::<_, _, _, 2>(
+            simd_apply::<_, _, _, 4>(
                 simd.f32(),
                 output,
                 #[inline(always)]

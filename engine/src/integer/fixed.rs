@@ -24,6 +24,14 @@ impl Multiplier {
         shift_right(multiply(x.wrapping_shl(left as u32), self.mantissa), right)
     }
 
+    /// The same as `apply(x << shift)` for a ratio below 1 and an `x` of at most `shift + 1` bits, in 32-bit steps.
+    #[inline(always)]
+    pub fn apply_shifted(self, x: i32, shift: i32) -> i32 {
+        let bits = 31 - shift;
+        let (high, low) = (self.mantissa >> bits, self.mantissa & ((1 << bits) - 1));
+        shift_right(x * high + ((x * low + (1 << (bits - 1))) >> bits), -self.exponent)
+    }
+
     /// Multiplies a 64-bit sum by the top half of the mantissa, with one rounding.
     #[inline(always)]
     pub fn apply_wide(self, x: i64) -> i32 {
@@ -39,21 +47,16 @@ impl Multiplier {
 
 /// The product of two Q0, ties rounding up. They are never both -1.
 #[inline(always)]
-pub(super) fn multiply(a: i32, b: i32) -> i32 {
+pub(crate) fn multiply(a: i32, b: i32) -> i32 {
     ((i64::from(a) * i64::from(b) + (1 << 30)) >> 31) as i32
 }
 
-/// Divides by `2^bits`, below `2^32`, ties rounding away from zero.
+/// Divides by `2^bits`, ties rounding away from zero. From 32 bits on it is as wrong as in a 64-bit runtime.
 #[inline(always)]
 pub(super) fn shift_right(x: i32, bits: i32) -> i32 {
-    let mask = 1_i32.wrapping_shl(bits as u32).wrapping_sub(1);
+    let mask = 1_i64.wrapping_shl(bits as u32).wrapping_sub(1) as i32;
     let threshold = (mask >> 1) - (x >> 31);
     x.wrapping_shr(bits as u32) + i32::from(x & mask > threshold)
-}
-
-/// [`shift_right`] by any number of bits, where a runtime aborts or gives zero.
-pub(super) fn shift_far_right(x: i32, bits: i32) -> i32 {
-    if bits > 31 { 0 } else { shift_right(x, bits.max(0)) }
 }
 
 pub(super) fn shift_left(x: i32, bits: i32) -> i32 {

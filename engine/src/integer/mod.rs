@@ -1,6 +1,6 @@
 //! Quantized ops, bit for bit as LiteRT's reference kernels or TFLite Micro compute them.
 //!
-//! Whether a ratio of scales is formed in float32 or float64 changes results, so each is spelled as its runtime has it.
+//! Ratios of scales are formed in float64, as both runtimes now do; older releases used float32 for some.
 
 mod binary;
 mod fixed;
@@ -16,6 +16,7 @@ use quantize_graph::{Binary, DType, Op, Reduction, Resize, Result, TensorType};
 
 use crate::kernel::{Routine, Task};
 use crate::vector::Level;
+pub(crate) use fixed::multiply;
 pub(crate) use products::Products;
 
 /// A routine, if the runtime's arithmetic for this op and these types is known.
@@ -26,8 +27,8 @@ pub(crate) fn plan(task: &Task) -> Result<Option<Routine>> {
     Ok(match (task.input(0).dtype, task.output().dtype) {
         (DType::I8, DType::I8) => plan_uniform::<i8>(task),
         (DType::I16, DType::I16) => plan_uniform::<i16>(task),
-        (DType::I8, DType::Bool) => binary::compare::<i8>(task),
-        (DType::I16, DType::Bool) => binary::compare::<i16>(task),
+        (DType::I8, DType::Bool) => binary::compare(task),
+
         (DType::I8, DType::I16) => unary::requantize::<i8, i16>(task).or_else(|| rows::softmax::<i16>(task)),
         (DType::I16, DType::I8) => unary::requantize::<i16, i8>(task),
         (DType::I8, DType::U8) => unary::requantize::<i8, u8>(task),

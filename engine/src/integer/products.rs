@@ -47,11 +47,8 @@ impl Products {
             _ if has_wide_sums => Rounding::Wide,
             _ => Rounding::Double,
         };
-        let has_short_product = is_matrices || is_dense && task.kernels == Kernels::Micro && scales.len() == 1;
-        let product = |&scale: &f32| {
-            if has_short_product { f64::from(x.scale * scale) } else { x.wide_scale() * f64::from(scale) }
-        };
-        let ratios: Vec<_> = scales.iter().map(|scale| product(scale) / output.wide_scale()).collect();
+        let ratios: Vec<_> =
+            scales.iter().map(|&scale| x.wide_scale() * f64::from(scale) / output.wide_scale()).collect();
         let bounds = task.op.activation().unwrap_or(Activation::None).bounds();
         let output =
             if dtype == DType::I8 { Output::new::<i8>(output, bounds) } else { Output::new::<i16>(output, bounds) };
@@ -64,7 +61,8 @@ impl Products {
 
     pub fn plan(self, task: &Task) -> Result<Routine> {
         let (is_wide, processor) = (task.input(0).dtype == DType::I16, task.processor);
-        let bias = task.inputs.get(2).and_then(|bias| bias.constant()).map_or(vec![0], Tensor::to_i64);
+        let no_bias = || vec![0; task.output().shape.last().copied().unwrap_or(1)];
+        let bias = task.inputs.get(2).and_then(|bias| bias.constant()).map_or_else(no_bias, Tensor::to_i64);
         let Some(summer) = self.summer(task, &bias)? else {
             return Ok(self.plan_plain(task));
         };
@@ -73,7 +71,7 @@ impl Products {
             return Ok(routine(move |inputs, outputs| {
                 with_scratch(outputs[0].len(), |sums| {
                     summer.run::<i8, i8>(inputs, digits, sums)?;
-                    self.rescale.run::<i32, i8>(sums, cast_mut(outputs[0]));
+                    self.rescale.run::<i8>(sums, cast_mut(outputs[0]));
                     Ok(())
                 })
             }));
@@ -148,7 +146,7 @@ impl Products {
         if !self.has_wide_sums {
             sums.iter_mut().for_each(|sum| *sum = (*sum as i32).into());
         }
-        self.rescale.run(sums, levels);
+        self.rescale.run_each(sums, levels);
     }
 }
 

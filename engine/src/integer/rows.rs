@@ -2,7 +2,7 @@
 
 use quantize_graph::Op;
 
-use super::fixed::{self, Multiplier, multiply, shift_far_right, shift_right};
+use super::fixed::{self, Multiplier, multiply, shift_right};
 use super::tables::{Interpolated, Precision};
 use super::{Affine, Output};
 use crate::Kernels;
@@ -47,21 +47,21 @@ pub(super) fn softmax<U: Level>(task: &Task) -> Option<Routine> {
         let exp = |level: i8| table[usize::from(greatest.abs_diff(level))];
         let sum = row.iter().fold(0_u32, |sum, &level| sum.saturating_add(shift_right(exp(level), SUM_BITS) as u32));
         let (inverse, exponent) = fixed::reciprocal(sum);
-        map(row, levels, |level| {
-            output.level(shift_far_right(multiply(exp(level), inverse), exponent + SUM_BITS - bits))
-        });
+        // A runtime aborts on so flat a row that every result rounds to zero.
+        let (inverse, shift) =
+            Some((inverse, exponent + SUM_BITS - bits)).filter(|(_, shift)| *shift < 32).unwrap_or_default();
+        map(row, levels, |level| output.level(shift_right(multiply(exp(level), inverse), shift)));
     })
 }
 
 /// Of int16.
 pub(super) fn wide_softmax(task: &Task) -> Option<Routine> {
     let (x, to) = (Affine::of(task.input(0))?, Affine::of(task.output())?);
-    let (precision, scale) = match (task.op, task.kernels) {
-        (Op::Softmax { beta }, _) if *beta <= 0.0 || !spans_unit(to, 15, 0) => return None,
-        (Op::Softmax { beta }, Kernels::Reference) => (Precision::Double, f64::from(x.scale * beta)),
-        (Op::Softmax { beta }, Kernels::Micro) => (Precision::Single, x.wide_scale() * f64::from(*beta)),
+    let scale = match *task.op {
+        Op::Softmax { beta } if beta > 0.0 && spans_unit(to, 15, 0) => x.wide_scale() * f64::from(beta),
         _ => return None,
     };
+    let precision = if task.kernels == Kernels::Micro { Precision::Single } else { Precision::Double };
     let table = |span: f64, zero: i16, function: &dyn Fn(f64) -> f64| {
         Interpolated::new(precision, (span / 65535.0, zero.into()), 2.0 / 65535.0, function)
     };

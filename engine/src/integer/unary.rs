@@ -45,7 +45,7 @@ pub(super) fn requantize<T: Level, U: Level>(task: &Task) -> Option<Routine> {
 pub(super) fn clamp<T: Level>(task: &Task, x: Affine, to: Affine, bounds: (f32, f32)) -> Option<Routine> {
     // Micro's RELU6 takes the output to have the input's parameters.
     let is_raw = task.kernels == Kernels::Micro && bounds == Activation::Relu6.bounds();
-    let rescale = Multiplier::new(x.scale / to.scale);
+    let rescale = Multiplier::new(x.wide_scale() / to.wide_scale());
     (!is_raw || x == to).then(|| each::<T, T>(task, x, Output::new::<T>(to, bounds), move |steps| rescale.apply(steps)))
 }
 
@@ -58,16 +58,18 @@ pub(super) fn plan<T: Level>(task: &Task, kind: Unary, x: Affine, to: Affine) ->
     }
     Some(match kind {
         Unary::Abs => {
-            let rescale =
-                Multiplier::new(if is_micro { x.wide_scale() / to.wide_scale() } else { (x.scale / to.scale).into() });
+            let rescale = Multiplier::new(x.wide_scale() / to.wide_scale());
             each!(move |steps| rescale.apply(steps.abs()))
         }
         Unary::LeakyRelu(slope) => {
-            let [positive, negative] = [1.0, slope].map(|slope| Multiplier::new(x.scale * slope / to.scale));
+            let [positive, negative] =
+                [1.0, slope].map(|slope| Multiplier::new(x.wide_scale() * f64::from(slope) / to.wide_scale()));
             each!(move |steps| if steps >= 0 { positive.apply(steps) } else { negative.apply(steps) })
         }
+        // LiteRT truncates this one.
+        Unary::Sqrt => each!(move |steps| ((x.scale * steps as f32).sqrt() / to.scale) as i32),
         Unary::HardSwish if !is_wide::<T>() => each!(hard_swish(x, to)?),
-        Unary::Rsqrt if is_micro || !is_wide::<T>() => each!(rsqrt(x, to, is_micro)),
+        Unary::Rsqrt if is_micro || !is_wide::<T>() => each!(rsqrt(x, to)),
         Unary::Logistic if is_wide::<T>() => each!(Sigmoid::new(x, to)?.logistic()),
         Unary::Tanh if is_wide::<T>() => each!(Sigmoid::new(x, to)?.tanh()),
         Unary::Logistic if is_micro => (to == LOGISTIC_OUTPUT).then(|| each!(fixed_logistic(x)))?,
@@ -114,9 +116,9 @@ fn hard_swish(x: Affine, to: Affine) -> Option<impl Fn(i32) -> i32 + use<>> {
 }
 
 /// Saturates below zero, where a runtime stops.
-fn rsqrt(x: Affine, to: Affine, is_micro: bool) -> impl Fn(i32) -> i32 + use<> {
+fn rsqrt(x: Affine, to: Affine) -> impl Fn(i32) -> i32 + use<> {
     const FRACTION_BITS: i32 = 20;
-    let divisor = if is_micro { x.wide_scale().sqrt() * to.wide_scale() } else { (x.scale.sqrt() * to.scale).into() };
+    let divisor = x.wide_scale().sqrt() * to.wide_scale();
     let rescale = Multiplier::new(1.0 / divisor / f64::from(1 << FRACTION_BITS));
     move |steps| match fixed::inverse_sqrt(steps) {
         _ if steps <= 0 => i32::MAX,

@@ -2,11 +2,15 @@
 
 #![expect(unsafe_code, reason = "bounds are checked once, outside the loops")]
 
+use rten_simd::Simd;
 use rten_simd::ops::BitOps;
 
 use super::panels::{Group, Panels};
 use crate::simd::{Lanes, Vectorized, Word, vector_start};
 use crate::walk::Walk;
+
+/// How many words ahead weights are fetched: the first rows to meet them find them in main memory.
+const LOOKAHEAD: usize = 512;
 
 /// Rows of a matrix that lie scattered over the input, times packed weights.
 pub(super) struct Product {
@@ -113,11 +117,13 @@ unsafe fn sum_tile<S: Lanes, W: Word, const ROWS: usize, const WIDTH: usize>(
         let mut sums = [next_row::<S, W, WIDTH>(simd, weights); ROWS];
         for &tap in &product.taps {
             for at in tap..tap + product.run {
+                ops.prefetch(weights.wrapping_add(LOOKAHEAD));
                 let factors = next_row::<S, W, WIDTH>(simd, weights);
                 for row in 0..ROWS {
                     let term = ops.splat(*starts[row].add(at));
                     for vector in 0..WIDTH {
-                        sums[row][vector] = W::add_products(simd, sums[row][vector], term, factors[vector]);
+                        let sum = W::add_products(simd, sums[row][vector], term, factors[vector]);
+                        sums[row][vector] = Simd::from_bits(simd.pin(sum.to_bits()));
                     }
                 }
             }

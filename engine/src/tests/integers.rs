@@ -1,6 +1,6 @@
 //! That the arithmetic is the runtimes' own is shown end to end, against the runtimes.
 
-use quantize_graph::{DType, Granularity, Op, Quantization, Tensor, TensorType, Unary};
+use quantize_graph::{Binary, DType, Granularity, Op, Quantization, Tensor, TensorType, Unary};
 
 use super::{Random, output_types, run_fast, run_plain};
 use crate::integer::Products;
@@ -60,6 +60,26 @@ fn products_equal_the_plain_sums_and_are_near_the_real_ones() {
         let real = crate::plain::evaluate(&op, &inputs, &outputs).unwrap().remove(0).to_i64();
         let error = real.iter().zip(expected.to_i64()).map(|(real, level)| (real - level).abs()).max();
         assert!(error <= Some(dtype.size() as i64), "{op:?} of {inputs:?} is {error:?} steps off");
+    }
+}
+
+#[test]
+fn arithmetic_is_the_same_on_every_instruction_set_and_near_the_real_result() {
+    let random = &mut Random(3);
+    for _ in 0..200 {
+        let (op, dtype) =
+            (Op::binary(random.pick(&[Binary::Add, Binary::Sub, Binary::Mul])), random.pick(&[DType::I8, DType::I16]));
+        let inputs = random.broadcasting().map(|shape| random.activations(dtype, &shape));
+        let inputs = inputs.each_ref();
+        let output =
+            TensorType::quantized(dtype, output_types(&op, &inputs).remove(0).shape, random.affine(dtype, 2.0));
+        let results = run_fast(&op, &inputs, &output, Kernels::Reference);
+        assert!(results.iter().all(|result| *result == results[0]), "{op:?} of {inputs:?}");
+        let real = crate::plain::evaluate(&op, &inputs, &[&output]).unwrap().remove(0).to_i64();
+        assert!(
+            real.iter().zip(results[0].to_i64()).all(|(real, level)| (real - level).abs() <= 1),
+            "{op:?} of {inputs:?}"
+        );
     }
 }
 
