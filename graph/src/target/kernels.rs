@@ -43,7 +43,8 @@ fn integer_kernels(op: &Op) -> (Widths, Widths) {
         Op::Binary { kind, .. } => match kind {
             Binary::Add | Binary::Sub | Binary::Mul | Binary::Maximum | Binary::Minimum => (Both, Both),
             Binary::SquaredDifference => (Int8, Both),
-            Binary::PRelu => (Both, Int8),
+            // LiteRT has an int16 kernel, but its results for negative inputs are wrong.
+            Binary::PRelu => (Int8, Int8),
             // DIV has a kernel, but a dividend just below zero can give the lowest level of the output.
             _ => (None, None),
         },
