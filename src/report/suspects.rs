@@ -2,7 +2,6 @@
 
 use itertools::Itertools;
 
-use super::text::percent;
 use super::{Layer, Report};
 use crate::Precision;
 
@@ -43,7 +42,7 @@ impl Layer {
             )
         });
         let rounding = match (self.clipped, &starved) {
-            (Some(clipped @ 0.002..), _) => format!("{} of its values are clipped", percent(clipped)),
+            (Some(clipped @ 0.0002..), _) => format!("{:.2}% of its values are clipped", 100.0 * clipped),
             (_, Some((_, reason))) => reason.clone(),
             _ => "most of its values are small beside its range".to_owned(),
         };

@@ -44,8 +44,7 @@ impl Catalog {
         if !path.is_dir() {
             return self.add_file(binding, path, Kind::of(path)?, Path::new(path.file_name().unwrap_or_default()));
         }
-        let (files, skipped) = folder::list(path)?;
-        self.warnings.extend(skipped);
+        let files = folder::list(path, &mut self.warnings)?;
         files
             .iter()
             .try_for_each(|(file, kind)| self.add_file(binding, file, *kind, file.strip_prefix(path).unwrap_or(file)))

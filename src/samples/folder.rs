@@ -43,8 +43,8 @@ impl Kind {
     }
 }
 
-/// The sample files in `folder` and below, sorted by path, and a warning that counts the others.
-pub(super) fn list(folder: &Path) -> Result<(Vec<(PathBuf, Kind)>, Option<Warning>)> {
+/// The sample files in `folder` and below, sorted by path. A warning counts the others.
+pub(super) fn list(folder: &Path, warnings: &mut Vec<Warning>) -> Result<Vec<(PathBuf, Kind)>> {
     let (mut files, mut strays) = (Vec::new(), Vec::new());
     let walk = WalkDir::new(folder).follow_links(true).sort_by_file_name().min_depth(1).into_iter();
     for entry in walk.filter_entry(|entry| !(entry.file_type().is_dir() && is_hidden(entry))) {
@@ -80,7 +80,8 @@ pub(super) fn list(folder: &Path) -> Result<(Vec<(PathBuf, Kind)>, Option<Warnin
             .help("put .npy or .npz arrays there, or JPEG, PNG, BMP, GIF, TIFF or WebP images");
         return Err(skipped.details.iter().map(|name| format!("skipped {name}")).fold(error, Error::detail));
     }
-    Ok((files, (!strays.is_empty()).then_some(skipped)))
+    warnings.extend((!strays.is_empty()).then_some(skipped));
+    Ok(files)
 }
 
 fn is_hidden(entry: &DirEntry) -> bool {

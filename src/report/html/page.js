@@ -92,7 +92,7 @@ function own(layer) {
 }
 
 function facts(layer) {
-  const figures = { accumulated: layer.sqnr, output: layer.own_sqnr, weights: layer.weight_sqnr };
+  const figures = { accumulated: layer.sqnr, own: layer.own_sqnr, weights: layer.weight_sqnr };
   const known = Object.entries(figures).filter(([, sqnr]) => sqnr !== null);
   const told = known.map(([name, sqnr]) => `${name} ${decibels(sqnr)}${sqnr < EXACT ? "\u00a0dB" : ""}`);
   return [layer.op, `${layer.precision} ${layer.shape.join("×")}`, ...told].join(" · ");

@@ -66,7 +66,12 @@ impl ChannelSums {
     }
 
     pub fn sqnr(&self) -> f64 {
-        if self.positions < MIN_VALUES { self.plain_sqnr() } else { total_sqnr(&self.channels, Products::gain) }
+        /// On few positions, fitting gains about this much by chance.
+        const BY_CHANCE: f64 = 3.0;
+        let (plain, fitted) = (self.plain_sqnr(), total_sqnr(&self.channels, Products::gain));
+        let is_telling =
+            self.positions >= MIN_VALUES * MIN_VALUES || (self.positions >= MIN_VALUES && fitted > plain + BY_CHANCE);
+        if is_telling { fitted } else { plain }
     }
 
     pub fn plain_sqnr(&self) -> f64 {
