@@ -4,6 +4,7 @@ mod groups;
 mod limits;
 mod precision;
 mod scales;
+mod states;
 mod weights;
 
 use std::collections::HashMap;

@@ -7,6 +7,7 @@ use quantize_graph::{DType, Error, Graph, Node, Op, Quantization, Result, Tensor
 
 use super::groups::{GroupId, Groups, Slots};
 use super::limits::{least_output_scale, least_weight_scale};
+use super::states::{State, states};
 use super::weights::largest_magnitude;
 use crate::calibration::is_activation;
 use crate::ranges::{Range, Ranges};
@@ -114,34 +115,16 @@ fn interface_groups(graph: &Graph, groups: &mut Groups<'_>, settings: &Settings)
     let operands = graph.inputs().iter().map(|port| group(port.value)).collect_vec();
     let mut results = graph.outputs().iter().map(|port| group(port.value)).collect_vec();
 
-    // A recurrent model's state comes after its data, and returns in the same shape and order. With
-    // one scale for both, the integers of one call can be fed to the next.
-    let mut unpaired = (0..results.len()).collect_vec();
-    for (input, state) in graph.inputs().iter().zip(&operands).skip(1).rev().filter(|_| graph.outputs().len() > 1) {
-        let fits = |&output: &usize| graph.ty(graph.outputs()[output].value) == graph.ty(input.value);
-        let Some(output) = unpaired.iter().rposition(fits).map(|position| unpaired.remove(position)) else { continue };
-        let (Some(state), Some(next)) = (*state, results[output]) else { continue };
+    // With one scale for a state's input and output, the integers of one call can be fed to the next.
+    for State { input, output, is_named } in dtype.map(|_| states(graph)).unwrap_or_default() {
+        let (Some(state), Some(next)) = (operands[input], results[output]) else { continue };
         let [going_in, coming_out] = [state, next].map(|group| groups.get(group).range.map_or(0.0, Range::width));
-        let is_state = going_in == 0.0 || (0.25..=4.0).contains(&(going_in / coming_out));
-        if is_state
-            && depends_on(graph, graph.outputs()[output].value, input.value)
-            && !groups.join_if_free(state, next)
-            && going_in >= coming_out
-        {
+        let is_state = is_named || going_in == 0.0 || (0.25..=4.0).contains(&(going_in / coming_out));
+        if is_state && !groups.join_if_free(state, next) && going_in >= coming_out {
             results[output] = Some(state);
         }
     }
     Slots { operands, results }
-}
-
-fn depends_on(graph: &Graph, output: ValueId, input: ValueId) -> bool {
-    let mut is_reached = vec![false; graph.value_count()];
-    is_reached[input.index()] = true;
-    for node in graph.nodes() {
-        let reached = node.inputs.iter().any(|input| is_reached[input.index()]);
-        node.outputs.iter().for_each(|output| is_reached[output.index()] = reached);
-    }
-    output != input && is_reached[output.index()]
 }
 
 /// Coarsens the outputs that are too fine for their kernels, as a nearly constant one can be.
