@@ -209,6 +209,7 @@ def in_browser(page):
     return json.loads(html.unescape(re.search(r"<body>(.*)</body>", dom, re.DOTALL)[1]))
 
 
+@pytest.mark.browser
 def test_the_page_leads_to_the_layer_at_fault_and_keeps_names_as_text():
     page = scratch("report.html")
     convert(faulty(HOSTILE), "--effort", "fast", "--report", page)
