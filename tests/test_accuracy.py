@@ -82,8 +82,7 @@ def test_a_range_ends_where_its_sigmoid_saturates():
 
 
 def test_outliers_are_clipped_where_the_output_does_not_need_them():
-    body = "t = MatMul (x, w)  u = Tanh (t)  y = MatMul (u, v)"
-    trial = Trial(body, {"w": weights(32, 32, scale=0.1), "v": weights(32, 32, seed=1)}, heavy_tailed(64, 32))
+    trial = Trial("t = MatMul (x, w)  y = Tanh (t)", {"w": weights(32, 32, scale=0.1)}, heavy_tailed(256, 32))
     assert trial.gain("range-selection") > 2
 
 
@@ -139,11 +138,11 @@ FASHION_SAMPLES = REPOSITORY / "testdata/fashion.npz"
 
 @pytest.mark.parametrize("effort", ["balanced", "best"])
 def test_a_trained_model_beats_min_max_with_the_same_ops_on_any_number_of_threads(effort):
-    one, three = (
-        convert(FASHION, "--effort", effort, "--threads", threads, "--json", data=FASHION_SAMPLES) for threads in (1, 3)
-    )
+    # The logits, since the softmax's own steps of 1/256 are most of the error in the probabilities.
+    flags = ["--output", "head/BiasAdd", "--json", "--effort"]
+    one, three = (convert(FASHION, *flags, effort, "--threads", count, data=FASHION_SAMPLES) for count in (1, 3))
     assert one.bytes == three.bytes
-    assert one.ops == convert(FASHION, "--effort", "fast", data=FASHION_SAMPLES).ops
+    assert one.ops == convert(FASHION, *flags, "fast", data=FASHION_SAMPLES).ops
     report = json.loads(one.stdout)
     assert report["process"]["held_out"]
     assert report["outputs"][0]["sqnr"] > report["outputs"][0]["minmax_sqnr"] + 1

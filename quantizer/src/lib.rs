@@ -3,6 +3,7 @@
 //! Internal to `quantize`: this API changes without notice.
 
 mod calibration;
+mod cost;
 mod lower;
 mod mixed;
 mod pipeline;

@@ -10,6 +10,7 @@ use itertools::Itertools;
 use quantize_graph::{Error, ErrorKind, Graph, Node, NodeId, Result, Target};
 
 use crate::calibration::{Observed, is_activation};
+use crate::cost::{ELEMENT_COST, node_cost};
 use crate::plan::{Plan, Step};
 use crate::ranges::{Ranges, Saturation};
 use crate::recovery::{Candidate, Recovery, Score};
@@ -19,8 +20,6 @@ use crate::{Override, Precision, Raised, Settings};
 const SAMPLES: usize = 6;
 /// Past this many layers, neighbours are measured together.
 const MOST_MEASUREMENTS: usize = 400;
-/// The time that it takes to read or convert an element, in multiply-adds.
-const ELEMENT_COST: f64 = 16.0;
 /// The judge compares large outputs on a part of their elements, so it keeps a little in hand.
 const MARGIN: f64 = 0.05;
 
@@ -193,17 +192,12 @@ fn by_worth<'g>(graph: &Graph, mut layers: Vec<Layer<'g>>) -> Vec<Layer<'g>> {
     ordered
 }
 
-/// In multiply-adds.
 fn cost(graph: &Graph, node: &Node, is_raised: &[bool]) -> f64 {
     let elements = |value| graph.ty(value).elements() as f64;
     let is_low = |neighbour: &Node| !is_raised[neighbour.id.index()];
-    let per_output = match node.op.weight_axis() {
-        Some(axis) => elements(node.input(1)) / graph.shape(node.input(1))[axis].max(1) as f64,
-        None => 0.0,
-    };
     let converted_in =
         node.inputs.iter().filter(|&&input| !is_activation(graph, input) || graph.producer(input).is_some_and(is_low));
     let converted_out = node.outputs.iter().filter(|&&output| graph.users(output).any(is_low));
-    let touched: f64 = converted_in.chain(converted_out).chain(&node.outputs).map(|&value| elements(value)).sum();
-    1.0 + elements(node.output()) * per_output + ELEMENT_COST * touched
+    let touched: f64 = converted_in.chain(converted_out).map(|&value| elements(value)).sum();
+    node_cost(graph, node) + ELEMENT_COST * touched
 }

@@ -37,6 +37,11 @@ impl Histogram {
         self.counts.iter().copied().enumerate().filter(|&(bin, count)| count > 0 && bin % PER_SIGN > 0)
     }
 
+    /// About what share of a tensor of this size is counted.
+    pub(crate) fn coverage(elements: usize) -> f64 {
+        (MOST_PER_TENSOR as f64 / elements as f64).min(1.0)
+    }
+
     pub(super) fn add(&mut self, data: &[f32]) {
         // A stride that shares no factor with the size visits every channel and column alike.
         let is_coprime = |stride: &usize| (2..=*stride).all(|factor| stride % factor != 0 || data.len() % factor != 0);

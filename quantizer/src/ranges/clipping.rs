@@ -27,7 +27,7 @@ impl Clipping {
         }
     }
 
-    pub(super) fn narrow(self, range: Range, histogram: &Histogram) -> Range {
+    pub(super) fn narrow(self, range: Range, histogram: &Histogram, elements: usize) -> Range {
         let range = range.with_zero();
         // Values beyond the range saturate in the consumer anyway.
         let bins: Vec<_> =
@@ -35,7 +35,12 @@ impl Clipping {
         match self {
             _ if bins.is_empty() || range.width() == 0.0 => range,
             Self::Percentile => percentile(range, &bins),
-            Self::Mse { penalty } => search(range, |candidate| squared_error(candidate, &bins, penalty)),
+            Self::Mse { penalty } => {
+                // The histogram is of a part of the data, and may have missed the extremes.
+                let extremes = [range.min, range.max].map(|end| (end, Histogram::coverage(elements) / 4.0));
+                let bins = [&bins[..], &extremes].concat();
+                search(range, |candidate| squared_error(candidate, &bins, penalty))
+            }
             Self::Entropy => search(range, |candidate| divergence(candidate, &bins)),
         }
     }

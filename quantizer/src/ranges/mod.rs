@@ -79,7 +79,7 @@ impl Ranges {
             if let (Some(histogram), Some(range), None) =
                 (histogram, self.of(value, DType::I8), self.chosen[value.index()])
             {
-                self.choose(value, clipping.narrow(range, histogram));
+                self.choose(value, clipping.narrow(range, histogram, graph.ty(value).elements()));
             }
         }
         self

@@ -142,6 +142,9 @@ impl<'a> Judge<'a> {
         count: usize,
         digest: impl Fn(usize, Vec<Vec<f32>>) -> T + Sync,
     ) -> Result<Vec<T>> {
+        if count == 0 {
+            return Ok(Vec::new());
+        }
         let program = Program::new(graph, Kernels::Reference)?;
         let first_logits = graph.outputs().len() - self.probes.iter().filter(|probe| probe.logits.is_some()).count();
         let read = |(position, tensor): (usize, &Tensor)| {

@@ -8,15 +8,16 @@ use super::equalize::equalize;
 use super::knob;
 use super::refit::{Budget, FittedLayer};
 use super::sweep::sweep;
-use super::{Recovery, Score};
+use super::{Judge, Recovery, Score};
 use crate::calibration::{Detail, Observed, Observer};
+use crate::cost::affordable_samples;
 use crate::plan::{Plan, assign_precisions};
 use crate::ranges::{Clipping, Ranges, Saturation, input_ranges};
 use crate::samples::some_of;
 use crate::{Effort, Precision, Settings, Technique};
 
-/// Histograms settle long before extremes do.
-const HISTOGRAM_SAMPLES: usize = 32;
+/// The least that is worth a histogram or a second opinion.
+const FEW_SAMPLES: usize = 20;
 
 /// The weights of clipping errors that are tried, from mild to bold.
 const PENALTIES: [f64; 2] = [24.0, 2.0];
@@ -57,8 +58,12 @@ pub(crate) struct Candidate {
 
 impl Candidate {
     /// The guard: a challenger has to be better on the held-out samples.
-    pub(super) fn or_better(self, challenger: Self) -> Self {
-        if challenger.score.overall > self.score.overall + LEAST_GAIN { challenger } else { self }
+    fn beats(&self, other: &Self) -> bool {
+        self.score.overall > other.score.overall + LEAST_GAIN
+    }
+
+    fn or_better(self, challenger: Self) -> Self {
+        if challenger.beats(&self) { challenger } else { self }
     }
 }
 
@@ -167,21 +172,35 @@ impl<'s> Search<'s> {
         Ok(Choices { ranges, ..choices }.with_step(Technique::RangeSelection))
     }
 
+    /// Clipping pays a little on every sample and costs a lot on a rare one, which the held-out few may
+    /// not include. So it must also convince a second judge, with more samples, where that is affordable.
     fn with_best_ranges(&self, unclipped: Candidate, is_thorough: bool) -> Result<Candidate> {
         let (start, histograms) = (unclipped.choices.clone(), self.histograms(&unclipped.choices.graph)?);
-        let clipped = PENALTIES
-            .map(|penalty| start.ranges.clone().clipped(&start.graph, &histograms, Some(Clipping::Mse { penalty })));
-        let (before, mut best) = (unclipped.score.overall, unclipped);
-        for ranges in &clipped {
-            let challenger =
-                self.judged(Choices { ranges: ranges.clone(), ..start.clone() }.with_step(Technique::RangeSelection))?;
+        let Recovery { graph, samples, fitting, progress, .. } = self.recovery;
+        let count = if is_thorough { self.many_samples() } else { affordable_samples(graph) };
+        let second =
+            Judge::new(graph, *samples, some_of(fitting, if count < FEW_SAMPLES { 0 } else { count }), *progress)?;
+
+        let (before, mut best, mut second_opinion) = (unclipped.score.overall, unclipped, None);
+        for penalty in PENALTIES {
+            let ranges = start.ranges.clone().clipped(&start.graph, &histograms, Some(Clipping::Mse { penalty }));
+            let challenger = self.judged(Choices { ranges, ..start.clone() }.with_step(Technique::RangeSelection))?;
             if challenger.score.overall < best.score.overall - 0.1 {
                 break;
+            }
+            if !second.indices().is_empty() && challenger.beats(&best) {
+                let opinion =
+                    |candidate: &Candidate| second.score(&start.graph, &candidate.plan).map(|score| score.overall);
+                let (held, challenging) = (second_opinion.map_or_else(|| opinion(&best), Ok)?, opinion(&challenger)?);
+                if challenging <= held {
+                    break;
+                }
+                second_opinion = Some(challenging);
             }
             best = best.or_better(challenger);
         }
         if is_thorough {
-            let tuned = self.tuned(best.choices.clone(), &start.ranges, &histograms)?;
+            let tuned = self.tuned(best.choices.clone(), &start.ranges, &histograms, &second)?;
             best = best.or_better(self.judged(tuned.clone())?).or_better(self.judged(self.fitted(tuned)?)?);
         } else if best.score.overall > before + WORTH_REFITTING {
             best = best.clone().or_better(self.judged(self.fitted(best.choices)?)?);
@@ -189,9 +208,19 @@ impl<'s> Search<'s> {
         Ok(best)
     }
 
+    /// How many samples to take where more are better, but not needed.
+    fn many_samples(&self) -> usize {
+        let affordable = affordable_samples(self.recovery.graph);
+        if self.settings.effort == Effort::Best {
+            (4 * affordable).clamp(2 * FEW_SAMPLES, 256)
+        } else {
+            affordable.max(FEW_SAMPLES)
+        }
+    }
+
     fn histograms(&self, graph: &Graph) -> Result<Observed> {
         let Recovery { samples, fitting, progress, .. } = self.recovery;
-        let indices = some_of(fitting, HISTOGRAM_SAMPLES * if self.settings.effort == Effort::Best { 4 } else { 1 });
+        let indices = some_of(fitting, self.many_samples());
         progress.begin("choosing ranges", indices.len());
         Observer::new(graph, Detail::Histograms)?.observe(*samples, &indices, *progress)
     }

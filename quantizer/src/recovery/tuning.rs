@@ -4,23 +4,24 @@ use itertools::Itertools;
 use quantize_graph::Result;
 
 use super::Judge;
-use super::knob;
 use super::search::{Choices, LEAST_GAIN, Search};
 use crate::Technique;
 use crate::calibration::{Observed, is_activation};
 use crate::ranges::{Clipping, Ranges};
-use crate::samples::some_of;
 
 /// Each stretch costs a few runs of the whole model on the samples.
 const STRETCHES: usize = 16;
-const SAMPLES: usize = 32;
 
 impl Search<'_> {
-    /// Steers by fitting samples, so that the held-out ones can still tell whether it helped.
-    pub(super) fn tuned(&self, mut choices: Choices, unclipped: &Ranges, histograms: &Observed) -> Result<Choices> {
+    /// `judge` has fitting samples, so that the held-out ones can still tell whether it helped.
+    pub(super) fn tuned(
+        &self,
+        mut choices: Choices,
+        unclipped: &Ranges,
+        histograms: &Observed,
+        judge: &Judge<'_>,
+    ) -> Result<Choices> {
         let (recovery, graph) = (self.recovery, choices.graph.clone());
-        let judge =
-            Judge::new(recovery.graph, recovery.samples, some_of(&recovery.fitting, SAMPLES), recovery.progress)?;
         let score = |choices: &Choices| judge.score(&graph, &self.plan(choices)?).map(|score| score.overall);
         let options = [None, Some(8.0), Some(1.0)].map(|penalty| {
             unclipped.clone().clipped(&graph, histograms, penalty.map(|penalty| Clipping::Mse { penalty }))
@@ -28,7 +29,7 @@ impl Search<'_> {
 
         let differs = |value: &_| is_activation(&graph, *value) && !options[0].agrees_with(&options[2], *value);
         let values = graph.value_ids().filter(differs).collect_vec();
-        let stretches = values.chunks(values.len().div_ceil(knob("STR", STRETCHES as f32) as usize).max(1));
+        let stretches = values.chunks(values.len().div_ceil(STRETCHES).max(1));
         recovery.progress.begin("tuning ranges", stretches.len());
         let mut best = score(&choices)?;
         for stretch in stretches {

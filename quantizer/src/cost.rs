@@ -1,0 +1,25 @@
+//! A rough measure of running time, in multiply-adds.
+
+use quantize_graph::{Graph, Node};
+
+/// The time that it takes to read, write or convert an element.
+pub(crate) const ELEMENT_COST: f64 = 16.0;
+
+pub(crate) fn node_cost(graph: &Graph, node: &Node) -> f64 {
+    let per_output = match node.op.weight_axis() {
+        Some(axis) => graph.ty(node.input(1)).elements() as f64 / graph.shape(node.input(1))[axis].max(1) as f64,
+        None => 0.0,
+    };
+    1.0 + node
+        .outputs
+        .iter()
+        .map(|&output| graph.ty(output).elements() as f64 * (per_output + ELEMENT_COST))
+        .sum::<f64>()
+}
+
+/// How many samples `graph` runs in a fraction of a second. Small models can afford more evidence.
+pub(crate) fn affordable_samples(graph: &Graph) -> usize {
+    const BUDGET: f64 = 12e9;
+    const MOST: usize = 256;
+    ((BUDGET / graph.nodes().map(|node| node_cost(graph, node)).sum::<f64>()) as usize).min(MOST)
+}
