@@ -5,7 +5,8 @@ use crate::{Activation, Binary, DType, Error, Op, PadMode, Reduction, Result, Te
 
 macro_rules! require {
     ($condition:expr, $($message:tt)*) => {
-        if !$condition {
+        let holds: bool = $condition;
+        if !holds {
             return Err(Error::model(format!($($message)*)));
         }
     };
@@ -307,7 +308,7 @@ fn rearranged(op: &Op, x: &TensorType) -> Result<Vec<usize>> {
                 } else {
                     let (whole, cropped) = (shape[axis].saturating_mul(step), padded(0, margin));
                     require!(
-                        shape[0] % step == 0 && cropped <= whole,
+                        shape[0].is_multiple_of(step) && cropped <= whole,
                         "the batch or the crops do not fit blocks of {step}"
                     );
                     (shape[0], shape[axis]) = (shape[0] / step, whole - cropped);

@@ -44,7 +44,9 @@ impl Histogram {
 
     pub(super) fn add(&mut self, data: &[f32]) {
         // A stride that shares no factor with the size visits every channel and column alike.
-        let is_coprime = |stride: &usize| (2..=*stride).all(|factor| stride % factor != 0 || data.len() % factor != 0);
+        let is_coprime = |stride: &usize| {
+            (2..=*stride).all(|factor| !stride.is_multiple_of(factor) || !data.len().is_multiple_of(factor))
+        };
         let stride = (data.len().div_ceil(MOST_PER_TENSOR).max(1)..).find(is_coprime).unwrap_or(1);
         for value in data.iter().step_by(stride) {
             let magnitude = (value.abs().to_bits() >> SHIFT).saturating_sub(FIRST) as usize;

@@ -21,10 +21,6 @@ use crate::ranges::Clipping;
 use crate::samples::spread;
 use crate::{Progress, Samples, Settings};
 
-pub(crate) fn knob(name: &str, default: f32) -> f32 {
-    std::env::var(format!("K_{name}")).ok().and_then(|text| text.parse().ok()).unwrap_or(default)
-}
-
 /// With fewer samples, a held-out few would say too little to choose by.
 pub(crate) const LEAST_SAMPLES: usize = 12;
 

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use quantize_graph::{Graph, Node, Result};
 
 use super::equalize::equalize;
-use super::knob;
 use super::refit::{Budget, FittedLayer};
 use super::sweep::sweep;
 use super::{Judge, Recovery, Score};
@@ -109,7 +108,7 @@ impl<'s> Search<'s> {
         let mut is_in_doubt = true;
         if let Some((equalized, observed)) = self.equalized() {
             let unfitted = self.judged(self.informed(equalized, &observed)?)?;
-            is_in_doubt = is_thorough || unfitted.score.overall <= best.score.overall;
+            is_in_doubt = unfitted.score.overall <= best.score.overall;
             starts.push(unfitted.choices.clone());
             best = best.or_better(unfitted);
         }
@@ -201,8 +200,9 @@ impl<'s> Search<'s> {
         }
         if is_thorough {
             let tuned = self.tuned(best.choices.clone(), &start.ranges, &histograms, &second)?;
-            best = best.or_better(self.judged(tuned.clone())?).or_better(self.judged(self.fitted(tuned)?)?);
-        } else if best.score.overall > before + WORTH_REFITTING {
+            best = best.or_better(self.judged(tuned)?);
+        }
+        if best.score.overall > before + if is_thorough { 0.0 } else { WORTH_REFITTING } {
             best = best.clone().or_better(self.judged(self.fitted(best.choices)?)?);
         }
         Ok(best)
@@ -253,10 +253,6 @@ impl<'s> Search<'s> {
         self.recovery.progress.begin("judging", 0);
         let plan = self.plan(&choices)?;
         let score = self.recovery.judge.score(&choices.graph, &plan)?;
-        if knob("V", 0.0) > 0.0 {
-            static START: std::sync::LazyLock<std::time::Instant> = std::sync::LazyLock::new(std::time::Instant::now);
-            eprintln!("{:.2?} {:?} {:.2} {:.2?}", START.elapsed(), choices.steps, score.overall, score.outputs);
-        }
         Ok(Candidate { choices, plan, score })
     }
 }

@@ -9,7 +9,6 @@ use quantize_graph::{Activation, Binary, Graph, Node, Op, Result, Tensor, Tensor
 use rayon::prelude::*;
 
 use super::judge::as_type;
-use super::knob;
 use super::refit::{Budget, FittedLayer, Rows, refit};
 use crate::plan::{Operand, Plan, Step};
 use crate::samples::some_of;
@@ -39,9 +38,6 @@ pub(crate) fn sweep(
     else {
         return Ok(fitted);
     };
-    if knob("V", 0.0) > 0.0 {
-        eprintln!("sweep on {} samples", indices.len());
-    }
     let mut streams = Streams::default();
     let inputs: Vec<_> = indices.par_iter().map(|&index| samples.get(index)).collect::<Result<_>>()?;
     for (position, (port, ty)) in graph.inputs().iter().zip(&plan.inputs).enumerate() {
@@ -169,7 +165,7 @@ impl Streams {
 
 /// The other term of the residual sum that `layer` feeds. The layer can make up for its errors too.
 fn shortcut(graph: &Graph, layer: &Node) -> Option<ValueId> {
-    let is_linear = layer.op.activation() == Some(Activation::None) && knob("SKIP", 1.0) > 0.0;
+    let is_linear = layer.op.activation() == Some(Activation::None);
     let add = graph
         .sole_user(layer.output())
         .filter(|add| is_linear && matches!(add.op, Op::Binary { kind: Binary::Add, .. }))?;

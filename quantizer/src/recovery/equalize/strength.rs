@@ -12,11 +12,16 @@ use rayon::prelude::*;
 use super::Room;
 use super::classes::{LOCKED, absorbs_scales};
 use crate::calibration::Observed;
-use crate::recovery::knob;
 use crate::recovery::layout::WeightLayout;
 use crate::sets::Sets;
 
 const POWERS: [f32; 6] = [0.0, 0.3, 0.5, 0.7, 0.85, 0.95];
+
+/// A channel's range is taken to span this many standard deviations.
+const DEVIATIONS: f32 = 12.0;
+
+/// How many elements of a channel, in an average sample, overshoot as far as the worst that was seen.
+const CLIPPING_RATE: f32 = 0.05;
 
 /// By class.
 pub(super) fn choose_gains(graph: &Graph, room: &Room<'_>, observed: &Observed, halves: &[Observed; 2]) -> Vec<f32> {
@@ -49,9 +54,6 @@ pub(super) fn choose_gains(graph: &Graph, room: &Room<'_>, observed: &Observed, 
         POWERS.into_iter().zip(totals).min_by(|a, b| a.1.total_cmp(b.1)).map_or(0.0, |(power, _)| power)
     };
     let powers: BTreeMap<_, _> = totals.iter().map(|(part, totals)| (*part, quietest(totals))).collect();
-    if knob("V", 0.0) > 1.0 {
-        eprintln!("{:?}", powers.values());
-    }
     whole.iter().zip(&parts).map(|(headroom, part)| headroom.powf(powers.get(part).copied().unwrap_or(0.0))).collect()
 }
 
@@ -79,10 +81,8 @@ fn noise(
     let (graph, x) = (room.graph, layer.input(0));
     let (classes, whole, layout) = (room.classes.of(x), room.shared[x.index()], WeightLayout::of(graph, layer));
     let weights = graph.constant(layer.input(1)).map(|weights| weights.to_f32()).unwrap_or_default();
-    // A channel's range is taken to span this many standard deviations.
-    let deviations = knob("DEV", 12.0);
     let variances: Vec<_> =
-        room.channels(x, observed).map(|range| ((range.max - range.min) / deviations).powi(2)).collect();
+        room.channels(x, observed).map(|range| ((range.max - range.min) / DEVIATIONS).powi(2)).collect();
     let gains = POWERS.map(|power| classes.iter().map(|&class| headroom[class].powf(power)).collect::<Vec<_>>());
 
     // How much each input channel matters, and the noise of rounding the weights.
@@ -108,7 +108,7 @@ fn noise(
 
     let signal: f32 = influence.iter().zip(&variances).map(|(influence, variance)| influence * variance).sum();
     let rounding = (whole.width() / 255.0).powi(2) / 12.0;
-    let clipping_weight = knob("CLIPW", 0.05) / (graph.ty(x).elements() / classes.len()) as f32;
+    let clipping_weight = CLIPPING_RATE / (graph.ty(x).elements() / classes.len()) as f32;
     std::array::from_fn(|choice| {
         let of_activations: f32 =
             influence.iter().zip(&gains[choice]).map(|(influence, gain)| influence * rounding / (gain * gain)).sum();

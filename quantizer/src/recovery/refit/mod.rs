@@ -17,7 +17,6 @@ use rayon::prelude::*;
 use rounding::round_compensating;
 pub(crate) use rows::Rows;
 
-use super::knob;
 use super::layout::WeightLayout;
 use crate::plan::{Operand, Step};
 use crate::{Effort, Settings, Technique};
@@ -40,8 +39,8 @@ impl Budget {
         let (times, block) = if settings.effort == Effort::Best { (4, 1152) } else { (1, 384) };
         Self {
             samples: 128 * times,
-            activation_bytes: ((knob("MB", 192.0) as usize) << 20) * times,
-            rows: (knob("R0", 2048.0) as usize * times, knob("R1", 8192.0) as usize * times),
+            activation_bytes: (192 << 20) * times,
+            rows: (2048 * times, 8192 * times),
             rows_per_unknown: 32 * times,
             patch_elements: (12 << 20) * times,
             block: settings.allows(Technique::WeightRefit).then_some(block),
@@ -110,15 +109,6 @@ pub(crate) fn refit(
         .enumerate()
         .map(|(index, weights)| problem.judge(weights, &bias.to_f32(), index > 0))
         .collect();
-    if knob("V", 0.0) > 1.0 {
-        let signal = f64::from(graph.ty(layer.output()).elements() as f32);
-        eprintln!(
-            "{:<50.50} {:?} {:?} {signal}",
-            layer.trace.label(),
-            float.shape(),
-            judged.iter().map(|j| (10.0 * j.0.log10()) as f32).collect::<Vec<_>>()
-        );
-    }
     judged
         .into_iter()
         .min_by(|a, b| a.0.total_cmp(&b.0))
@@ -187,7 +177,7 @@ impl<'a> Problem<'a> {
             let trials: Vec<_> = DAMPINGS.par_iter().filter_map(try_damping).collect();
             let best = trials
                 .into_iter()
-                .filter(|(error, _)| *error < left_out.squared_norm_l2() * knob("MARGIN", 1.0))
+                .filter(|(error, _)| *error < left_out.squared_norm_l2())
                 .min_by(|a, b| a.0.total_cmp(&b.0));
             if let Some((_, l)) = best {
                 let change = solve(l.as_ref(), cross.as_ref());
@@ -197,7 +187,7 @@ impl<'a> Problem<'a> {
                 weights += change;
             }
             // The fewer rows there are, the less the covariance can be trusted.
-            let rounding_damping = variance * (knob("RD0", 0.01) + knob("RD1", 0.3) * size as f32 / fitted as f32);
+            let rounding_damping = variance * (0.01 + 0.3 * size as f32 / fitted as f32);
             Block { first_input, first_output: group * outputs, weights, gram, rounding_damping }
         };
         (0..unknowns).step_by(size).map(block).collect()
