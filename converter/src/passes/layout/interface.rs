@@ -47,7 +47,7 @@ fn image_layouts(graph: &Graph) -> HashMap<ValueId, Vec<usize>> {
                 if !std::mem::replace(&mut is_done[node.id.index()], true) {
                     pending.extend(operands.iter().chain(&node.outputs).map(|&other| (other, layout.clone())));
                 }
-            } else if works_on_rows(&node.op) {
+            } else if works_on_rows(&node.op) || matches!(node.op, Op::BatchNorm { .. }) {
                 pending.extend([node.input(0), node.output()].map(|other| (other, layout.clone())));
             } else if let Some(other) = across_higher_rank(graph, node, value) {
                 pending.push_back((other, layout.clone()));
