@@ -19,6 +19,8 @@ pub(crate) fn compare(job: &Job, other: &Model) -> Result<Report> {
     let mut samples = catalog.bind_required(&source, options, &mut warnings)?;
     warnings.extend(samples.label(&source, options)?);
     let pair = Pair::by_name(&source, &converted, options, &mut warnings)?;
+    #[cfg(feature = "onnx-check")]
+    let pair = crate::onnx_check::judged_by_tract(pair, &job.model)?;
     let runs: Vec<usize> = (0..samples.count()).collect();
 
     let mut report = Report::new(Inspection::of(&job.model, &source)?, Inspection::of(other, &converted)?);

@@ -27,6 +27,8 @@ mod files;
 mod inspect;
 mod job;
 mod model;
+#[cfg(feature = "onnx-check")]
+mod onnx_check;
 mod options;
 mod prepare;
 mod progress;

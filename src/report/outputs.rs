@@ -35,7 +35,7 @@ impl Report {
                 || (source.session(), converted.session()),
                 |(source, converted), &run| {
                     let inputs = samples.get(run)?;
-                    let wanted = source.run(&inputs)?;
+                    let wanted = pair.judge.as_ref().map_or_else(|| source.run(&inputs), |judge| judge(&inputs))?;
                     let got = pair.source_outputs(&converted.run(&pair.converted_inputs(&inputs)?)?)?;
                     progress.advance()?;
                     let tally = |(wanted, got)| Tally::of(wanted, got, samples.batch(), samples.len_of_run(run));

@@ -11,11 +11,15 @@ pub(crate) struct Pair<'a> {
     pub source: &'a Graph,
     pub converted: &'a Graph,
     pub kernels: Kernels,
+    /// Gives the source's outputs in place of our engine.
+    pub judge: Option<Box<Judge>>,
     /// For each input of the converted graph, the source's.
     pub(super) inputs: Vec<Link>,
     /// For each output of the source, the converted graph's.
     pub(super) outputs: Vec<Link>,
 }
+
+pub(crate) type Judge = dyn Fn(&[Tensor]) -> Result<Vec<Tensor>> + Sync;
 
 /// A port of the other graph, and the transpose that brings its tensor into this graph's layout.
 pub(super) struct Link {
@@ -31,7 +35,14 @@ impl<'a> Pair<'a> {
     pub fn in_order(source: &'a Graph, converted: &'a Graph, options: &Options) -> Self {
         let links = |ports: &[Port]| (0..ports.len()).map(|port| Link { port, permutation: None }).collect();
         let kernels = if options.target() == Target::LiteRt { Kernels::Reference } else { Kernels::Micro };
-        Self { source, converted, kernels, inputs: links(source.inputs()), outputs: links(source.outputs()) }
+        Self {
+            source,
+            converted,
+            kernels,
+            judge: None,
+            inputs: links(source.inputs()),
+            outputs: links(source.outputs()),
+        }
     }
 
     /// For the work of any converter, which may have renamed, reordered or transposed the interface.
