@@ -192,7 +192,7 @@ fn buffers_are_aligned_and_equal_ones_are_stored_once() {
     let file = written(&every_scheme());
     let buffers = tflite::ModelRef::read_as_root(&file).unwrap().buffers().unwrap().unwrap();
     let payloads: Vec<_> = buffers.iter().filter_map(|buffer| buffer.unwrap().data().unwrap()).collect();
-    assert!(payloads.iter().all(|data| (data.as_ptr().addr() - file.as_ptr().addr()) % 16 == 0));
+    assert!(payloads.iter().all(|data| (data.as_ptr().addr() - file.as_ptr().addr()).is_multiple_of(16)));
     assert_eq!(payloads.iter().filter(|data| data.len() == 3 * 64).count(), 1);
 }
 

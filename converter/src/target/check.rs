@@ -125,6 +125,9 @@ fn npu_fault(graph: &Graph, node: &Node, target: Target) -> Option<&'static str>
     match node.op {
         _ if !target.is_npu() => None,
         _ if !data.is_quantized() || output.dtype.is_float() => Some("the NPU computes only on quantized tensors"),
+        Op::Reshape { .. } if output.rank() == 0 && target == Target::EthosU55 => {
+            Some("a U55 cannot reshape to a scalar")
+        }
         _ if !target.npu_has(&node.op, data.dtype) => Some("the NPU has no such op for its type"),
         _ => target.npu_rule(&node.op, &inputs, output),
     }

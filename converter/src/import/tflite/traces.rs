@@ -112,20 +112,25 @@ impl Pool {
     }
 
     /// The named locations under `pending`, where one that ends in `:` gives the kind of the next.
-    fn trace(&mut self, mut pending: Vec<usize>) -> Read<Trace> {
+    fn trace(&mut self, roots: Vec<usize>) -> Read<Trace> {
         let (mut sources, mut kind) = (Vec::new(), None);
-        pending.reverse();
-        while let Some(index) = pending.pop() {
+        let mut pending = roots.into_iter().rev().map(|root| (root, None)).collect_vec();
+        while let Some((index, rest_of_stack)) = pending.pop() {
             self.budget.spend(1 + if let Location::Fused(parts) = &self.locations[index] { parts.len() } else { 0 })?;
             match &self.locations[index] {
-                Location::Fused(parts) => pending.extend(parts.iter().rev()),
-                // An inlined function's node, and the call that it came from.
-                Location::Call { callee, .. } => pending.push(*callee),
+                Location::Fused(parts) => pending.extend(parts.iter().rev().map(|&part| (part, None))),
+                // Around a name, this is the rest of its stack. Around anything else, an inlined function's call.
+                Location::Call { callee, caller } => pending.push((*callee, Some(*caller))),
                 Location::Named { name, .. } if kind.is_none() && name.ends_with(':') => kind = Some(name.clone()),
                 Location::Named { name, child } => {
                     let key = (kind.take().unwrap_or_default(), index);
                     if !self.sources.contains_key(&key) {
-                        let frames = stack(&self.locations, *child, &mut self.budget)?;
+                        let mut frames = stack(&self.locations, *child, &mut self.budget)?;
+                        // Only TensorFlow splits a stack so, and it starts with the outermost frame.
+                        if let Some(rest) = rest_of_stack {
+                            frames.extend(stack(&self.locations, rest, &mut self.budget)?);
+                            frames.reverse();
+                        }
                         let name = if self.is_ours { name } else { name.split('@').next().unwrap_or(name) };
                         self.budget.spend(name.len() + key.0.len())?;
                         let source = Trace::new(name, key.0.strip_suffix(':').unwrap_or_default(), frames);

@@ -41,7 +41,8 @@ pub(super) fn run(graph: &mut Graph, options: &PassOptions) -> Result<Option<War
     rules.extend(indices::rules());
     super::run(graph, "target", rules)?;
     // Without tidying, which would merge the concatenations again.
-    rewrite(graph, "target", &[Rule::new(concatenate_in_groups)])?;
+    let padding = Rule::new(npu::concatenate_for_padding).only_if(|_, _| target == Target::EthosU55);
+    rewrite(graph, "target", &[padding, Rule::new(concatenate_in_groups)])?;
     indices::narrow_outputs(graph)
 }
 

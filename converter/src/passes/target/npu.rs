@@ -40,6 +40,25 @@ fn pad_before_convolution(graph: &Graph, node: &Node) -> Rewrite {
     })
 }
 
+/// Padding before a long stride is a concatenation with zeros. Vela would merge a PAD into the convolution,
+/// find that a U55 cannot run the result, and stop.
+pub(super) fn concatenate_for_padding(graph: &Graph, node: &Node) -> Rewrite {
+    let Op::Pad { amounts, mode: ZEROS } = &node.op else { return None };
+    let strides_far =
+        |user: &Node| matches!(user.op, Op::Conv2d { window, .. } if window.stride.iter().any(|&stride| stride > 3));
+    require!(graph.users(node.output()).any(strides_far));
+    graph.replace(&[node], |patch| {
+        amounts.iter().enumerate().try_fold(node.input(0), |x, (axis, margins)| {
+            let [before, after] = margins.map(|size| {
+                let mut ty = patch.type_of(x).clone();
+                ty.shape[axis] = size;
+                (size > 0).then(|| patch.literal(Tensor::zeros(ty)))
+            });
+            patch.concat(&[before, Some(x), after].into_iter().flatten().collect::<Vec<_>>(), axis)
+        })
+    })
+}
+
 /// A convolution that cannot have its stride takes a shorter one, and a slice skips the rest.
 fn stride_after_convolution(graph: &Graph, node: &Node) -> Rewrite {
     let mut op = node.op.clone();
