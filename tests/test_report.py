@@ -105,6 +105,8 @@ def test_own_error_is_that_of_rounding_and_clipping_to_the_range():
     assert layer["range"] == pytest.approx([-3, 3], abs=0.03)
     assert layer["clipped"] == pytest.approx(np.mean(abs(values) > 3.03), abs=0.01)
     assert layer["own_sqnr"] == pytest.approx(sqnr(values, values.clip(-3, 3)), abs=0.3)
+    stored = model.only("FULLY_CONNECTED").inputs[1]
+    assert layer["weight_sqnr"] == pytest.approx(sqnr(weights(16, 64).T, stored.dequantize(stored.values)), abs=1)
     assert sum(layer["histogram"]["counts"]) == values.size
     np.testing.assert_allclose(np.array(layer["channel_ranges"])[:, 1], values.max((0, 1)), atol=0.1)
 

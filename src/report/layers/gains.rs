@@ -1,10 +1,6 @@
 //! Error that allows for channel equalization, which multiplies each channel of an inner tensor by a
-//! positive factor, and divides the next layer's weights to match. That is no error, so it is fitted away.
+//! positive factor. That is no error, so it is fitted away.
 
-use quantize_graph::{Node, Op};
-
-use super::stored_constant;
-use crate::report::Pair;
 use crate::report::noise::Noise;
 
 /// With fewer values than this in a channel, a fitted gain would explain away real error.
@@ -77,44 +73,6 @@ impl ChannelSums {
     pub fn plain_sqnr(&self) -> f64 {
         total_sqnr(&self.channels, |_| 1.0)
     }
-}
-
-/// The SQNR of a weighted op's rounded weights, with a gain fitted to each channel in and out.
-pub(super) fn weight_sqnr(pair: &Pair<'_>, source: &Node, converted: &Node) -> Option<f64> {
-    const ROUNDS: usize = 3;
-    converted.op.weight_axis().filter(|_| source.op.name() == converted.op.name())?;
-    let (wanted, got) =
-        (stored_constant(pair.source, source.input(1))?, stored_constant(pair.converted, converted.input(1))?);
-    if wanted.shape() != got.shape() || wanted.dtype() == got.dtype() || wanted.elements() == 0 {
-        return None;
-    }
-    // A depthwise filter has one row, and its channels along the last axis.
-    let (rows, columns) = (wanted.shape()[0], *wanted.shape().last()?);
-    let groups = match converted.op {
-        Op::Conv2d { .. } => pair.converted.shape(converted.input(0))[3] / columns,
-        _ => 1,
-    };
-    let (row_length, count) = (wanted.elements() / rows, wanted.elements());
-    let (wanted, got) = (wanted.to_f32(), got.to_f32());
-    let mut gains = [vec![1.0; rows], vec![1.0; groups * columns]];
-    let mut sqnr = Noise::between(&wanted, &got).sqnr();
-    // Each round fits the rows' gains, then the columns'.
-    for side in [0, 1].repeat(ROUNDS) {
-        if count / gains[side].len() < MIN_VALUES {
-            continue;
-        }
-        let mut sums = vec![Products::default(); gains[side].len()];
-        for (line, (wanted, got)) in wanted.chunks_exact(columns).zip(got.chunks_exact(columns)).enumerate() {
-            let row = line * columns / row_length;
-            for (column, (&wanted, &got)) in (row * groups / rows * columns..).zip(wanted.iter().zip(got)) {
-                let place = [row, column];
-                sums[place[side]].add(wanted.into(), f64::from(got) * gains[1 - side][place[1 - side]]);
-            }
-        }
-        gains[side] = sums.iter().map(Products::gain).collect();
-        sqnr = total_sqnr(&sums, Products::gain);
-    }
-    Some(sqnr)
 }
 
 #[cfg(test)]

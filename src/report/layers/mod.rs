@@ -19,6 +19,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::histogram::Histogram;
 use self::probe::{Observed, Probe};
+use super::noise::Noise;
 use super::{Pair, Report};
 use crate::Precision;
 use crate::samples::SampleSet;
@@ -52,7 +53,7 @@ pub struct Layer {
     pub input_sqnr: Option<f64>,
     /// Against the same op in float, on the same inputs and rounded weights. Absent for a float op.
     pub own_sqnr: Option<f64>,
-    /// Of its weights against the source's.
+    /// What rounding leaves of its integer weights, estimated from their steps.
     pub weight_sqnr: Option<f64>,
     /// Of its values before they are rounded and clipped.
     pub histogram: Histogram,
@@ -170,7 +171,7 @@ fn layer(pair: &Pair<'_>, probe: &Probe<'_>, observed: &Observed) -> Layer {
         sqnr: observed.accumulated.as_ref().map(|sums| if probe.is_output { sums.plain_sqnr() } else { sums.sqnr() }),
         input_sqnr: None,
         own_sqnr: observed.own.map(|noise| noise.sqnr()),
-        weight_sqnr: probe.counterpart.and_then(|value| gains::weight_sqnr(pair, pair.source.producer(value)?, node)),
+        weight_sqnr: weight_sqnr(graph, node),
         histogram: observed.bins.histogram(),
         channel_ranges: observed
             .channel_ranges
@@ -197,6 +198,21 @@ impl LayerSource {
 fn stored_constant(graph: &Graph, value: ValueId) -> Option<&Tensor> {
     let widening = graph.producer(value).filter(|node| node.op == Op::Dequantize);
     graph.constant(widening.map_or(value, |node| node.input(0)))
+}
+
+/// The source's weights are no yardstick: accuracy recovery moves them on purpose before it rounds them.
+fn weight_sqnr(graph: &Graph, node: &Node) -> Option<f64> {
+    let weights = stored_constant(graph, node.input(node.op.weight_axis().map(|_| 1)?))?;
+    let quantization = weights.ty().quantization.as_ref()?;
+    let (values, mut noise) = (weights.to_f32(), Noise::default());
+    for (run, &step) in values.chunks(quantization.run_length(weights.shape())).zip(quantization.scales.iter().cycle())
+    {
+        let signal: f64 = run.iter().map(|&value| f64::from(value).powi(2)).sum();
+        // Rounding errs evenly within half a step. The step of a dead channel means nothing.
+        let error = if signal > 0.0 { run.len() as f64 * f64::from(step).powi(2) / 12.0 } else { 0.0 };
+        noise.add(Noise { signal, error, max_error: 0.0 });
+    }
+    Some(noise.sqnr())
 }
 
 fn precision(graph: &Graph, node: &Node) -> Precision {
