@@ -60,7 +60,7 @@ def resnet(folder: Path) -> list[Case]:
 
 
 def resnet_as_onnx(weights: dict[str, np.ndarray]) -> onnx.ModelProto:
-    nodes = []
+    nodes: list[onnx.NodeProto] = []
 
     def add(op: str, *inputs: str, **attributes: int | list[int]) -> str:
         nodes.append(onnx.helper.make_node(op, inputs, [f"t{len(nodes)}"], **attributes))  # type: ignore[arg-type]
