@@ -30,6 +30,7 @@ pub struct Conversion {
 
 impl Conversion {
     /// Puts a conversion together again, as after its parts were sent to another process.
+    #[doc(hidden)]
     pub fn from_parts(model: Vec<u8>, report: Report, recipe: String) -> Self {
         Self { report, model: model.into(), recipe, inputs: Vec::new() }
     }

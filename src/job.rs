@@ -86,6 +86,7 @@ impl Job {
     }
 
     /// Writes a file, such as a report or a recipe: whole or not at all, and never over one that the job reads.
+    #[doc(hidden)]
     pub fn write_file(&self, path: impl AsRef<Path>, content: &[u8]) -> Result<(), Error> {
         crate::files::save(path.as_ref(), content, &self.inputs()).map_err(Error)
     }
@@ -105,6 +106,18 @@ impl Job {
     /// The files and folders that the job reads.
     pub(crate) fn inputs(&self) -> Vec<PathBuf> {
         let paths = self.data.paths().chain(self.options.paths()).map(PathBuf::as_path);
-        paths.chain(self.model.path()).map(PathBuf::from).collect()
+        let read_beside = |model: &Path| {
+            [
+                model.with_added_extension("debug"),
+                model.with_extension("debug"),
+                model.with_file_name("variables"),
+                model.with_added_extension("data"),
+            ]
+        };
+        paths
+            .chain(self.model.path())
+            .map(PathBuf::from)
+            .chain(self.model.path().into_iter().flat_map(read_beside))
+            .collect()
     }
 }

@@ -233,3 +233,11 @@ def test_thread_count_changes_nothing(effort):
     flags = ("--effort", effort, "--samples", 40, "--threads")
     one, three = (convert(FASHION, *flags, threads, data=FASHION.with_suffix(".npz")) for threads in (1, 3))
     assert one.bytes == three.bytes
+
+
+def test_int16_with_four_bit_weights_spares_the_depthwise_layer_that_litert_gets_wrong():
+    constants = {"spatial": weights(8, 1, 3, 3), "mixing": weights(8, 8, 1, 1, seed=1)}
+    source = onnx_graph("t = Conv <group = 8> (x, spatial)  y = Conv (t, mixing)", constants, x=(1, 8, 6, 6))
+    model = convert(source, "--scheme", "int16x8", "--weight-bits", 4, "--effort", "fast")
+    assert [model.only(op).inputs[1].type for op in ("DEPTHWISE_CONV_2D", "CONV_2D")] == ["int8", "int4"]
+    assert_matches(model, source, 15)

@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
-use quantize_graph::{Error, ErrorKind, Graph, Node, NodeId, Result, Target};
+use quantize_graph::{Error, ErrorKind, Graph, Node, NodeId, Result, RuntimeVersion, Target};
 
 use crate::calibration::{Observed, is_activation};
 use crate::cost::{ELEMENT_COST, node_cost};
@@ -47,7 +47,7 @@ pub(crate) fn raise(
     }
     let layers = by_worth(recovery.graph, measure(recovery, &start, settings)?);
     // Each move takes one layer up one rung, and all layers take a rung before any takes the next.
-    let rungs = rungs(settings.target).iter().copied().filter(|&rung| rung > settings.scheme.precision());
+    let rungs = rungs(settings).iter().copied().filter(|&rung| rung > settings.scheme.precision());
     let moves = rungs.cartesian_product(&layers).collect_vec();
     let standing = |count: usize| &moves[count.saturating_sub(layers.len())..count];
     let settings_after = |count: usize| {
@@ -84,8 +84,10 @@ pub(crate) fn raise(
 
 /// What a layer can be raised to, from the cheapest on. LiteRT runs float faster than int16, which
 /// XNNPACK lacks; an NPU has no float at all.
-fn rungs(target: Target) -> &'static [Precision] {
-    match target {
+fn rungs(settings: &Settings) -> &'static [Precision] {
+    const FIRST_WITH_FLOAT16: RuntimeVersion = RuntimeVersion(1, 15);
+    match settings.target {
+        Target::LiteRt if settings.runtime.is_some_and(|runtime| runtime < FIRST_WITH_FLOAT16) => &[Precision::Float32],
         Target::LiteRt => &[Precision::Float16, Precision::Float32],
         Target::Micro => &[Precision::Int16, Precision::Float32],
         Target::EthosU55 | Target::EthosU85 => &[Precision::Int16],

@@ -97,7 +97,8 @@ fn convert(model: &Path, Products { out, report, save_recipe }: Products, common
 
 /// `STEM_SCHEME.tflite`, in the current folder.
 fn default_name(model: &Path, scheme: Scheme) -> PathBuf {
-    let folder = model.canonicalize().ok().filter(|path| path.is_dir());
+    let whole = if model.ends_with("saved_model.pb") { model.with_file_name(".") } else { model.to_owned() };
+    let folder = whole.canonicalize().ok().filter(|path| path.is_dir());
     let stem = folder.as_deref().map_or(model.file_stem(), Path::file_name);
     let mut name = stem.unwrap_or("model".as_ref()).to_owned();
     name.push(format!("_{scheme}.tflite"));

@@ -144,7 +144,7 @@ choice! {
         Int8 "int8",
         /// Unsigned bytes
         Uint8 "uint8",
-        /// For the int16x8 scheme
+        /// The type that the int16x8 scheme computes in
         Int16 "int16",
     }
 }

@@ -162,6 +162,13 @@ impl Options {
         if self.block_size.is_some() && self.per_tensor {
             return refuse("--block-size and --per-tensor contradict each other", "leave one out");
         }
+        let has_only_integer_layers = matches!(scheme, Scheme::Int8 | Scheme::Int16x8) && self.rules.is_empty();
+        if self.block_size.is_some() && (self.weight_bits != Some(4) || has_only_integer_layers) {
+            return refuse(
+                "--block-size needs 4-bit weights and float activations",
+                "add --weight-bits 4 --scheme dynamic",
+            );
+        }
         if self.min_sqnr.is_some_and(|decibels| !decibels.is_finite()) {
             return refuse("--min-sqnr is not a number of decibels", "try --min-sqnr 20");
         }

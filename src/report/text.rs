@@ -96,6 +96,7 @@ impl Report {
         let samples = counted(self.checked_samples, "sample");
         match &self.process {
             Some(process) if process.held_out => format!("{samples} held out of {}", process.samples),
+            Some(process) if self.checked_samples > process.samples => format!("{samples}, not held out"),
             Some(process) => format!("{samples} of {}, not held out", process.samples),
             None => samples,
         }

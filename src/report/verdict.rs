@@ -48,7 +48,7 @@ impl Report {
             (!is_good && options.per_tensor, "Leave out `--per-tensor`: a scale for each channel is far more exact."),
             (
                 !is_good && options.weight_bits == Some(4),
-                "`--weight-bits 8` or `--block-size 32` rounds the weights more finely.",
+                "`--weight-bits 8` rounds the weights more finely, as does `--block-size 32` with `--scheme dynamic`.",
             ),
             (
                 !is_good && is_int8,

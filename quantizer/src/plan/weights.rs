@@ -32,8 +32,14 @@ impl WeightFormat {
         let is_matrix = is_table || matches!(node.op, Op::FullyConnected { .. });
         let depth = weights.shape()[weights.shape().len() - 1];
 
-        // Four-bit rows must end on a byte, and transposed convolutions have no four-bit kernel.
-        let takes_four_bits = !matches!(node.op, Op::TransposeConv { .. }) && (!is_matrix || depth % 2 == 0);
+        let takes_four_bits = match node.op {
+            Op::TransposeConv { .. } => false,
+            // LiteRT loads this, and computes garbage.
+            Op::DepthwiseConv2d { .. } if step.precision == Precision::Int16 => false,
+            _ if step.precision == Precision::Int16 && settings.target != Target::LiteRt => false,
+            // Rows must end on a byte.
+            _ => !is_matrix || depth % 2 == 0,
+        };
         let dtype = if settings.four_bit_weights && takes_four_bits { DType::I4 } else { DType::I8 };
         let takes_blocks = |size: &usize| {
             is_matrix

@@ -24,7 +24,7 @@ pub(crate) struct Score {
     pub parts: Vec<f64>,
     /// The one figure to steer by: the mean of `parts`, with softmaxes softened.
     pub overall: f64,
-    /// The noise of all parts together, each as a share of its signal.
+    /// The noise of all outputs and their parts together, each as a share of its signal.
     pub noise: f64,
 }
 
@@ -123,7 +123,7 @@ impl<'a> Judge<'a> {
             };
             (0..count).map(|output| mean(&parts(output)).unwrap_or(outputs[output])).collect_vec()
         };
-        let noise = steering.iter().map(|sqnr| 10f64.powf(-sqnr / 10.0)).sum();
+        let noise = steering.iter().chain(&outputs).map(|sqnr| 10f64.powf(-sqnr / 10.0)).sum();
         Ok(Score {
             noise,
             parts: by_output(&plain),
