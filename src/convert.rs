@@ -112,6 +112,7 @@ pub(crate) fn convert(job: &Job) -> Result<Conversion> {
         for (output, &sqnr) in report.outputs.iter_mut().zip(quantized.minmax_sqnr.iter().flatten()) {
             output.set_minmax_sqnr(sqnr);
         }
+        check_reached(&report, options)?;
         if job.measures_layers || report.is_poor(options) {
             // The written graph may have lost its traces. Two runs are enough to name the worst layers.
             let pair = Pair::in_order(&quantized.float_graph, &model.graph, options);
@@ -133,6 +134,18 @@ pub(crate) fn convert(job: &Job) -> Result<Conversion> {
     warnings.extend(poor_accuracy(&report, options));
     report.warnings = Warning::all(warnings);
     Ok(Conversion { report, model: bytes, recipe: replay(options, &quantized).to_recipe(), inputs: job.inputs() })
+}
+
+/// The search measures a form of the model; what counts is the written one against the source.
+fn check_reached(report: &Report, options: &Options) -> Result<()> {
+    match report.worst_output().zip(options.min_sqnr).filter(|(worst, wanted)| worst.sqnr < wanted - 0.1) {
+        Some((worst, wanted)) => {
+            let message =
+                format!("{wanted} dB is out of reach: the best is {:.1} dB for output {}", worst.sqnr, worst.name);
+            Err(Error::new(quantize_graph::ErrorKind::Accuracy, message).help("ask for less, or use --scheme float16"))
+        }
+        None => Ok(()),
+    }
 }
 
 fn unreadable(error: Error) -> Error {

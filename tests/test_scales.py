@@ -11,6 +11,7 @@ from support import (
     assert_matches,
     convert,
     frozen_graph,
+    onnx_graph,
     random_samples,
     run,
     sqnr,

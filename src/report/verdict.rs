@@ -16,7 +16,7 @@ pub(super) const GOOD_SQNR: f64 = 25.0;
 const FEW_SAMPLES: usize = 50;
 
 impl Report {
-    pub(super) fn worst_output(&self) -> Option<&OutputError> {
+    pub(crate) fn worst_output(&self) -> Option<&OutputError> {
         self.outputs.iter().min_by(|a, b| a.sqnr.total_cmp(&b.sqnr))
     }
 

@@ -32,13 +32,14 @@ impl TensorStatistics {
 
     /// Returns false if the data holds NaN or +∞.
     pub(super) fn add(&mut self, data: &[f32]) -> bool {
+        let before = self.min.clone();
         if !channel_min_max(data, &mut self.min, &mut self.max) {
             // −∞ pads a max pool or masks a softmax, and belongs in no range.
             if data.iter().any(|value| value.is_nan() || *value == f32::INFINITY) {
                 return false;
             }
             let least = data.iter().copied().filter(|value| value.is_finite()).fold(0.0, f32::min);
-            self.min.iter_mut().filter(|min| !min.is_finite()).for_each(|min| *min = least);
+            self.min.iter_mut().zip(before).for_each(|(min, before)| *min = before.min(least));
         }
         if let Some(lowest) = &mut self.lowest_peak {
             let peaks = data.chunks(self.min.len()).map(|row| row.iter().copied().fold(f32::MIN, f32::max));

@@ -92,6 +92,8 @@ impl<'a> Groups<'a> {
             }
         };
         let mut place_result = |output| match result {
+            // Its readers then find no group for it, and requantize it to the pinned range.
+            Some(group) if averages(&node.op) && self.pinned.contains_key(&output) => group,
             Some(group) => self.enrol(output, group),
             None => self.of(output, dtype),
         };
@@ -129,14 +131,15 @@ impl<'a> Groups<'a> {
         }
         let dictated = match &node.op {
             Op::FakeQuant(grid) => Some((grid.quantization.scales[0], grid.quantization.zero_points[0])),
+            op if averages(op) => None,
             _ => self.pinned.get(&output).map(|range| range.parameters(dtype, 0.0)),
         };
         let found: Vec<_> = members.iter().map(|&member| self.get(member).clone()).collect();
-        let whole = found.iter().filter_map(|group| group.range).reduce(Range::hull);
+        let whole = found.iter().map(|group| group.range).reduce(|a, b| Some(a?.hull(b?))).flatten();
         // A fixed member's scale serves for all, if it covers them to within a step.
         let covers = |&(scale, zero): &(f32, i32)| {
             let spanned = Range::spanned(dtype, (scale, zero));
-            whole.is_none_or(|whole| whole.min >= spanned.min - scale && whole.max <= spanned.max + scale)
+            whole.is_some_and(|whole| whole.min >= spanned.min - scale && whole.max <= spanned.max + scale)
         };
         let fixed = dictated.or_else(|| found.iter().filter_map(|group| group.fixed).find(covers));
         let shared = self.add(output, dtype, whole, fixed);
@@ -145,12 +148,16 @@ impl<'a> Groups<'a> {
             let can_join = match (group.fixed, fixed) {
                 (Some(_), _) => group.fixed == fixed,
                 (None, None) if members.len() == 1 => true,
-                (None, _) if dictated.is_some() => group.finest_shared == f32::INFINITY || group.range.is_none(),
+                (None, _) if dictated.is_some() => group.finest_shared == f32::INFINITY,
                 (None, _) => width <= group.finest_shared * TOLERABLE_COARSENING || group.range.is_none(),
             };
             if can_join {
                 self.join(shared, member);
             }
+        }
+        if averages(&node.op) {
+            let group = self.get(shared);
+            group.finest_shared = group.finest_shared.min(width);
         }
         shared
     }
@@ -179,7 +186,12 @@ impl<'a> Groups<'a> {
         let group = &mut self.groups[leader];
         group.fixed = first.fixed.or(second.fixed);
         let spanned = group.fixed.map(|fixed| Range::spanned(group.dtype, fixed));
-        group.range = spanned.or([first.range, second.range].into_iter().flatten().reduce(Range::hull));
+        group.range = spanned.or(first.range.zip(second.range).map(|(a, b)| a.hull(b)));
         group.finest_shared = first.finest_shared.min(second.finest_shared);
     }
+}
+
+/// Such an op needs its operand's whole range, however narrow its result's may be.
+fn averages(op: &Op) -> bool {
+    matches!(op, Op::Pool { .. } | Op::Resize { .. }) && !op.only_picks()
 }

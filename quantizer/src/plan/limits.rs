@@ -1,6 +1,8 @@
 //! The ratios of scales past which runtimes abort, refuse the model or leave their fast path.
 
-use quantize_graph::{Binary, DType, Op, Reduction, Unary};
+use quantize_graph::{Binary, DType, Error, Node, Op, Reduction, Result, Unary};
+
+use super::Step;
 
 /// The largest factor by which a kernel is asked to scale up; XNNPACK stops at 256.
 const MOST_GAIN: f32 = 250.0;
@@ -19,6 +21,23 @@ pub(super) fn least_output_scale(op: &Op, dtype: DType, scales: &[f32]) -> f32 {
         Op::Unary(Unary::HardSwish | Unary::LeakyRelu(_) | Unary::Abs) => largest / (MOST_GAIN / 2.0),
         Op::Reduce { kind: Reduction::Mean | Reduction::Sum, .. } => largest / MOST_GAIN,
         _ => 0.0,
+    }
+}
+
+/// A scale that was learned or pinned cannot be widened, so a layer that needs more gain is refused.
+pub(super) fn check_gain(node: &Node, step: &Step) -> Result<()> {
+    let gain = || {
+        let weights = node.op.weight_axis().and(step.operands.get(1))?.ty().quantization.as_ref()?;
+        let ((input, _), (output, _)) = (step.operands[0].ty().scale_and_zero()?, step.results[0].scale_and_zero()?);
+        Some(input * weights.scales.iter().copied().fold(0.0, f32::max) / output)
+    };
+    match gain().filter(|&gain| gain >= 256.0) {
+        Some(gain) => Err(Error::unsupported(format!(
+            "a layer's output scale is {gain:.0} times finer than its products, and runtimes stop at 256"
+        ))
+        .at(&node.trace)
+        .help("give it a wider range, or float precision, in a recipe")),
+        None => Ok(()),
     }
 }
 

@@ -1,5 +1,6 @@
 //! Decides, once, the type of every operand and result. Everything after that is mechanical.
 
+mod fragile;
 mod groups;
 mod limits;
 mod precision;
@@ -79,6 +80,7 @@ impl Plan {
         }
         plan.round_weights(graph, settings, fitted);
         plan.halve_constants(graph);
+        graph.nodes().zip(&plan.steps).try_for_each(|(node, step)| limits::check_gain(node, step))?;
         Ok(plan)
     }
 

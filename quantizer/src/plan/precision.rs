@@ -1,9 +1,10 @@
 //! Which arithmetic each node uses.
 
 use itertools::Itertools;
-use quantize_graph::{DType, Graph, Node, Op, Unary, ValueId, Warning};
+use quantize_graph::{DType, Graph, Node, Op, ValueId, Warning};
 
 use super::Plan;
+use super::fragile::spare_fragile_ops;
 use super::groups::TOLERABLE_COARSENING;
 use crate::calibration::is_activation;
 use crate::ranges::Ranges;
@@ -21,9 +22,7 @@ pub(crate) fn assign_precisions(graph: &Graph, ranges: &Ranges, settings: &Setti
         _ => Precision::Float32,
     };
     let mut precisions: Vec<_> = graph.nodes().map(possible).collect();
-    if !settings.target.is_npu() {
-        keep_wide_variances_in_float(graph, ranges, &mut precisions);
-    }
+    spare_fragile_ops(graph, ranges, &mut precisions, settings.target.is_npu());
     if settings.io.is_none() {
         join_outputs_in_float(graph, ranges, &mut precisions);
     }
@@ -48,33 +47,6 @@ fn runs_on_integers(graph: &Graph, node: &Node, precision: Precision, settings: 
 
 fn reads_floats(graph: &Graph, node: &Node) -> bool {
     node.inputs.iter().any(|&input| graph.ty(input).dtype == DType::F32)
-}
-
-/// Squares need twice the bits of what is squared, and int16 RSQRT interpolates between 256 points. If
-/// variances differ widely, as a transformer's do between tokens, the small ones would be lost.
-fn keep_wide_variances_in_float(graph: &Graph, ranges: &Ranges, precisions: &mut [Precision]) {
-    const WIDE: f32 = 64.0;
-    let is_wide =
-        |root: &&Node| ranges.observed(root.input(0)).is_some_and(|variance| variance.max > WIDE * variance.min);
-    for root in graph.nodes().filter(|node| node.op == Op::Unary(Unary::Rsqrt)).filter(is_wide) {
-        let is_square = |node: &Node| {
-            node.op.name() == "SQUARED_DIFFERENCE" || (node.op.name() == "MUL" && node.input(0) == node.input(1))
-        };
-        let feeder = |node: &&Node| {
-            let is_on_the_way =
-                |feeder: &&Node| is_square(feeder) || matches!(feeder.op.name(), "ADD" | "MEAN" | "SUM" | "RESHAPE");
-            node.inputs
-                .iter()
-                .find_map(|&input| graph.sole_producer(input))
-                .filter(is_on_the_way)
-                .filter(|_| !is_square(node))
-        };
-        for node in std::iter::successors(Some(root), feeder) {
-            if precisions[node.id.index()] == Precision::Int16 {
-                precisions[node.id.index()] = Precision::Float32;
-            }
-        }
-    }
 }
 
 fn only_assembles(op: &Op) -> bool {
@@ -154,5 +126,5 @@ pub(crate) fn float_warning(graph: &Graph, plan: &Plan, settings: &Settings) -> 
         1 => "1 op has no usable integer kernel, and stays in float".to_owned(),
         count => format!("{count} ops have no usable integer kernel, and stay in float"),
     };
-    Some(Warning::new(message).listing(stuck).help("the model is correct, but needs a runtime with float kernels"))
+    Some(Warning::new(message).listing(stuck).help("the model needs a runtime with float kernels for them"))
 }

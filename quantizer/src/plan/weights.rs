@@ -51,8 +51,11 @@ impl WeightFormat {
         let activations = step.precision.integer_type().unwrap_or(DType::F32);
         let needs_one_scale = (is_matrix && dtype == DType::I4 && settings.target != Target::LiteRt)
             || settings.runtime.is_some_and(|runtime| !runtime.has_channel_scales(&node.op, activations));
+        let is_grouped = matches!(node.op, Op::Conv2d { .. }) && graph.shape(node.input(0))[3] != depth;
         let granularity = match settings.block_size.filter(takes_blocks) {
             Some(size) => Granularity::Block(size),
+            // LiteRT cannot load such a grouped convolution with one scale.
+            None if step.precision == Precision::Dynamic && is_grouped => Granularity::Channel(axis),
             None if settings.per_tensor || needs_one_scale => Granularity::Tensor,
             None => Granularity::Channel(axis),
         };

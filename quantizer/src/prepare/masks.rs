@@ -2,45 +2,61 @@
 
 use std::collections::HashSet;
 
-use quantize_graph::{Binary, Build, Graph, Node, Op, Rewrite, Tensor, ValueId};
+use quantize_graph::{Binary, Build, Graph, Node, Op, Rewrite, Tensor};
 
 /// As good as −∞ to a softmax, yet near enough to the scores for an integer ADD to keep them.
 pub(crate) const MASKED: f32 = -1000.0;
 
-/// A hugely negative constant that only ends up in softmaxes becomes a moderately negative one.
+/// A hugely negative constant that only ends up in softmaxes becomes a moderately negative one. If it
+/// also holds a position bias, that is added apart, since steps that span the mask would lose it.
 pub(super) fn tame_mask_constant(graph: &Graph, node: &Node) -> Rewrite {
     let is_huge = |value: &f32| *value <= 9.0 * MASKED;
-    let mask = |&input: &ValueId| {
-        graph.constant(input).filter(|tensor| tensor.values().is_some_and(|values| values.iter().any(is_huge)))
+    let mask = |operand: usize| {
+        let constant = graph.constant(node.input(operand))?;
+        constant.values()?.iter().any(is_huge).then_some((operand, constant))
     };
-    let can_mask = carries_mask(&node.op) || matches!(node.op, Op::Binary { kind: Binary::Mul, .. });
-    let operand = node.inputs.iter().position(|input| can_mask && mask(input).is_some())?;
-    if node.outputs.len() != 1 || !only_reaches_softmax(graph, node.output()) {
+    let (operand, constant) =
+        (0..node.inputs.len()).filter(|_| carries_mask(&node.op) || is(&node.op, Binary::Mul)).find_map(mask)?;
+    if node.outputs.len() != 1 || !only_masks_softmaxes(graph, node) {
         return None;
     }
-    let constant = mask(&node.input(operand))?;
-    let tamed = constant.to_f32().iter().map(|value| if is_huge(value) { MASKED } else { *value }).collect();
+    let values = constant.to_f32();
+    let has_bias = is(&node.op, Binary::Add) && values.iter().any(|value| !is_huge(value) && *value != 0.0);
+    let with = |huge: f32, others: f32| {
+        let replaced = values.iter().map(|value| if is_huge(value) { huge } else { value * others });
+        Tensor::new(constant.shape(), replaced.collect())
+    };
     graph.replace(&[node], |patch| {
         let mut inputs = node.inputs.clone();
-        inputs[operand] = patch.literal(Tensor::new(constant.shape(), tamed));
+        if has_bias {
+            let bias = patch.literal(with(0.0, 1.0));
+            inputs[1 - operand] = patch.binary(Binary::Add, inputs[1 - operand], bias)?;
+        }
+        inputs[operand] = patch.literal(with(MASKED, if has_bias { 0.0 } else { 1.0 }));
         patch.add(node.op.clone(), &inputs)
     })
 }
 
-fn carries_mask(op: &Op) -> bool {
-    op.only_moves() || matches!(op, Op::Binary { kind: Binary::Add | Binary::Maximum, .. })
+fn is(op: &Op, wanted: Binary) -> bool {
+    matches!(op, Op::Binary { kind, .. } if *kind == wanted)
 }
 
-fn only_reaches_softmax(graph: &Graph, start: ValueId) -> bool {
-    let (mut pending, mut seen) = (vec![start], HashSet::new());
-    while let Some(value) = pending.pop() {
+pub(crate) fn carries_mask(op: &Op) -> bool {
+    op.only_moves() || is(op, Binary::Add) || is(op, Binary::Maximum)
+}
+
+/// A product is a mask only once it is added to scores. Before that it may be the scores themselves.
+fn only_masks_softmaxes(graph: &Graph, start: &Node) -> bool {
+    let (mut pending, mut seen) = (vec![(start.output(), !is(&start.op, Binary::Mul))], HashSet::new());
+    while let Some((value, is_applied)) = pending.pop() {
         if graph.is_output(value) {
             return false;
         }
-        for user in graph.users(value).filter(|user| seen.insert(user.id)) {
+        for user in graph.users(value).filter(|user| seen.insert((user.id, is_applied))) {
+            let is_applied = is_applied || is(&user.op, Binary::Add);
             match user.op {
-                Op::Softmax { beta } if beta >= 0.1 => {}
-                _ if carries_mask(&user.op) => pending.extend(&user.outputs),
+                Op::Softmax { beta } if beta >= 0.1 && is_applied => {}
+                _ if carries_mask(&user.op) => pending.extend(user.outputs.iter().map(|&output| (output, is_applied))),
                 _ => return false,
             }
         }

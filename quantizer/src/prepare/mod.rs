@@ -4,8 +4,9 @@ mod affine;
 mod embeddings;
 mod fake_quant;
 mod masks;
+mod roots;
 
-pub(crate) use masks::MASKED;
+pub(crate) use masks::{MASKED, carries_mask};
 use quantize_graph::{Graph, Result, Rule, rewrite};
 
 use crate::Scheme;
@@ -15,7 +16,11 @@ pub fn prepare(graph: &mut Graph, scheme: Scheme) -> Result<()> {
     let mut rules = vec![Rule::new(fake_quant::fit_fake_quant_to_int8)];
     match scheme {
         Scheme::Int8 | Scheme::Int16x8 => {
-            rules.extend([Rule::new(masks::tame_mask_constant), Rule::new(affine::scale_channels_by_convolution)]);
+            rules.extend([
+                Rule::new(masks::tame_mask_constant),
+                Rule::new(roots::keep_roots_real),
+                Rule::new(affine::scale_channels_by_convolution),
+            ]);
         }
         Scheme::Dynamic | Scheme::WeightOnly => rules.push(Rule::new(embeddings::look_up_embeddings)),
         Scheme::Float16 | Scheme::Float32 => {}

@@ -70,8 +70,18 @@ impl<'a> Judge<'a> {
             .iter()
             .enumerate()
             .flat_map(|(output, port)| joined_parts(graph, port.value).into_iter().map(move |part| (output, part)));
-        let probes =
-            parts.filter(|&(_, part)| is_activation(graph, part)).map(|(output, part)| probe(output, part)).collect();
+        // The size of an error in a class's number means nothing, so its scores stand in for it.
+        let scores = |part| {
+            graph
+                .producer(part)
+                .filter(|maker| matches!(maker.op, Op::ArgMax { .. } | Op::ArgMin { .. }))
+                .map_or(part, |maker| maker.input(0))
+        };
+        let probes = parts
+            .map(|(output, part)| (output, scores(part)))
+            .filter(|&(_, part)| is_activation(graph, part))
+            .map(|(output, part)| probe(output, part))
+            .collect();
         let mut judge = Self { samples, indices, progress, probes, expected: Vec::new() };
         let outputs = graph.outputs().iter().map(|port| port.value).chain(judge.taps());
         let tapped = graph.cut_at(&outputs.map(|value| (String::new(), value)).collect_vec())?;

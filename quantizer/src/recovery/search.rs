@@ -1,5 +1,6 @@
 //! The order in which techniques are tried, and the guard that keeps only those that help.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use quantize_graph::{Graph, Node, Result};
@@ -17,6 +18,9 @@ use crate::{Effort, Precision, Settings, Technique};
 
 /// The least that is worth a histogram or a second opinion.
 const FEW_SAMPLES: usize = 20;
+
+/// Each takes 24 kB on every thread.
+const MOST_HISTOGRAMS: usize = 4096;
 
 /// The weights of clipping errors that are tried, from mild to bold.
 const PENALTIES: [f64; 2] = [24.0, 2.0];
@@ -118,7 +122,7 @@ impl<'s> Search<'s> {
         for start in starts {
             best = best.or_better(self.judged(self.fitted(start)?)?);
         }
-        if self.chooses_ranges() {
+        if self.chooses_ranges() && self.precisions.len() <= MOST_HISTOGRAMS {
             best = self.with_best_ranges(best, is_thorough)?;
         }
         Ok((best, baseline))
@@ -134,14 +138,14 @@ impl<'s> Search<'s> {
         if !self.settings.allows(Technique::Equalization) {
             return None;
         }
-        let pinned: Vec<_> =
+        let pinned: HashSet<_> =
             self.settings.overrides.iter().filter(|rule| rule.range.is_some()).flat_map(|rule| &rule.nodes).collect();
         // A pinned range is in the source's units. A float layer has no range to stay within, so
         // nothing would excuse it for clipping a scaled channel at a RELU6's ceiling.
         let is_free = |node: &Node| {
             let is_capped = node.op.activation().is_some_and(|activation| activation.bounds().1.is_finite())
                 || node.op.name() == "RELU6";
-            !pinned.contains(&&node.id) && (self.precisions[node.id.index()] == Precision::Int8 || !is_capped)
+            !pinned.contains(&node.id) && (self.precisions[node.id.index()] == Precision::Int8 || !is_capped)
         };
         let (graph, observed) = equalize(&self.plain.graph, &self.recovery.halves, &self.plain.ranges, is_free)?;
         Some((Choices { graph: Arc::new(graph), ..self.plain.clone() }.with_step(Technique::Equalization), observed))

@@ -1,0 +1,54 @@
+"""Graphs whose straightforward integer form loads, and then fails or gives the wrong answer."""
+
+import numpy as np
+import pytest
+
+from support import assert_matches, convert, onnx_graph, refusal, weights
+
+FAST = ("--effort", "fast")
+LAST = np.array([-1])
+FUTURE = np.triu(np.ones((8, 8), bool), 1)
+
+
+def learned(x, y, scale):
+    return f"q{y} = QuantizeLinear ({x}, {scale}, zero)  {y} = DequantizeLinear (q{y}, {scale}, zero)"
+
+
+def test_a_position_bias_survives_the_mask_that_it_was_folded_into():
+    mask = np.where(FUTURE, -1e9, weights(8, 8)).astype(np.float32)
+    source = onnx_graph("t = Add (x, mask)  y = Softmax (t)", {"mask": mask}, x=(4, 8, 8))
+    model = convert(source, *FAST)
+    assert model.float_ops == []
+    assert_matches(model, source, 28)
+
+
+@pytest.mark.parametrize("filler", [-1e9, -np.inf])
+def test_a_mask_before_a_maximum_enters_no_scale(filler):
+    constants = {"mask": np.where(FUTURE, filler, 0).astype(np.float32), "last": LAST}
+    source = onnx_graph("t = Add (x, mask)  y = ReduceMax (t, last)", constants, x=(4, 8, 8))
+    assert_matches(convert(source, *FAST), source, 35)
+
+
+def test_a_large_factor_of_the_scores_is_no_mask():
+    x = np.random.default_rng(0).uniform(0, 3e-4, (8, 4, 8)).astype(np.float32)
+    source = onnx_graph("t = Mul (x, factor)  y = Softmax (t)", {"factor": np.float32(-1e4)}, x=x)
+    assert_matches(convert(source, *FAST), source, 28)
+
+
+def test_an_int16_mean_of_a_large_image_does_not_wrap():
+    x = np.random.default_rng(0).uniform(0.5, 1, (2, 1, 1, 384, 384)).astype(np.float32)
+    source = onnx_graph("y = GlobalAveragePool (x)", x=x)
+    assert_matches(convert(source, *FAST, "--scheme", "int16x8"), source, 50)
+
+
+def test_a_learned_scale_after_an_average_does_not_clip_what_is_averaged():
+    body = f"t = Conv (x, w)  p = AveragePool <kernel_shape = [4, 4], strides = [4, 4]> (t)  {learned('p', 'y', 's')}"
+    constants = {"w": weights(4, 4, 1, 1), "s": np.float32(0.007), "zero": np.int8(0)}
+    source = onnx_graph(body, constants, x=(1, 4, 8, 8))
+    assert_matches(convert(source, *FAST), source, 25)
+
+
+def test_a_tensor_with_no_scale_does_not_borrow_its_neighbours():
+    body = f"{learned('x', 'a', 's')}  b = MatMul (a, w)  c = Concat <axis = 1> (a, b)  y = Tanh (c)"
+    source = onnx_graph(body, {"w": weights(8, 8), "s": np.float32(0.01), "zero": np.int8(0)}, x=(1, 8))
+    assert "need samples" in refusal(source, data=None)
