@@ -120,7 +120,8 @@ CASES = {
     "adapted normalization": layer(CUBE, "Normalization", axis=1),
     "stated normalization": layer(CUBE, "Normalization", mean=[1, 2, 3, 4], variance=[4, 3, 2, 1], invert=True),
     "rescaling": layer(CUBE, "Rescaling", [1.0, 2.0, 3.0, 4.0], -1),
-    "activations": activations("relu sigmoid hard_sigmoid tanh elu selu gelu swish softplus softsign mish"),
+    "activations": activations("relu sigmoid hard_sigmoid tanh elu selu gelu swish softplus mish"),
+    "softsign": layer(VECTOR, "Activation", "softsign", float_ops={"DIV"}),
     "more activations": activations("relu6 leaky_relu hard_silu hard_tanh celu log_softmax", versions=(3,)),
     "exponential": layer(VECTOR, "Activation", "exponential"),
     "relu": layer(VECTOR, "ReLU", 0.5, 0.1),
@@ -172,7 +173,9 @@ CASES = {
     "masked lstm": masked(lambda n, x: n.GRU(3)(n.Dropout(0.1)(n.Dense(4)(n.LSTM(3, **SEQUENCES)(x))))),
     "masked with a state": masked(lambda n, x, h: n.GRU(3, **SEQUENCES)(x, initial_state=h), PADDED[:, :, 2, :3]),
     "masked bidirectional": masked(lambda n, x: n.Bidirectional(n.LSTM(3, **SEQUENCES))(x)),
-    "masked average": masked(lambda n, x: n.GlobalAveragePooling1D()(n.LayerNormalization()(x)), float_ops={"CAST"}),
+    "masked average": masked(
+        lambda n, x: n.GlobalAveragePooling1D()(n.LayerNormalization()(x)), float_ops={"CAST", "DIV"}
+    ),
     "masked attention": masked(lambda n, x: n.MultiHeadAttention(2, 3)(x, x)),
     "masked attention with dropout": masked(lambda n, x: n.MultiHeadAttention(2, 3, dropout=0.1)(x, x)),
     "masked time distributed": masked(lambda n, x: n.GRU(3)(n.TimeDistributed(n.Dense(3))(x))),

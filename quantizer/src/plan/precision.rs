@@ -91,21 +91,26 @@ fn move_data_as_it_comes(graph: &Graph, settings: &Settings, precisions: &mut [P
     let activations =
         |precision: Precision| if precision.integer_type().is_some() { precision } else { Precision::Float32 };
     let moves = |node: &&Node| node.op.only_moves() && reads_floats(graph, node);
-    // The least precise arithmetic upstream and downstream, looking through other moves.
-    let mut before: Vec<_> = precisions.iter().map(|&precision| activations(precision)).collect();
+    // The least precise arithmetic upstream and downstream, looking through other moves. A float
+    // input or output does none.
+    let mut before: Vec<_> = precisions.iter().map(|&precision| Some(activations(precision))).collect();
     let mut after = before.clone();
-    let from_outside = if settings.io.is_some() { Precision::Int8 } else { Precision::Float32 };
     for node in graph.nodes().filter(moves) {
-        let sources = node.inputs.iter().filter(|&&input| is_activation(graph, input));
-        let source = |&input: &ValueId| graph.producer(input).map_or(from_outside, |maker| before[maker.id.index()]);
-        before[node.id.index()] = sources.map(source).min().unwrap_or(precisions[node.id.index()]);
+        let own = Some(precisions[node.id.index()]);
+        let source = |&input: &ValueId| match graph.producer(input) {
+            Some(maker) => before[maker.id.index()],
+            None => own.filter(|_| settings.io.is_some()),
+        };
+        let sources = node.inputs.iter().filter(|&&input| is_activation(graph, input)).collect_vec();
+        before[node.id.index()] = if sources.is_empty() { own } else { sources.into_iter().filter_map(source).min() };
     }
     for node in graph.nodes().rev().filter(moves) {
-        let users = node.outputs.iter().flat_map(|&output| graph.users(output));
-        after[node.id.index()] = users.map(|user| after[user.id.index()]).min().unwrap_or(Precision::Float32);
-        let around = before[node.id.index()].min(after[node.id.index()]);
-        if around.integer_type().is_none_or(|dtype| settings.has_integer_kernel(&node.op, dtype)) {
-            precisions[node.id.index()] = precisions[node.id.index()].max(around);
+        let (index, users) = (node.id.index(), node.outputs.iter().flat_map(|&output| graph.users(output)));
+        after[index] = users.filter_map(|user| after[user.id.index()]).min();
+        let has_kernel =
+            |around: &Precision| around.integer_type().is_none_or(|dtype| settings.has_integer_kernel(&node.op, dtype));
+        if let Some(around) = before[index].into_iter().chain(after[index]).min().filter(has_kernel) {
+            precisions[index] = precisions[index].max(around);
         }
     }
 }

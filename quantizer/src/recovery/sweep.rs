@@ -27,8 +27,10 @@ pub(crate) fn sweep(
     progress: &dyn Progress,
 ) -> Result<Vec<Option<FittedLayer>>> {
     let last_uses = last_uses(graph);
-    let indices =
-        some_of(indices, (budget.activation_bytes / peak_bytes(graph, plan, &last_uses).max(1)).min(budget.samples));
+    let affordable = |bytes: usize| bytes / peak_bytes(graph, plan, &last_uses).max(1);
+    // Fitting on a few samples is worth far more than none, so large activations may stretch the budget.
+    let fewest = affordable(4 * budget.activation_bytes).min(2 * Rows::LEAST_SAMPLES);
+    let indices = some_of(indices, affordable(budget.activation_bytes).clamp(fewest, budget.samples));
     let mut fitted = vec![None; graph.node_count()];
     let Some(last_layer) = plan
         .steps
