@@ -57,7 +57,7 @@ impl Prepared {
         warnings.extend(simplified.warnings);
         let samples = samples.map(|samples| samples.transposed(simplified.input_permutations));
         let mut graph = float.graph.clone();
-        quantizer::prepare(&mut graph, options.scheme().inner())?;
+        quantizer::prepare(&mut graph, options.scheme().inner(), options.target())?;
         watcher.advance()?;
         Ok(Self { float, graph, samples, input_shapes, hash, ops_fused: simplified.ops_fused, warnings })
     }

@@ -1,9 +1,9 @@
-"""Graphs whose straightforward integer form loads, and then fails or gives the wrong answer."""
+"""Graphs whose straightforward integer form loads, and then fails, crawls or gives the wrong answer."""
 
 import numpy as np
 import pytest
 
-from support import assert_matches, convert, onnx_graph, refusal, weights
+from support import assert_matches, convert, onnx_graph, refusal, undelegated_ops, weights
 
 FAST = ("--effort", "fast")
 LAST = np.array([-1])
@@ -52,3 +52,12 @@ def test_a_tensor_with_no_scale_does_not_borrow_its_neighbours():
     body = f"{learned('x', 'a', 's')}  b = MatMul (a, w)  c = Concat <axis = 1> (a, b)  y = Tanh (c)"
     source = onnx_graph(body, {"w": weights(8, 8), "s": np.float32(0.01), "zero": np.int8(0)}, x=(1, 8))
     assert "need samples" in refusal(source, data=None)
+
+
+def test_a_large_hard_swish_stays_in_xnnpack():
+    body = "a = Conv (x, w)  b = HardSwish (a)  c = Conv (b, v)  y = HardSwish (c)"
+    constants = {"w": weights(8, 4, 1, 1, scale=2), "v": weights(8, 8, 1, 1, seed=1, scale=0.4)}
+    source = onnx_graph(body, constants, x=(1, 4, 16, 16))
+    model = convert(source, *FAST)
+    assert not undelegated_ops(model)
+    assert_matches(model, source, 28)

@@ -3,16 +3,17 @@
 mod affine;
 mod embeddings;
 mod fake_quant;
+mod hard_swish;
 mod masks;
 mod roots;
 
 pub(crate) use masks::{MASKED, carries_mask};
-use quantize_graph::{Graph, Result, Rule, rewrite};
+use quantize_graph::{Graph, Result, Rule, Target, rewrite};
 
 use crate::Scheme;
 
 /// Readies a simplified graph for [`calibrate`](crate::calibrate) and [`quantize`](crate::quantize).
-pub fn prepare(graph: &mut Graph, scheme: Scheme) -> Result<()> {
+pub fn prepare(graph: &mut Graph, scheme: Scheme, target: Target) -> Result<()> {
     let mut rules = vec![Rule::new(fake_quant::fit_fake_quant_to_int8)];
     match scheme {
         Scheme::Int8 | Scheme::Int16x8 => {
@@ -21,6 +22,7 @@ pub fn prepare(graph: &mut Graph, scheme: Scheme) -> Result<()> {
                 Rule::new(roots::keep_roots_real),
                 Rule::new(affine::scale_channels_by_convolution),
             ]);
+            rules.extend((target == Target::LiteRt).then(|| Rule::new(hard_swish::spell_out_hard_swish)));
         }
         Scheme::Dynamic | Scheme::WeightOnly => rules.push(Rule::new(embeddings::look_up_embeddings)),
         Scheme::Float16 | Scheme::Float32 => {}

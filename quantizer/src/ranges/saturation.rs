@@ -1,6 +1,6 @@
 //! How far each tensor's consumers can tell its values apart. A sigmoid cannot tell −8 from −100.
 
-use quantize_graph::{Activation, Binary, DType, Graph, Node, Op, Unary, ValueId};
+use quantize_graph::{Activation, Binary, DType, Graph, Node, Op, Tensor, Unary, ValueId};
 
 use super::Range;
 use crate::calibration::Observed;
@@ -48,9 +48,19 @@ pub(crate) fn needed_ranges(graph: &Graph, observed: &Observed, dtype: DType, sa
 /// The inputs that give the `results` that are needed, for ops where that is exact.
 fn through(graph: &Graph, node: &Node, input: ValueId, results: Range) -> Option<Range> {
     let other = || Some(Range::of(graph.constant(*node.inputs.iter().find(|&&other| other != input)?)?.values()?));
+    let is_hard_gate = |&gate: &ValueId| {
+        let adds_three =
+            |add: &Node| add.input(0) == input && graph.constant(add.input(1)).and_then(Tensor::splat) == Some(3.0);
+        graph.producer(gate).is_some_and(|add| {
+            add.op == Op::Binary { kind: Binary::Add, activation: Activation::Relu6 } && adds_three(add)
+        })
+    };
     match node.op {
         Op::Clamp { min, max } => Some(results.clamped(Range::new(min, max))),
         Op::Unary(Unary::HardSwish) => Some(Range::new(-3.0, f32::INFINITY)),
+        Op::Binary { kind: Binary::Mul, .. } if node.inputs.iter().any(is_hard_gate) => {
+            Some(Range::new(-3.0, f32::INFINITY))
+        }
         Op::TopK { .. } => None,
         Op::Quantize | Op::Dequantize => Some(results),
         Op::Binary { kind: Binary::Maximum, .. } if other().is_some() => {
