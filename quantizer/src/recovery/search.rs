@@ -140,14 +140,11 @@ impl<'s> Search<'s> {
         }
         let pinned: HashSet<_> =
             self.settings.overrides.iter().filter(|rule| rule.range.is_some()).flat_map(|rule| &rule.nodes).collect();
-        // A pinned range is in the source's units. A float layer has no range to stay within, so
-        // nothing would excuse it for clipping a scaled channel at a RELU6's ceiling.
-        let is_free = |node: &Node| {
-            let is_capped = node.op.activation().is_some_and(|activation| activation.bounds().1.is_finite())
-                || node.op.name() == "RELU6";
-            !pinned.contains(&node.id) && (self.precisions[node.id.index()] == Precision::Int8 || !is_capped)
-        };
-        let (graph, observed) = equalize(&self.plain.graph, &self.recovery.halves, &self.plain.ranges, is_free)?;
+        // A pinned range is in the source's units.
+        let is_free = |node: &Node| !pinned.contains(&node.id);
+        let is_int8 = |node: &Node| self.precisions[node.id.index()] == Precision::Int8;
+        let (graph, observed) =
+            equalize(&self.plain.graph, &self.recovery.halves, &self.plain.ranges, is_free, is_int8)?;
         Some((Choices { graph: Arc::new(graph), ..self.plain.clone() }.with_step(Technique::Equalization), observed))
     }
 

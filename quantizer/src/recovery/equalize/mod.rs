@@ -19,17 +19,18 @@ use crate::sets::Sets;
 const MOST_GAIN: f32 = 64.0;
 
 /// The equalized graph, which has the ids of `graph`, and its extremes. `halves` are the statistics of
-/// two halves of the samples; `is_free` says which nodes may be touched.
+/// two halves of the samples; `is_free` says which nodes may be touched, and `is_int8` which stand to gain.
 pub(crate) fn equalize(
     graph: &Graph,
     halves: &[Observed; 2],
     ranges: &Ranges,
     is_free: impl Fn(&Node) -> bool,
+    is_int8: impl Fn(&Node) -> bool,
 ) -> Option<(Graph, Observed)> {
     let classes = Classes::new(graph, is_free);
     let room = Room::new(graph, ranges, &classes);
     let mut observed = halves[0].clone().merged(&halves[1]);
-    let gains = strength::choose_gains(graph, &room, &observed, halves);
+    let gains = strength::choose_gains(graph, &room, &observed, halves, is_int8);
     if gains.iter().all(|&gain| gain == 1.0) {
         return None;
     }
@@ -206,7 +207,7 @@ mod tests {
         let samples: Vec<_> = (0..64).map(|seed| vec![noise(&[1, 4, 4, 4], 100 + seed)]).collect();
         let observed = Observer::new(&graph, Detail::Extremes)?.observe(&samples, &Vec::from_iter(0..64), &Silent)?;
         let ranges = Ranges::new(&graph, &observed, Saturation::Exact);
-        let (equalized, _) = equalize(&graph, &[observed.clone(), observed], &ranges, |_| true).unwrap();
+        let (equalized, _) = equalize(&graph, &[observed.clone(), observed], &ranges, |_| true, |_| true).unwrap();
 
         let weights = |graph: &Graph| {
             graph.nodes().filter_map(|node| graph.constant(node.inputs.get(1).copied()?).cloned()).collect::<Vec<_>>()

@@ -4,7 +4,7 @@
 //! more clipping on samples unlike those seen. Each connected part of the network takes the power at
 //! which an estimate of the three together is least.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use quantize_graph::{Graph, Node};
 use rayon::prelude::*;
@@ -24,7 +24,13 @@ const DEVIATIONS: f32 = 12.0;
 const CLIPPING_RATE: f32 = 0.05;
 
 /// By class.
-pub(super) fn choose_gains(graph: &Graph, room: &Room<'_>, observed: &Observed, halves: &[Observed; 2]) -> Vec<f32> {
+pub(super) fn choose_gains(
+    graph: &Graph,
+    room: &Room<'_>,
+    observed: &Observed,
+    halves: &[Observed; 2],
+    is_int8: impl Fn(&Node) -> bool,
+) -> Vec<f32> {
     let classes = room.classes;
     let mut parts = Sets::new(classes.count());
     for value in graph.value_ids() {
@@ -35,12 +41,15 @@ pub(super) fn choose_gains(graph: &Graph, room: &Room<'_>, observed: &Observed, 
     let [whole, first, second] =
         [observed, &halves[0], &halves[1]].map(|observed| revive(room.headroom(observed), &parts));
 
+    // Parts that nothing rounds have nothing to gain, and would still clip at a RELU6's ceiling.
+    let rounded = graph.nodes().filter(|node| is_int8(node)).flat_map(|node| node.inputs.iter().chain(&node.outputs));
+    let rounded: HashSet<_> = rounded.flat_map(|&value| classes.of(value)).map(|&class| parts[class]).collect();
     let part_of =
         |layer: &Node| classes.of(layer.input(0)).iter().find(|&&class| class != LOCKED).map(|&class| parts[class]);
     let readers: Vec<_> = graph
         .nodes()
         .filter(|node| absorbs_scales(graph, node))
-        .filter_map(|layer| Some((part_of(layer)?, layer)))
+        .filter_map(|layer| Some((part_of(layer).filter(|part| rounded.contains(part))?, layer)))
         .collect();
     let noises: Vec<_> = readers
         .par_iter()
