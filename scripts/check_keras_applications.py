@@ -12,6 +12,8 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmark.random_weights import randomize
+
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 from support import convert, keras, run, sqnr
 
@@ -51,23 +53,6 @@ def build(name: str, folder: Path) -> None:
     model.export(str(folder / "saved_model"), verbose=False)
     logits = np.asarray(model(images[:SAMPLES], training=False))
     np.savez(folder / "expected.npz", image=images[:SAMPLES, None], logits=logits[:, None])
-
-
-def randomize(model: "keras.Model", images: np.ndarray, rng: np.random.Generator) -> None:
-    """Keras's own initial weights let the image fade away, and the output would then test only the last biases."""
-    for weight in model.trainable_weights:
-        if len(weight.shape) > 1:
-            inputs = np.prod(weight.shape[:-1])
-            weight.assign(rng.standard_normal(weight.shape, np.float32) * np.float32(np.sqrt(2 / inputs)))
-        elif weight.name in ("bias", "beta"):
-            # A deep random network is chaotic unless most of its units are active.
-            weight.assign(rng.normal(0.7 if weight.name == "beta" else 0, 0.2, weight.shape))
-        else:
-            weight.assign(rng.uniform(0.3, 0.8, weight.shape))
-    for layer in model.layers:
-        if isinstance(layer, keras.layers.BatchNormalization):
-            layer.momentum = 0.0
-    model(images, training=True)  # Gives each batch norm the statistics of these images.
 
 
 def check(path: Path) -> tuple[bool, str]:
