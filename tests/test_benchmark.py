@@ -47,6 +47,11 @@ def test_a_failure_is_a_loss_for_us_and_no_win_for_a_peer():
     assert report.losses([replace(BROKEN, tool="quantize"), CONVERTER]) == ["- Net, `quantize`: aborts."]
 
 
+def test_a_ruined_model_is_a_loss_even_if_the_peers_do_worse():
+    rows = [replace(OURS, sqnr=2), replace(CONVERTER, sqnr=1)]
+    assert report.losses(rows) == ["- Net, `quantize`: at 2.0 dB, the model is of no use."]
+
+
 def test_the_summary_takes_geometric_means_where_both_work():
     second = [replace(OURS, model="B", seconds=8, sqnr=26), replace(CONVERTER, model="B")]
     third = [replace(OURS, model="C"), replace(BROKEN, model="C", tool="TFLiteConverter")]

@@ -10,13 +10,14 @@ from .results import Calibration
 
 # The final check takes a bounded number of samples. Both runs have more, so that it cancels with the other fixed costs.
 BASE_SAMPLES = 64
-EXTRA_SECONDS, MOST_EXTRA_BYTES = 4, 400_000_000
+EXTRA_SECONDS, MOST_EXTRA_SAMPLES, MOST_EXTRA_BYTES = 4, 10_000, 400_000_000
 
 
 def measure(quantize: Path, case: Case, scratch: Path) -> Calibration:
     samples = np.load(case.samples)
     xnnpack = litert.latency(case.float_model, samples[0], CORES)
-    extra = max(BASE_SAMPLES, min(int(EXTRA_SECONDS / xnnpack), MOST_EXTRA_BYTES // samples[0].nbytes))
+    most = min(MOST_EXTRA_SAMPLES, MOST_EXTRA_BYTES // samples[0].nbytes)
+    extra = max(BASE_SAMPLES, min(int(EXTRA_SECONDS / xnnpack), most))
 
     def seconds(count: int) -> float:
         data = scratch / "repeated.npy"

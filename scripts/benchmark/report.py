@@ -9,6 +9,7 @@ from .results import EFFORTS, PEERS, TFLITE_CONVERTER, Calibration, Conversion, 
 
 BEGIN, END = "<!-- scripts/bench --write rewrites from here -->", "<!-- to here -->"
 CHART = "benchmarks.svg"
+USABLE_DB = 10
 
 
 def figure(value: float) -> str:
@@ -99,12 +100,14 @@ def summary(rows: list[Conversion]) -> str:
 
 
 def losses(rows: list[Conversion]) -> list[str]:
-    """Every measure on which one of our runs is behind the best peer whose model works."""
+    """Every measure on which one of our runs is behind the best peer whose model works, and every ruined model."""
     lines = []
     for model, tools in by_model(rows).items():
         peers = [row for row in tools.values() if row.tool in PEERS and not row.failure]
         for ours in (row for row in tools.values() if row.tool not in PEERS):
             behind = [ours.failure] if ours.failure else [loss(ours, peers, each) for each in MEASURES if peers]
+            if ours.sqnr is not None and ours.sqnr < USABLE_DB:
+                behind.append(f"at {SQNR.show(ours.sqnr)}, the model is of no use")
             if text := "; ".join(filter(None, behind)):
                 lines.append(f"- {model}, {tool_name(ours.tool)}: {text}.")
     return lines
