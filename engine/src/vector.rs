@@ -13,6 +13,11 @@ pub fn channel_min_max(data: &[f32], min: &mut [f32], max: &mut [f32]) -> bool {
     extremes(Processor::best(), data, min, max)
 }
 
+/// Compiles the loops of `work`, which must be marked `#[inline(always)]`, for this processor's widest vectors.
+pub fn vectorize<R>(work: impl FnOnce() -> R) -> R {
+    Processor::best().vectorize(work)
+}
+
 /// Rounds as QUANTIZE does: ties go away from zero.
 pub fn quantize_i8(data: &[f32], scale: f32, zero: i32, out: &mut [i8]) {
     quantize(Processor::best(), data, (scale, zero), out);

@@ -10,7 +10,7 @@ use quantize_graph::{Binary, DType, Op, Reduction, Resize, Result};
 
 use crate::buffer::{cast, cast_mut};
 use crate::kernel::{Routine, Task, routine};
-use crate::linear::{Matrices, Weighted};
+use crate::linear::{Matrices, Weighted, Winograd};
 use crate::loops::Folding;
 use crate::plain::binary;
 
@@ -54,7 +54,11 @@ fn weighted(task: &Task) -> Result<Option<Routine>> {
     let (Some(weights), Some(bias)) = (task.inputs[1].constant(), task.inputs[2].constant()) else {
         return Ok(None);
     };
-    let packed = Weighted::<f32>::new(task, &weights.to_f32(), &bias.to_f32())?;
+    let (weights, bias) = (weights.to_f32(), bias.to_f32());
+    if let Some(layer) = Winograd::new(task, &weights, &bias)? {
+        return Ok(Some(routine(move |inputs, outputs| layer.run(cast(inputs[0]), cast_mut(outputs[0])))));
+    }
+    let packed = Weighted::<f32>::new(task, &weights, &bias)?;
     Ok(packed.map(|packed| routine(move |inputs, outputs| packed.run_floats(cast(inputs[0]), cast_mut(outputs[0])))))
 }
 

@@ -11,12 +11,14 @@ mod panels;
 mod product;
 pub(crate) mod sliding;
 mod staging;
+mod winograd;
 
 use quantize_graph::{Activation, Op, Result};
 
 use convolution::Convolution;
 use depthwise::Depthwise;
 pub(crate) use matrices::Matrices;
+pub(crate) use winograd::Winograd;
 
 use crate::kernel::Task;
 use crate::simd::Word;

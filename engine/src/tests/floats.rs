@@ -1,4 +1,4 @@
-use quantize_graph::{Activation, Binary, Op, Pool, Reduction, Resize, Tensor, Unary};
+use quantize_graph::{Activation, Binary, Op, Padding, Pool, Reduction, Resize, Tensor, Unary, Window};
 
 use super::{Random, run_fast, run_plain};
 use crate::Kernels;
@@ -36,6 +36,24 @@ fn weights_larger_than_the_cache_match_the_plain_kernel() {
     let random = &mut Random(2);
     let inputs = [&[7, 1500][..], &[203, 1500], &[203]].map(|shape| random.floats(shape, 1.0));
     check(random, &Op::FullyConnected { activation: Activation::Relu6 }, &inputs, 1e-4);
+}
+
+#[test]
+fn large_three_by_three_convolutions_match_the_plain_kernel() {
+    let random = &mut Random(7);
+    for _ in 0..12 {
+        let window = Window::new([1, 1], random.pick(&[Padding::Same, Padding::Valid]));
+        let op = Op::Conv2d { window, activation: random.pick(&[Activation::None, Activation::Relu6]) };
+        let (depth, units) = random.pick(&[(32, 32), (17, 65), (70, 16), (40, 33)]);
+        let x = [random.pick(&[1, 2]), 15 + random.below(12), 15 + random.below(12), depth];
+        let inputs = [&x[..], &[units, 3, 3, depth], &[units]].map(|shape| random.floats(shape, 1.0));
+        let expected = run_plain(&op, &inputs.each_ref()).unwrap().remove(0);
+        for actual in run_fast(&op, &inputs.each_ref(), expected.ty(), Kernels::Reference) {
+            let errors =
+                actual.to_f32().iter().zip(&*expected.to_f32()).map(|(a, e)| (a - e).abs()).collect::<Vec<_>>();
+            assert!(errors.iter().all(|&error| error < 1e-4), "{op:?} of {x:?}");
+        }
+    }
 }
 
 #[test]
