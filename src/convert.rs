@@ -80,13 +80,18 @@ pub(crate) fn convert(job: &Job) -> Result<Conversion> {
     let prepared = Prepared::new(job, statistics, statistics.is_some())?;
     let mut settings = options.settings(&prepared.graph)?;
     settings.statistics = statistics.map(|statistics| statistics.for_model(&prepared)).transpose()?;
-    let Prepared { float: mut model, graph, mut samples, ops_fused, mut warnings, .. } = prepared;
+    let Prepared { float: mut model, mut graph, mut samples, ops_fused, mut warnings, .. } = prepared;
     warnings.extend(statistics.and_then(Statistics::gaps));
     if let Some(samples) = samples.as_mut().filter(|_| options.labels.is_some()) {
         samples.label(&graph, options)?;
     }
 
     let given = samples.as_ref().map(|samples| samples as &dyn Samples);
+    if let Some(freed) =
+        given.map_or(Ok(None), |samples| quantize_quantizer::free_gates(&graph, samples, &settings, watcher))?
+    {
+        (settings, graph) = (options.settings(&freed)?, freed);
+    }
     let mut quantized = quantize_quantizer::quantize(&graph, given, &settings, watcher)?;
     warnings.append(&mut quantized.warnings);
     warnings.extend(converter::check_target(&quantized.graph, settings.target, settings.runtime)?);

@@ -74,6 +74,54 @@ def test_equalization_gives_narrow_channels_the_whole_range(between):
     assert trial.gain("equalization") > 10
 
 
+@pytest.mark.parametrize("swish", ["s = Sigmoid (t)  u = Mul (t, s)", "u = HardSwish (t)"])
+def test_equalization_passes_a_swish_where_the_time_is_small_beside_the_rest(swish):
+    spread = np.array([100, 2, 2, 2, 2, 2, 2, 2], np.float32)
+    constants = {
+        "first": weights(8, 4, 1, 1) * spread[:, None, None, None],
+        "last": weights(64, 8, 3, 3, seed=2) / spread[None, :, None, None],
+    }
+    trial = Trial(f"t = Conv (x, first)  {swish}  y = Conv (u, last)", constants, uniform(1, 4, 16, 16))
+    assert trial.gain("equalization") > 10
+    assert trial.convert().ops.count("DEPTHWISE_CONV_2D") == 1
+    assert "DEPTHWISE_CONV_2D" not in trial.convert("--effort", "fast").ops
+
+
+@pytest.mark.parametrize("between", ["v = Identity (u)", "d = Conv <group = 4> (u, each, lift)  v = Relu (d)"])
+def test_dead_channels_give_live_ones_a_ninth_bit(between):
+    """Two live channels, alike in range, whose small difference is the output."""
+    first = np.zeros((4, 1, 1, 1), np.float32)
+    first[:2, 0, 0, 0] = [1, 0.93]
+    constants = {
+        "first": first,
+        "bias": np.array([1, 1.03, -1, -1], np.float32),
+        "each": np.ones((4, 1, 1, 1), np.float32),
+        "lift": np.array([0, 0, 0.1, -1], np.float32),
+        "last": np.array([1, -1, 0.5, 0.5], np.float32).reshape(1, 4, 1, 1),
+    }
+    body = f"t = Conv (x, first, bias)  u = Relu (t)  {between}  y = Conv (v, last)"
+    assert Trial(body, constants, uniform(1, 1, 16, 16)).gain("equalization") > 3
+
+
+def test_a_narrow_slice_of_an_input_is_rounded_at_its_own_scale():
+    constants = {"w": weights(8, 8), "zero": np.array([0]), "eight": np.array([8]), "last": np.array([-1])}
+    spread = np.repeat([1, 100], 8)
+    trial = Trial(
+        "h = Slice (x, zero, eight, last)  y = MatMul (h, w)", constants, lambda *draw: uniform(4, 16)(*draw) * spread
+    )
+    assert trial.score("--effort", "fast") > 35
+
+
+def test_a_term_ends_where_the_other_cannot_bring_the_sum_back():
+    constants = {"wide": np.eye(16, dtype=np.float32) * 200, "narrow": weights(16, 16, scale=0.1)}
+    trial = Trial(
+        "a = MatMul (x, wide)  s = Sigmoid (x)  b = MatMul (s, narrow)  t = Add (a, b)  y = Tanh (t)",
+        constants,
+        uniform(8, 16),
+    )
+    assert max(op.outputs[0].scales[0] for op in trial.convert().all("FULLY_CONNECTED")) < 0.1
+
+
 def test_a_range_ends_where_its_sigmoid_saturates():
     kernel = weights(16, 16) * np.geomspace(0.3, 30, 16, dtype=np.float32)
     kernel *= np.eye(16, dtype=np.float32)

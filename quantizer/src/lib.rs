@@ -4,6 +4,7 @@
 
 mod calibration;
 mod cost;
+mod layout;
 mod lower;
 mod mixed;
 mod pipeline;
@@ -13,6 +14,7 @@ mod qdq;
 mod ranges;
 mod recovery;
 mod samples;
+mod sensitivity;
 mod sets;
 mod settings;
 
@@ -21,6 +23,7 @@ pub use pipeline::quantize;
 pub use prepare::prepare;
 use quantize_graph::{Graph, Warning};
 pub use ranges::telling_ranges;
+pub use recovery::free_gates;
 pub use samples::{Progress, Samples, Silent, spread};
 pub use settings::{Effort, Method, Override, Precision, Scheme, Settings, Technique};
 

@@ -1,5 +1,7 @@
 //! The choices that steer quantization.
 
+use std::collections::HashSet;
+
 use quantize_graph::{DType, NodeId, Op, RuntimeVersion, Target};
 
 use crate::Statistics;
@@ -115,6 +117,11 @@ impl Settings {
 
     pub(crate) fn wants_recovery(&self) -> bool {
         self.effort > Effort::Fast && self.precisions().any(|precision| precision < Precision::Float16)
+    }
+
+    /// The nodes whose range is given. That is in the source's units, so they cannot be equalized.
+    pub(crate) fn pinned_nodes(&self) -> HashSet<NodeId> {
+        self.overrides.iter().filter(|rule| rule.range.is_some()).flat_map(|rule| rule.nodes.clone()).collect()
     }
 
     pub(crate) fn allows(&self, technique: Technique) -> bool {

@@ -14,7 +14,7 @@ pub(crate) use precision::{assign_precisions, float_warning, joined_parts};
 use quantize_graph::{DType, Graph, Node, Op, Result, Tensor, TensorType, ValueId, Warning};
 use rayon::prelude::*;
 use weights::quantize_bias;
-pub(crate) use weights::{WORTH_SHRINKING, WeightFormat, nearest};
+pub(crate) use weights::{WORTH_SHRINKING, WeightFormat, largest_magnitude, nearest};
 
 use crate::ranges::Ranges;
 use crate::{Precision, Settings};

@@ -24,6 +24,10 @@ pub(super) struct Solved {
 pub(super) fn solve(graph: &Graph, precisions: &[Precision], ranges: &Ranges, settings: &Settings) -> Result<Solved> {
     let mut groups = Groups::new(graph, ranges, pinned_ranges(graph, settings));
     let mut place = |node: &Node| match precisions[node.id.index()].integer_type() {
+        Some(dtype) if settings.io.is_none() && cuts_narrow_part_of_input(graph, ranges, node) => {
+            let own = vec![Some(groups.of(node.output(), dtype))];
+            Slots { operands: own.clone(), results: own }
+        }
         Some(dtype) => groups.place(node, dtype),
         None => Slots { operands: vec![None; node.inputs.len()], results: vec![None; node.outputs.len()] },
     };
@@ -98,6 +102,18 @@ pub(super) fn solve(graph: &Graph, precisions: &[Precision], ranges: &Ranges, se
         outputs: port_types(graph.outputs(), &ports.results),
         warnings,
     })
+}
+
+/// Such as an LSTM's output, packed beside its far larger cell. The float input is quantized again for its sake,
+/// at a scale that clips only what the slice drops.
+fn cuts_narrow_part_of_input(graph: &Graph, ranges: &Ranges, node: &Node) -> bool {
+    const FAR_NARROWER: f32 = 4.0;
+    const MOST_CUTS: usize = 8;
+    let width = |value| ranges.observed(value).map_or(0.0, Range::width);
+    let is_input = |whole| graph.producer(whole).is_none() && graph.users(whole).len() <= MOST_CUTS;
+    matches!(node.op, Op::Slice { .. })
+        && is_input(node.input(0))
+        && (f32::MIN_POSITIVE..width(node.input(0)) / FAR_NARROWER).contains(&width(node.output()))
 }
 
 fn pinned_ranges(graph: &Graph, settings: &Settings) -> HashMap<ValueId, Range> {

@@ -235,7 +235,7 @@ pub(crate) fn nearest(value: f32) -> f32 {
     (value + SHIFT) - SHIFT
 }
 
-pub(super) fn largest_magnitude(values: &[f32]) -> f32 {
+pub(crate) fn largest_magnitude(values: &[f32]) -> f32 {
     // Magnitudes order as their bits do, and integers vectorize.
     f32::from_bits(values.iter().map(|value| value.abs().to_bits() as i32).max().unwrap_or(0) as u32)
 }

@@ -57,17 +57,9 @@ impl Ranges {
         self.needed[usize::from(dtype == DType::I16)][value.index()]
     }
 
+    /// The first choice stands.
     pub fn choose(&mut self, value: ValueId, range: Range) {
-        self.chosen[value.index()] = Some(range);
-    }
-
-    pub fn agrees_with(&self, other: &Self, value: ValueId) -> bool {
-        let with_zero = |ranges: &Self| ranges.of(value, DType::I8).map(Range::with_zero);
-        with_zero(self) == with_zero(other)
-    }
-
-    pub fn copy(&mut self, other: &Self, value: ValueId) {
-        self.chosen[value.index()] = other.chosen[value.index()];
+        self.chosen[value.index()].get_or_insert(range);
     }
 
     /// Narrows each range by its histogram, except where the extremes are the model's answer.
@@ -84,6 +76,15 @@ impl Ranges {
         }
         self
     }
+}
+
+/// The bounds that the op which makes `value` holds it within.
+pub(crate) fn clamp_of(graph: &Graph, value: ValueId) -> Range {
+    let (min, max) = match graph.producer(value).map(|maker| &maker.op) {
+        Some(Op::Clamp { min, max }) => (*min, *max),
+        op => op.and_then(Op::activation).unwrap_or_default().bounds(),
+    };
+    Range::new(min, max)
 }
 
 /// By value index: whether its largest values reach an output as such, as logits and heat maps do.

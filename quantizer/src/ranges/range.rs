@@ -35,10 +35,15 @@ impl Range {
         Self::new(self.min.min(other.min), self.max.max(other.max))
     }
 
+    /// Unlike `f32::clamp`, it vectorizes and cannot panic.
+    pub fn clamp(self, value: f32) -> f32 {
+        let value = if value > self.min { value } else { self.min };
+        if value < self.max { value } else { self.max }
+    }
+
     /// Where this range's values end up when they are clamped to `bounds`.
     pub fn clamped(self, bounds: Self) -> Self {
-        let clamp = |end: f32| end.max(bounds.min).min(bounds.max);
-        Self::new(clamp(self.min), clamp(self.max))
+        Self::new(bounds.clamp(self.min), bounds.clamp(self.max))
     }
 
     pub fn scaled(self, factor: f32) -> Self {

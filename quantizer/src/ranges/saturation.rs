@@ -1,6 +1,6 @@
 //! How far each tensor's consumers can tell its values apart. A sigmoid cannot tell −8 from −100.
 
-use quantize_graph::{Activation, Binary, DType, Graph, Node, Op, Tensor, Unary, ValueId};
+use quantize_graph::{Activation, Binary, DType, Graph, Node, Op, Unary, ValueId};
 
 use super::Range;
 use crate::calibration::Observed;
@@ -10,7 +10,8 @@ use crate::prepare::MASKED;
 pub(crate) enum Saturation {
     /// Only clamps and masks, which lose nothing at all.
     Exact,
-    /// Also curves, from where they are within a fraction of a step of their limit.
+    /// Also curves, from where they are within a fraction of a step of their limit, and terms of a sum, from where
+    /// the other term cannot bring it back.
     Smooth,
 }
 
@@ -35,8 +36,10 @@ pub(crate) fn needed_ranges(graph: &Graph, observed: &Observed, dtype: DType, sa
                 Op::Softmax { .. } if saturation == Saturation::Smooth || is_masked() => {
                     softmax(graph, observed, node, tail)
                 }
+                _ if saturation == Saturation::Exact => through(graph, node, input, results),
                 _ => through(graph, node, input, results)
-                    .or_else(|| curve(graph, node, input, tail).filter(|_| saturation == Saturation::Smooth)),
+                    .or_else(|| curve(graph, node, input, tail))
+                    .or_else(|| beside(observed, node, input, results)),
             };
             let range = range.unwrap_or(Range::ALL);
             needed[input.index()] = Some(needed[input.index()].map_or(range, |other| other.hull(range)));
@@ -48,19 +51,13 @@ pub(crate) fn needed_ranges(graph: &Graph, observed: &Observed, dtype: DType, sa
 /// The inputs that give the `results` that are needed, for ops where that is exact.
 fn through(graph: &Graph, node: &Node, input: ValueId, results: Range) -> Option<Range> {
     let other = || Some(Range::of(graph.constant(*node.inputs.iter().find(|&&other| other != input)?)?.values()?));
-    let is_hard_gate = |&gate: &ValueId| {
-        let adds_three =
-            |add: &Node| add.input(0) == input && graph.constant(add.input(1)).and_then(Tensor::splat) == Some(3.0);
-        graph.producer(gate).is_some_and(|add| {
-            add.op == Op::Binary { kind: Binary::Add, activation: Activation::Relu6 } && adds_three(add)
-        })
-    };
     match node.op {
         Op::Clamp { min, max } => Some(results.clamped(Range::new(min, max))),
         Op::Unary(Unary::HardSwish) => Some(Range::new(-3.0, f32::INFINITY)),
-        Op::Binary { kind: Binary::Mul, .. } if node.inputs.iter().any(is_hard_gate) => {
-            Some(Range::new(-3.0, f32::INFINITY))
+        Op::Binary { kind: Binary::Mul, .. } if hard_gate_opens(graph, node, input).is_some() => {
+            Some(Range::new(hard_gate_opens(graph, node, input)?, f32::INFINITY))
         }
+        Op::DepthwiseConv2d { .. } => before_scaling(graph, node, input, results),
         Op::TopK { .. } => None,
         Op::Quantize | Op::Dequantize => Some(results),
         Op::Binary { kind: Binary::Maximum, .. } if other().is_some() => {
@@ -80,9 +77,42 @@ fn through(graph: &Graph, node: &Node, input: ValueId, results: Range) -> Option
     }
 }
 
+/// If `mul` is a hard swish of `input`, the value below which it gives zero.
+fn hard_gate_opens(graph: &Graph, mul: &Node, input: ValueId) -> Option<f32> {
+    let mut gates = mul.inputs.iter().filter_map(|&factor| graph.producer(factor));
+    let gate = gates.find(|gate| gate.op.activation() == Some(Activation::Relu6) && gate.input(0) == input)?;
+    match gate.op {
+        Op::Binary { kind: Binary::Add, .. } => Some(-graph.constant(gate.input(1))?.splat()?),
+        _ => Some(before_scaling(graph, gate, input, Range::ZERO)?.min),
+    }
+}
+
+/// The values of `input` that give `results` in some channel, if `layer` only scales and shifts each of its channels.
+fn before_scaling(graph: &Graph, layer: &Node, input: ValueId, results: Range) -> Option<Range> {
+    (matches!(layer.op, Op::DepthwiseConv2d { window, .. } if window.stride == [1, 1]) && layer.input(0) == input)
+        .then_some(())?;
+    let [factors, shifts] = [1, 2].map(|operand| graph.constant(layer.input(operand))?.values::<f32>());
+    let (factors, shifts) = (factors?, shifts?);
+    (factors.len() == shifts.len() && factors.iter().all(|&factor| factor > 0.0)).then_some(())?;
+    let unscaled =
+        |(factor, shift): (&f32, &f32)| Range::new(results.min - shift, results.max - shift).scaled(factor.recip());
+    factors.iter().zip(shifts).map(unscaled).reduce(Range::hull)
+}
+
+/// For one term of a sum, with a margin for other terms than those that calibration saw.
+fn beside(observed: &Observed, node: &Node, input: ValueId, results: Range) -> Option<Range> {
+    const MARGIN: f32 = 1.5;
+    let other =
+        node.inputs.iter().find(|&&other| other != input && matches!(node.op, Op::Binary { kind: Binary::Add, .. }))?;
+    let added = observed.of(*other)?.range().with_zero().scaled(MARGIN);
+    Some(Range::new(results.min - added.max, results.max - added.min))
+}
+
 fn curve(graph: &Graph, node: &Node, input: ValueId, tail: f32) -> Option<Range> {
-    let is_own_gate = |&gate: &ValueId| {
-        graph.producer(gate).is_some_and(|gate| gate.op == Op::Unary(Unary::Logistic) && gate.input(0) == input)
+    let gate_opens = |&gate: &ValueId| {
+        let sigmoid = graph.producer(gate).filter(|gate| gate.op == Op::Unary(Unary::Logistic))?;
+        let scaling = || before_scaling(graph, graph.producer(sigmoid.input(0))?, input, Range::new(-tail, -tail));
+        if sigmoid.input(0) == input { Some(-tail) } else { Some(scaling()?.min) }
     };
     let above = |min| Some(Range::new(min, f32::INFINITY));
     match node.op {
@@ -91,8 +121,8 @@ fn curve(graph: &Graph, node: &Node, input: ValueId, tail: f32) -> Option<Range>
         Op::Unary(Unary::Elu) => above(-tail),
         Op::Unary(Unary::Gelu | Unary::GeluTanh) => above(-1.5 * tail.sqrt()),
         // Swish: where the gate has rounded to zero, so has the product.
-        Op::Binary { kind: Binary::Mul, activation: Activation::None } if node.inputs.iter().any(is_own_gate) => {
-            above(-tail)
+        Op::Binary { kind: Binary::Mul, activation: Activation::None } => {
+            above(node.inputs.iter().find_map(gate_opens)?)
         }
         _ => None,
     }

@@ -9,6 +9,7 @@ use crate::calibration::is_activation;
 use crate::lower::lower;
 use crate::plan::{Plan, joined_parts};
 use crate::qdq::insert_qdq;
+use crate::sensitivity::Goal;
 use crate::{Progress, Samples};
 
 /// Larger tensors are compared on evenly spaced elements, which bounds the judge's memory.
@@ -87,6 +88,23 @@ impl<'a> Judge<'a> {
         let tapped = graph.cut_at(&outputs.map(|value| (String::new(), value)).collect_vec())?;
         judge.expected = judge.run(&tapped, judge.indices.len(), |_, readings| readings)?;
         Ok(judge)
+    }
+
+    /// Each part of an output counts by its own signal, as in a [`Score`].
+    pub fn goals(&self, graph: &Graph) -> Vec<Goal> {
+        let parts = self.probes.iter().map(|probe| probe.output).counts();
+        let goal = |(position, probe): (usize, &Probe)| {
+            let readings = self.expected.iter().map(|sample| &sample[graph.outputs().len() + position]);
+            let squares = readings.flatten().filter(|value| value.is_finite()).map(|&value| f64::from(value).powi(2));
+            let (sum, count) = squares.fold((0.0, 0.0), |(sum, count), square| (sum + square, count + 1.0));
+            let signal = sum / count * (graph.ty(probe.value).elements() * parts[&probe.output]) as f64;
+            Goal {
+                value: probe.logits.unwrap_or(probe.value),
+                signal: Some(signal as f32),
+                is_logits: probe.logits.is_some(),
+            }
+        };
+        self.probes.iter().enumerate().map(goal).collect()
     }
 
     pub fn indices(&self) -> &[usize] {

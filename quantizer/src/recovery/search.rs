@@ -1,49 +1,46 @@
 //! The order in which techniques are tried, and the guard that keeps only those that help.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use quantize_graph::{Graph, Node, Result};
 
-use super::equalize::equalize;
+use super::balance::{Balance, Caution, Problem};
+use super::equalize::{Classes, Rounding, equalize, twin_dead_channels};
 use super::refit::{Budget, FittedLayer};
 use super::sweep::sweep;
-use super::{Judge, Recovery, Score};
+use super::{Recovery, Score};
 use crate::calibration::{Detail, Observed, Observer};
-use crate::cost::affordable_samples;
 use crate::plan::{Plan, assign_precisions};
-use crate::ranges::{Clipping, Ranges, Saturation, input_ranges};
-use crate::samples::some_of;
+use crate::ranges::{Clipping, Range, Ranges, Saturation, input_ranges};
 use crate::{Effort, Precision, Settings, Technique};
 
-/// The least that is worth a histogram or a second opinion.
-const FEW_SAMPLES: usize = 20;
+/// The usual weights of errors, then the others that `--effort best` tries. Refitting removes part of the weights'.
+const CAUTIONS: [Caution; 3] = [
+    Caution { clipping: 1.0, weights: 0.5 },
+    Caution { clipping: 6.0, weights: 1.0 },
+    Caution { clipping: 0.3, weights: 0.25 },
+];
 
-/// Each takes 24 kB on every thread.
-const MOST_HISTOGRAMS: usize = 4096;
-
-/// The weights of clipping errors that are tried, from mild to bold.
-const PENALTIES: [f64; 2] = [24.0, 2.0];
-
-/// Ranges that gain this many decibels differ enough for the layers to be worth fitting again.
-const WORTH_REFITTING: f64 = 0.7;
+/// A gain in decibels that leaves no doubt.
+const CLEAR_GAIN: f64 = 2.0;
 
 /// Smaller gains, in decibels, are as likely to be chance.
-pub(super) const LEAST_GAIN: f64 = 0.03;
+const LEAST_GAIN: f64 = 0.03;
 
 /// Everything that a plan is made from.
 #[derive(Clone)]
 pub(crate) struct Choices {
     /// The float graph, perhaps equalized.
     pub graph: Arc<Graph>,
-    pub(super) ranges: Ranges,
+    ranges: Ranges,
     /// By node index; empty if no layer was fitted.
-    pub(super) layers: Arc<Vec<Option<FittedLayer>>>,
+    layers: Arc<Vec<Option<FittedLayer>>>,
     pub steps: Vec<Technique>,
 }
 
 impl Choices {
-    pub(super) fn with_step(mut self, step: Technique) -> Self {
+    fn with_step(mut self, step: Technique) -> Self {
         if !self.steps.contains(&step) {
             self.steps.push(step);
         }
@@ -61,69 +58,48 @@ pub(crate) struct Candidate {
 
 impl Candidate {
     /// The guard: a challenger has to be better on the held-out samples.
-    fn beats(&self, other: &Self) -> bool {
-        self.score.overall > other.score.overall + LEAST_GAIN
-    }
-
     fn or_better(self, challenger: Self) -> Self {
-        if challenger.beats(&self) { challenger } else { self }
+        if challenger.score.overall > self.score.overall + LEAST_GAIN { challenger } else { self }
     }
 }
 
 pub(super) struct Search<'s> {
-    pub recovery: &'s Recovery<'s>,
-    pub settings: &'s Settings,
-    observed: Observed,
+    recovery: &'s Recovery<'s>,
+    settings: &'s Settings,
     precisions: Vec<Precision>,
     plain: Choices,
 }
 
 impl<'s> Search<'s> {
     pub fn new(recovery: &'s Recovery<'s>, settings: &'s Settings) -> Self {
-        let observed = recovery.halves[0].clone().merged(&recovery.halves[1]);
-        let ranges = Ranges::new(recovery.graph, &observed, Saturation::Exact);
+        let ranges = Ranges::new(recovery.graph, &recovery.observed, Saturation::Exact);
         let precisions = assign_precisions(recovery.graph, &ranges, settings);
         let plain =
             Choices { graph: Arc::new(recovery.graph.clone()), ranges, layers: Arc::default(), steps: Vec::new() };
-        Self { recovery, settings, observed, precisions, plain }
+        Self { recovery, settings, precisions, plain }
     }
 
     pub fn run(&self) -> Result<(Candidate, Score)> {
-        let (method, is_thorough) = (self.settings.method, self.settings.effort == Effort::Best);
+        let (clipping, observed) = (self.settings.method.and_then(Clipping::of), &self.recovery.observed);
         if !self.recovery.holds_out {
-            let ranges =
-                self.plain.ranges.clone().clipped(&self.plain.graph, &self.observed, method.and_then(Clipping::of));
+            let ranges = self.plain.ranges.clone().clipped(&self.plain.graph, observed, clipping);
             let only = self.judged(Choices { ranges, ..self.plain.clone() })?;
             return Ok((only.clone(), only.score));
         }
         let minmax = self.judged(self.plain.clone())?;
         let baseline = minmax.score.clone();
-        let mut best = match method.and_then(Clipping::of) {
+        let mut best = match clipping {
             Some(_) => self.judged(self.as_forced(self.plain.clone())?)?,
             None => minmax,
         };
-        if !self.precisions.contains(&Precision::Int8) {
-            let widened = self.fitted(self.informed(self.plain.clone(), &self.observed)?)?;
-            return Ok((best.or_better(self.judged(widened)?), baseline));
+        let (start, is_thorough) = (best.score.overall, self.settings.effort == Effort::Best);
+        for caution in CAUTIONS.into_iter().take(if is_thorough { CAUTIONS.len() } else { 1 }) {
+            let Some(balanced) = self.balanced(caution)? else { break };
+            best = best.or_better(self.judged(self.fitted(balanced)?)?);
         }
-
-        // Fitting is the costly step, so the graph as it is only gets its turn if equalizing is in doubt.
-        let mut starts = Vec::new();
-        let mut is_in_doubt = true;
-        if let Some((equalized, observed)) = self.equalized() {
-            let unfitted = self.judged(self.informed(equalized, &observed)?)?;
-            is_in_doubt = unfitted.score.overall <= best.score.overall;
-            starts.push(unfitted.choices.clone());
-            best = best.or_better(unfitted);
-        }
-        if is_in_doubt {
-            starts.push(self.informed(self.plain.clone(), &self.observed)?);
-        }
-        for start in starts {
-            best = best.or_better(self.judged(self.fitted(start)?)?);
-        }
-        if self.chooses_ranges() && self.precisions.len() <= MOST_HISTOGRAMS {
-            best = self.with_best_ranges(best, is_thorough)?;
+        // Fitting is the costly step, so the graph as it is only gets its turn if balancing is in doubt.
+        if best.score.overall < start + CLEAR_GAIN {
+            best = best.or_better(self.judged(self.fitted(self.informed(self.plain.clone(), observed)?)?)?);
         }
         Ok((best, baseline))
     }
@@ -134,18 +110,38 @@ impl<'s> Search<'s> {
             && self.settings.allows(Technique::RangeSelection)
     }
 
-    fn equalized(&self) -> Option<(Choices, Observed)> {
-        if !self.settings.allows(Technique::Equalization) {
-            return None;
+    /// Equalizes channels and chooses ranges, as far as the settings allow either.
+    fn balanced(&self, caution: Caution) -> Result<Option<Choices>> {
+        let (graph, equalizes) = (self.recovery.graph, self.settings.allows(Technique::Equalization));
+        if !(self.precisions.contains(&Precision::Int8) && (equalizes || self.chooses_ranges())) {
+            return Ok(None);
         }
-        let pinned: HashSet<_> =
-            self.settings.overrides.iter().filter(|rule| rule.range.is_some()).flat_map(|rule| &rule.nodes).collect();
-        // A pinned range is in the source's units.
-        let is_free = |node: &Node| !pinned.contains(&node.id);
-        let is_int8 = |node: &Node| self.precisions[node.id.index()] == Precision::Int8;
-        let (graph, observed) =
-            equalize(&self.plain.graph, &self.recovery.halves, &self.plain.ranges, is_free, is_int8)?;
-        Some((Choices { graph: Arc::new(graph), ..self.plain.clone() }.with_step(Technique::Equalization), observed))
+        let Some(sensitivity) = self.recovery.sensitivity(self.settings.effort)? else { return Ok(None) };
+        let pinned = self.settings.pinned_nodes();
+        let is_free = |node: &Node| equalizes && !pinned.contains(&node.id);
+        let classes = &Classes::new(graph, is_free);
+        let is_int8 = &|node: &Node| self.precisions[node.id.index()] == Precision::Int8;
+        self.recovery.progress.begin("balancing channels and ranges", 0);
+        let Balance { gains, ranges } =
+            Problem { graph, classes, sensitivity, is_int8, caution }.solve(self.chooses_ranges());
+
+        let (mut graph, observed) = equalize(graph, &self.recovery.observed, classes, &gains);
+        let chosen: HashMap<_, _> = ranges.iter().copied().collect();
+        let rounding = Rounding {
+            range: &|value| {
+                chosen.get(&value).copied().or_else(|| Some(observed.of(value)?.range())).unwrap_or(Range::ALL)
+            },
+            amplifications: &|value| {
+                let channels = sensitivity.amplifications(value).zip(classes.of(value));
+                channels.map(|(amplification, &class)| amplification / gains[class].powi(2)).collect()
+            },
+        };
+        let has_twins = twin_dead_channels(&mut graph, &rounding, |node| is_free(node) && is_int8(node));
+        let is_changed = has_twins || gains.iter().any(|&gain| gain != 1.0);
+        let steps = Vec::from_iter(is_changed.then_some(Technique::Equalization));
+        let mut choices = self.informed(Choices { graph: Arc::new(graph), steps, ..self.plain.clone() }, &observed)?;
+        ranges.into_iter().for_each(|(value, range)| choices.ranges.choose(value, range));
+        Ok(Some(choices))
     }
 
     /// Takes ranges from `observed`, and from what is known of their consumers and of the inputs.
@@ -172,56 +168,9 @@ impl<'s> Search<'s> {
         Ok(Choices { ranges, ..choices }.with_step(Technique::RangeSelection))
     }
 
-    /// Clipping pays a little on every sample and costs a lot on a rare one, which the held-out few may
-    /// not include. So it must also convince a second judge, with more samples, where that is affordable.
-    fn with_best_ranges(&self, unclipped: Candidate, is_thorough: bool) -> Result<Candidate> {
-        let (start, histograms) = (unclipped.choices.clone(), self.histograms(&unclipped.choices.graph)?);
-        let Recovery { graph, samples, fitting, progress, .. } = self.recovery;
-        let count = if is_thorough { self.many_samples() } else { affordable_samples(graph) };
-        let second =
-            Judge::new(graph, *samples, some_of(fitting, if count < FEW_SAMPLES { 0 } else { count }), *progress)?;
-
-        let (before, mut best, mut second_opinion) = (unclipped.score.overall, unclipped, None);
-        for penalty in PENALTIES {
-            let ranges = start.ranges.clone().clipped(&start.graph, &histograms, Some(Clipping::Mse { penalty }));
-            let challenger = self.judged(Choices { ranges, ..start.clone() }.with_step(Technique::RangeSelection))?;
-            if challenger.score.overall < best.score.overall - 0.1 {
-                break;
-            }
-            if !second.indices().is_empty() && challenger.beats(&best) {
-                let opinion =
-                    |candidate: &Candidate| second.score(&start.graph, &candidate.plan).map(|score| score.overall);
-                let (held, challenging) = (second_opinion.map_or_else(|| opinion(&best), Ok)?, opinion(&challenger)?);
-                if challenging <= held {
-                    break;
-                }
-                second_opinion = Some(challenging);
-            }
-            best = best.or_better(challenger);
-        }
-        if is_thorough {
-            let tuned = self.tuned(best.choices.clone(), &start.ranges, &histograms, &second)?;
-            best = best.or_better(self.judged(tuned)?);
-        }
-        if best.score.overall > before + if is_thorough { 0.0 } else { WORTH_REFITTING } {
-            best = best.clone().or_better(self.judged(self.fitted(best.choices)?)?);
-        }
-        Ok(best)
-    }
-
-    /// How many samples to take where more are better, but not needed.
-    fn many_samples(&self) -> usize {
-        let affordable = affordable_samples(self.recovery.graph);
-        if self.settings.effort == Effort::Best {
-            (4 * affordable).clamp(2 * FEW_SAMPLES, 256)
-        } else {
-            affordable.max(FEW_SAMPLES)
-        }
-    }
-
     fn histograms(&self, graph: &Graph) -> Result<Observed> {
-        let Recovery { samples, fitting, progress, .. } = self.recovery;
-        let indices = some_of(fitting, self.many_samples());
+        let Recovery { samples, progress, .. } = self.recovery;
+        let indices = self.recovery.affordable(self.settings.effort);
         progress.begin("choosing ranges", indices.len());
         Observer::new(graph, Detail::Histograms)?.observe(*samples, &indices, *progress)
     }
@@ -244,7 +193,7 @@ impl<'s> Search<'s> {
             .fold(choices, |choices, (_, step)| choices.with_step(step)))
     }
 
-    pub fn plan(&self, choices: &Choices) -> Result<Plan> {
+    fn plan(&self, choices: &Choices) -> Result<Plan> {
         let fitted =
             |node: &Node| choices.layers.get(node.id.index())?.as_ref().map(|layer| (&layer.weights, &layer.bias[..]));
         Plan::new(&choices.graph, &self.precisions, &choices.ranges, self.settings, &fitted)

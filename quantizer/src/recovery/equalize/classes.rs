@@ -6,10 +6,10 @@ use crate::calibration::is_activation;
 use crate::sets::Sets;
 
 /// The class of the channels that cannot be scaled at all.
-pub(super) const LOCKED: usize = 0;
+pub(in crate::recovery) const LOCKED: usize = 0;
 
 /// A class for each channel of each activation. Channels lie along the last axis.
-pub(super) struct Classes {
+pub(in crate::recovery) struct Classes {
     /// By value index: where its channels start in `leaders`.
     starts: Vec<usize>,
     leaders: Vec<usize>,
@@ -35,6 +35,10 @@ impl Classes {
     /// More than any class's number.
     pub fn count(&self) -> usize {
         self.leaders.len()
+    }
+
+    pub fn are_locked(&self, value: ValueId) -> bool {
+        self.of(value).iter().all(|&class| class == LOCKED)
     }
 
     /// Empty unless `value` is an activation.
@@ -141,8 +145,10 @@ impl Ties<'_> {
 /// The factor of a product that carries the scale, and the one that keeps its own.
 fn signal_and_gate(graph: &Graph, mul: &Node) -> Option<(ValueId, ValueId)> {
     let rank = |&factor: &ValueId| {
-        let is_squashed =
-            graph.producer(factor).is_some_and(|maker| matches!(maker.op, Op::Unary(Unary::Logistic | Unary::Tanh)));
+        let is_squashed = graph.producer(factor).is_some_and(|maker| {
+            matches!(maker.op, Op::Unary(Unary::Logistic | Unary::Tanh))
+                || maker.op.activation() == Some(Activation::Relu6)
+        });
         (is_activation(graph, factor), graph.ty(factor).elements(), !is_squashed)
     };
     let (a, b) = (mul.input(0), mul.input(1));

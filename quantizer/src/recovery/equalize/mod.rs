@@ -2,105 +2,33 @@
 //!
 //! All channels of a tensor share one scale, so a narrow channel gets few levels. Multiplying it up in
 //! the layer that makes it, and down again in the layers that read it, leaves the float function as it
-//! was and gives the channel the whole range. No tensor's range grows.
+//! was and gives the channel more of the range.
 
 mod classes;
-mod strength;
+mod twins;
 
-use classes::{Classes, LOCKED, absorbs_scales};
-use quantize_graph::{Binary, DType, Graph, Node, Op, ScaleRule, Tensor, ValueId, shape};
+use classes::absorbs_scales;
+pub(super) use classes::{Classes, LOCKED};
+use quantize_graph::{Binary, Graph, Node, Op, Tensor, ValueId, shape};
 use rayon::prelude::*;
+pub(super) use twins::{Rounding, twin_dead_channels};
 
 use crate::calibration::Observed;
-use crate::ranges::{Range, Ranges};
-use crate::sets::Sets;
+use crate::layout::WeightLayout;
 
-/// A channel that barely moved in calibration may yet do so in use.
-const MOST_GAIN: f32 = 64.0;
-
-/// The equalized graph, which has the ids of `graph`, and its extremes. `halves` are the statistics of
-/// two halves of the samples; `is_free` says which nodes may be touched, and `is_int8` which stand to gain.
-pub(crate) fn equalize(
-    graph: &Graph,
-    halves: &[Observed; 2],
-    ranges: &Ranges,
-    is_free: impl Fn(&Node) -> bool,
-    is_int8: impl Fn(&Node) -> bool,
-) -> Option<(Graph, Observed)> {
-    let classes = Classes::new(graph, is_free);
-    let room = Room::new(graph, ranges, &classes);
-    let mut observed = halves[0].clone().merged(&halves[1]);
-    let gains = strength::choose_gains(graph, &room, &observed, halves, is_int8);
-    if gains.iter().all(|&gain| gain == 1.0) {
-        return None;
-    }
+/// `graph` with the channels of each class multiplied by its gain, and its extremes. It keeps its ids.
+pub(super) fn equalize(graph: &Graph, observed: &Observed, classes: &Classes, gains: &[f32]) -> (Graph, Observed) {
     let gains_of = |value| classes.of(value).iter().map(|&class| gains[class]).collect::<Vec<_>>();
     let nodes: Vec<_> = graph.nodes().collect();
     let constants: Vec<_> = nodes.par_iter().map(|node| rescaled_constants(graph, node, gains_of)).collect();
-    let mut equalized = graph.clone();
+    let (mut equalized, mut observed) = (graph.clone(), observed.clone());
     for (node, constants) in nodes.iter().zip(constants) {
         constants.into_iter().for_each(|(operand, tensor)| equalized.set_constant(node.id, operand, tensor));
     }
     for value in graph.value_ids() {
         observed.0[value.index()].iter_mut().for_each(|seen| seen.scale_channels(&gains_of(value)));
     }
-    observed.0.resize(equalized.value_count(), None);
-    Some((equalized, observed))
-}
-
-/// How far each channel can grow.
-struct Room<'a> {
-    graph: &'a Graph,
-    ranges: &'a Ranges,
-    classes: &'a Classes,
-    /// By value index: the range of all the tensors that would like to share its scale.
-    shared: Vec<Range>,
-}
-
-impl<'a> Room<'a> {
-    fn new(graph: &'a Graph, ranges: &'a Ranges, classes: &'a Classes) -> Self {
-        let mut sets = Sets::new(graph.value_count());
-        for node in graph.nodes().filter(|node| node.op.scale_rule(DType::I8) == ScaleRule::Shared) {
-            let members = node.inputs.iter().chain(&node.outputs).filter(|&&value| !classes.of(value).is_empty());
-            members.for_each(|value| _ = sets.join(node.output().index(), value.index()));
-        }
-        let leaders = sets.into_leaders();
-        let mut shared = vec![Range::ZERO; graph.value_count()];
-        for value in graph.value_ids() {
-            let leader = leaders[value.index()];
-            shared[leader] = shared[leader].hull(ranges.of(value, DType::I8).unwrap_or(Range::ZERO));
-        }
-        let within_ceiling = |value: ValueId| {
-            let (min, max) = match graph.producer(value).map(|maker| &maker.op) {
-                Some(Op::Clamp { min, max }) => (*min, *max),
-                op => op.and_then(Op::activation).unwrap_or_default().bounds(),
-            };
-            shared[leaders[value.index()]].clamped(Range::new(min, max))
-        };
-        Self { graph, ranges, classes, shared: graph.value_ids().map(within_ceiling).collect() }
-    }
-
-    /// What each channel of `value` spans, as far as its consumers care.
-    fn channels(&self, value: ValueId, observed: &'a Observed) -> impl Iterator<Item = Range> + use<'a> {
-        let needed = self.ranges.needed(value, DType::I8);
-        let ends = observed.of(value).into_iter().flat_map(|seen| seen.min.iter().zip(&seen.max));
-        ends.map(move |(&min, &max)| Range::new(min, max).clamped(needed))
-    }
-
-    /// By class: the gain at which one of its channels fills its tensor's range; infinite if all are dead.
-    fn headroom(&self, observed: &'a Observed) -> Vec<f32> {
-        let mut headroom = vec![f32::INFINITY; self.classes.count()];
-        for value in self.graph.value_ids() {
-            let whole = self.shared[value.index()];
-            for (&class, Range { min, max }) in self.classes.of(value).iter().zip(self.channels(value, observed)) {
-                let room =
-                    |limit: f32, end: f32| if end > 0.0 { (limit / end).clamp(1.0, MOST_GAIN) } else { f32::INFINITY };
-                headroom[class] = headroom[class].min(room(whole.max, max)).min(room(-whole.min, -min));
-            }
-        }
-        headroom[LOCKED] = 1.0;
-        headroom
-    }
+    (equalized, observed)
 }
 
 /// The constants that `node` needs in place of its own, by operand.
@@ -122,7 +50,7 @@ fn rescaled_constants(graph: &Graph, node: &Node, gains_of: impl Fn(ValueId) -> 
         _ if absorbs_scales(graph, node) => {
             let Some(weights) = graph.constant(node.input(1)) else { return Vec::new() };
             let mut values = weights.to_f32().into_owned();
-            let layout = super::layout::WeightLayout::of(graph, node);
+            let layout = WeightLayout::of(graph, node);
             let undo: Vec<_> = before.iter().map(|gain| gain.recip()).collect();
             for (output, gain) in after.iter().enumerate() {
                 let undo = &undo[layout.first_input(output)..][..layout.inputs];
@@ -145,7 +73,8 @@ mod tests {
     use super::*;
     use crate::Silent;
     use crate::calibration::{Detail, Observer};
-    use crate::ranges::Saturation;
+    use crate::recovery::balance::{Caution, Problem};
+    use crate::sensitivity::{Goal, Sensitivity};
 
     fn noise(shape: &[usize], seed: usize) -> Tensor {
         let values =
@@ -205,9 +134,13 @@ mod tests {
     fn the_float_function_stays_the_same() -> Result<()> {
         let graph = network()?;
         let samples: Vec<_> = (0..64).map(|seed| vec![noise(&[1, 4, 4, 4], 100 + seed)]).collect();
-        let observed = Observer::new(&graph, Detail::Extremes)?.observe(&samples, &Vec::from_iter(0..64), &Silent)?;
-        let ranges = Ranges::new(&graph, &observed, Saturation::Exact);
-        let (equalized, _) = equalize(&graph, &[observed.clone(), observed], &ranges, |_| true, |_| true).unwrap();
+        let all = Vec::from_iter(0..64);
+        let observed = Observer::new(&graph, Detail::Extremes)?.observe(&samples, &all, &Silent)?;
+        let goals = vec![Goal { value: graph.outputs()[0].value, signal: None, is_logits: false }];
+        let sensitivity = &Sensitivity::measure(&graph, goals, (&observed, 64), (&samples, &all), &Silent)?.unwrap();
+        let (classes, caution) = (&Classes::new(&graph, |_| true), Caution { clipping: 1.0, weights: 1.0 });
+        let gains = Problem { graph: &graph, classes, sensitivity, is_int8: &|_| true, caution }.solve(true).gains;
+        let (equalized, _) = equalize(&graph, &observed, classes, &gains);
 
         let weights = |graph: &Graph| {
             graph.nodes().filter_map(|node| graph.constant(node.inputs.get(1).copied()?).cloned()).collect::<Vec<_>>()

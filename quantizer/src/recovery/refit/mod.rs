@@ -17,7 +17,7 @@ use rayon::prelude::*;
 use rounding::round_compensating;
 pub(crate) use rows::Rows;
 
-use super::layout::WeightLayout;
+use crate::layout::WeightLayout;
 use crate::plan::{Operand, Step};
 use crate::{Effort, Settings, Technique};
 

@@ -1,11 +1,11 @@
 //! The output pixels that a layer is fitted on, and the patches of input behind them.
 
 use faer::Mat;
-use quantize_graph::{Graph, Node, Op, Tensor};
+use quantize_graph::{Graph, Node, Tensor};
 use rayon::prelude::*;
 
 use super::Budget;
-use crate::recovery::layout::WeightLayout;
+use crate::layout::{WeightLayout, tap_source};
 
 /// A row is one output pixel of one sample. Rows come sample by sample; those of the last samples only
 /// check the fit.
@@ -77,29 +77,4 @@ impl Rows {
         });
         patches
     }
-}
-
-/// Maps an output pixel and a tap to the input pixel that it reads.
-fn tap_source(graph: &Graph, layer: &Node) -> Box<dyn Fn(usize, usize) -> Option<usize>> {
-    let (Op::Conv2d { window, .. } | Op::DepthwiseConv2d { window, .. } | Op::TransposeConv { window, .. }) = layer.op
-    else {
-        return Box::new(|pixel, _| Some(pixel));
-    };
-    let [input, kernel, output] =
-        [layer.input(0), layer.input(1), layer.output()].map(|value| [1, 2].map(|axis| graph.shape(value)[axis]));
-    let is_transposed = matches!(layer.op, Op::TransposeConv { .. });
-    let padding = window.amounts(if is_transposed { output } else { input }, kernel);
-    Box::new(move |pixel, tap| {
-        let along = |axis: usize, at: usize, tap: usize| {
-            let (stride, before) = (window.stride[axis], padding[axis][0]);
-            let source = if is_transposed {
-                (at + before).checked_sub(tap).filter(|spread| spread % stride == 0)? / stride
-            } else {
-                (at * stride + tap * window.dilation[axis]).checked_sub(before)?
-            };
-            (source < input[axis]).then_some(source)
-        };
-        let (image, row, column) = (pixel / (output[0] * output[1]), pixel / output[1] % output[0], pixel % output[1]);
-        Some((image * input[0] + along(0, row, tap / kernel[1])?) * input[1] + along(1, column, tap % kernel[1])?)
-    })
 }

@@ -1,0 +1,96 @@
+//! Ops that copy elements. Running one on the elements' own numbers shows where each goes.
+
+use std::borrow::Cow;
+
+use itertools::Itertools;
+use quantize_engine::evaluate;
+use quantize_graph::{DType, Op, PadMode, Reduction, Resize, Tensor, TensorType};
+
+use super::{Edge, Rule, add_to, rule};
+
+/// Up to here a float counts exactly.
+const MOST_ELEMENTS: usize = 1 << 24;
+
+/// For each element of a result, which element of an operand it is, counted from 1; 0 for none.
+pub(super) struct Origins(Option<Vec<u32>>);
+
+impl Origins {
+    pub fn of_broadcast(from: &[usize], to: &[usize]) -> Option<Self> {
+        if from.iter().product::<usize>() == to.iter().product() {
+            return Some(Self(None));
+        }
+        let op = Op::BroadcastTo { shape: to.to_vec() };
+        Some(Self::read(evaluate(&op, &[&numbered(from)?], &[&TensorType::f32(to)]).ok()?.first()?))
+    }
+
+    fn read(numbers: &Tensor) -> Self {
+        Self(Some(numbers.to_f32().iter().map(|&number| number as u32).collect()))
+    }
+
+    /// The result, from the operand.
+    pub fn forward<'a>(&self, operand: &'a [f32]) -> Cow<'a, [f32]> {
+        let pick = |&origin: &u32| operand.get((origin as usize).wrapping_sub(1)).copied().unwrap_or(0.0);
+        self.0.as_ref().map_or(operand.into(), |origins| origins.iter().map(pick).collect())
+    }
+
+    /// Adds each of `terms` to the sum at its origin.
+    pub fn back(&self, terms: &[f32], sums: &mut [f32]) {
+        let Some(origins) = &self.0 else { return add_to(sums, terms) };
+        for (&origin, term) in origins.iter().zip(terms) {
+            sums.get_mut((origin as usize).wrapping_sub(1)).into_iter().for_each(|sum| *sum += term);
+        }
+    }
+}
+
+fn numbered(shape: &[usize]) -> Option<Tensor> {
+    let count = Some(shape.iter().product::<usize>()).filter(|&count| count <= MOST_ELEMENTS)?;
+    Some(Tensor::new(shape, (1..=count).map(|number| number as f32).collect()))
+}
+
+pub(super) fn copy() -> Option<Rule> {
+    rule(|_, dy, dx| Ok(add_to(dx, dy)))
+}
+
+pub(super) fn follow(Edge { graph, node, operand, x, y }: Edge<'_>) -> Option<Rule> {
+    /// Each operand and result takes a run of the whole op.
+    const MOST_EDGES: usize = 256;
+    (node.inputs.len() * node.outputs.len() <= MOST_EDGES).then_some(())?;
+    let mut op = node.op.clone();
+    match &mut op {
+        Op::Pad { mode: PadMode::Constant(filler), .. } => *filler = 0.0,
+        Op::Resize { kind, .. } => *kind = Resize::Nearest,
+        _ => {}
+    }
+    let stand_in = |(index, &input)| match graph.ty(input) {
+        _ if index == operand => numbered(graph.shape(x)),
+        ty if ty.dtype == DType::F32 => Some(Tensor::zeros(ty.clone())),
+        _ => graph.constant(input).cloned(),
+    };
+    let operands: Vec<_> = node.inputs.iter().enumerate().map(stand_in).collect::<Option<_>>()?;
+    let results = evaluate(&op, &operands.iter().collect_vec(), &graph.types(&node.outputs)).ok()?;
+    let origins = Origins::read(&results[node.outputs.iter().position(|&output| output == y)?]);
+    rule(move |_, dy, dx| Ok(origins.back(dy, dx)))
+}
+
+/// A reduction's gradient is a broadcast.
+pub(super) fn reduce(Edge { graph, node, x, y, .. }: Edge<'_>) -> Option<Rule> {
+    let Op::Reduce { kind, ref axes, .. } = node.op else { return None };
+    let mut kept = graph.shape(x).to_vec();
+    axes.iter().for_each(|&axis| kept[axis] = 1);
+    let origins = Origins::of_broadcast(&kept, graph.shape(x))?;
+    let share = match kind {
+        Reduction::Sum => 1.0,
+        Reduction::Mean => graph.ty(y).elements() as f32 / graph.ty(x).elements() as f32,
+        Reduction::Max | Reduction::Min => {
+            return rule(move |activations, dy, dx| {
+                let (extremes, dy) = (origins.forward(activations.of(y)), origins.forward(dy));
+                for (sum, value, extreme, slope) in itertools::izip!(dx, activations.of(x), &*extremes, &*dy) {
+                    *sum += if value == extreme { *slope } else { 0.0 };
+                }
+                Ok(())
+            });
+        }
+        _ => return None,
+    };
+    rule(move |_, dy, dx| Ok(add_to(dx, &origins.forward(&dy.iter().map(|slope| slope * share).collect_vec()))))
+}

@@ -1,0 +1,186 @@
+//! What is gathered of one channel of a tensor, from its values and their gradients.
+
+use itertools::izip;
+
+use quantize_engine::vector::vectorize;
+
+use super::Extent;
+use crate::ranges::Range;
+
+/// Clipping is tried at so many even steps from zero to a channel's extreme.
+pub(super) const STEPS: usize = 12;
+
+/// Of a channel with many pixels, the bulk within two deviations is counted at only one pixel in so many.
+const THINNING: usize = 11;
+const MANY_PIXELS: usize = 400;
+
+/// Sums over samples.
+#[derive(Clone, Default)]
+pub(super) struct Channel {
+    /// The squared gradients of the elements that rounding moves.
+    pub amplification: f32,
+    /// The mean squared gradient of all its elements, which says what a dormant channel would matter.
+    pub typical: f32,
+    /// The mean and the mean square of its elements.
+    pub moments: [f32; 2],
+    /// Above zero, and below.
+    pub tails: [Tail; 2],
+}
+
+/// The elements on one side of zero, beyond the first step.
+#[derive(Clone, Default)]
+pub(super) struct Tail {
+    /// For each step, the squared effect on the outputs of clipping there.
+    pub effects: [f32; STEPS],
+    /// And the squares of what is clipped off.
+    pub excesses: [f32; STEPS],
+    /// How many samples have such elements, the largest of each, and its squared gradient.
+    pub reached: f32,
+    pub peaks: f32,
+    pub peak_amplification: f32,
+}
+
+impl Channel {
+    /// For each channel, from one sample.
+    pub fn of_tensor(values: &[f32], gradient: &[f32], extent: &Extent) -> Vec<Self> {
+        let (count, bounds) = (extent.channels.len(), extent.bounds);
+        let [amplifications, typicals, means, squares] = vectorize(
+            #[inline(always)]
+            || sums(values, gradient, count, bounds),
+        );
+        let step_of = |end: f32| (end / STEPS as f32).max(1e-30);
+        let first_steps: Limits =
+            extent.channels.iter().map(|range| (step_of(range.max), -step_of(-range.min))).unzip();
+        let outer = |channel: usize| {
+            let spread = 2.0 * (squares[channel] - means[channel] * means[channel]).max(0.0).sqrt();
+            (
+                (means[channel] + spread).max(first_steps.0[channel]),
+                (means[channel] - spread).min(first_steps.1[channel]),
+            )
+        };
+        let (bulk, thinning): (Limits, _) =
+            ((0..count).map(outer).unzip(), if values.len() / count >= MANY_PIXELS { THINNING } else { 1 });
+
+        let mut tallies = vec![[Tally::default(); 2]; count];
+        for (pixel, (values, gradient)) in values.chunks_exact(count).zip(gradient.chunks_exact(count)).enumerate() {
+            each_outside(values, if pixel % thinning == 0 { &first_steps } else { &bulk }, |channel| {
+                let (value, side) = (values[channel], usize::from(values[channel] < 0.0));
+                let stands_for = if (value > bulk.0[channel]) | (value < bulk.1[channel]) { 1 } else { thinning };
+                let value = bounds.clamp(value);
+                let step = (value / [first_steps.0[channel], first_steps.1[channel]][side]) as u8;
+                tallies[channel][side].note(
+                    usize::from(step).min(STEPS - 1),
+                    value.abs(),
+                    gradient[channel],
+                    stands_for as f32,
+                );
+            });
+        }
+        let channel = |channel: usize| Self {
+            amplification: amplifications[channel],
+            typical: typicals[channel],
+            moments: [means[channel], squares[channel]],
+            tails: [
+                tallies[channel][0].tail(first_steps.0[channel]),
+                tallies[channel][1].tail(-first_steps.1[channel]),
+            ],
+        };
+        (0..count).map(channel).collect()
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        self.amplification += other.amplification;
+        self.typical += other.typical;
+        self.moments = [0, 1].map(|index| self.moments[index] + other.moments[index]);
+        for (mine, theirs) in self.tails.iter_mut().zip(&other.tails) {
+            mine.effects.iter_mut().zip(theirs.effects).for_each(|(mine, theirs)| *mine += theirs);
+            mine.excesses.iter_mut().zip(theirs.excesses).for_each(|(mine, theirs)| *mine += theirs);
+            mine.reached += theirs.reached;
+            mine.peaks += theirs.peaks;
+            mine.peak_amplification += theirs.peak_amplification;
+        }
+    }
+}
+
+/// For each channel: its amplification, its typical squared gradient, its mean and its mean square.
+#[inline(always)]
+fn sums(values: &[f32], gradient: &[f32], count: usize, bounds: Range) -> [Vec<f32>; 4] {
+    let [mut amplifications, mut typicals, mut means, mut squares] = [(); 4].map(|()| vec![0.0f32; count]);
+    for (values, gradient) in values.chunks_exact(count).zip(gradient.chunks_exact(count)) {
+        for (amplification, typical, sum, square, &value, slope) in
+            izip!(&mut amplifications, &mut typicals, &mut means, &mut squares, values, gradient)
+        {
+            let is_rounded = (value != 0.0) & (value > bounds.min) & (value < bounds.max);
+            let (value, squared_slope) = (bounds.clamp(value), slope * slope);
+            *amplification += if is_rounded { squared_slope } else { 0.0 };
+            (*typical, *sum, *square) = (*typical + squared_slope, *sum + value, *square + value * value);
+        }
+    }
+    typicals.iter_mut().chain(&mut means).chain(&mut squares).for_each(|sum| *sum /= (values.len() / count) as f32);
+    [amplifications, typicals, means, squares]
+}
+
+/// The upper and the lower limit of each channel.
+type Limits = (Vec<f32>, Vec<f32>);
+
+/// Calls `visit` with each channel whose value is outside its limits. A branch for each would be mispredicted.
+#[inline(always)]
+fn each_outside(values: &[f32], (upper, lower): &Limits, mut visit: impl FnMut(usize)) {
+    const BLOCK: usize = 16;
+    for (block, (values, upper, lower)) in
+        izip!(values.chunks(BLOCK), upper.chunks(BLOCK), lower.chunks(BLOCK)).enumerate()
+    {
+        let mut flags = [0u8; BLOCK];
+        let flag = |(flag, value, upper, lower): (&mut u8, &f32, &f32, &f32)| {
+            *flag = u8::from((value > upper) | (value < lower))
+        };
+        match [values, upper, lower].map(<[f32]>::first_chunk::<BLOCK>) {
+            // A known length vectorizes.
+            [Some(values), Some(upper), Some(lower)] => izip!(&mut flags, values, upper, lower).for_each(flag),
+            _ => izip!(&mut flags, values, upper, lower).for_each(flag),
+        }
+        let mut flags = u128::from_le_bytes(flags);
+        while flags != 0 {
+            visit(block * BLOCK + flags.trailing_zeros() as usize / 8);
+            flags &= flags - 1;
+        }
+    }
+}
+
+/// A tail of one sample, while it is counted.
+#[derive(Clone, Copy, Default)]
+struct Tally {
+    /// For each step: the sums of gradients, of gradients times values, of ones and of values.
+    steps: [[f32; 4]; STEPS],
+    /// The largest value, and its gradient.
+    peak: [f32; 2],
+}
+
+impl Tally {
+    fn note(&mut self, step: usize, value: f32, slope: f32, times: f32) {
+        self.steps[step]
+            .iter_mut()
+            .zip([slope, slope * value, 1.0, value])
+            .for_each(|(sum, term)| *sum += times * term);
+        if value > self.peak[0] {
+            self.peak = [value, slope];
+        }
+    }
+
+    fn tail(&self, step_size: f32) -> Tail {
+        let [peak, slope] = self.peak;
+        let mut tail =
+            Tail { reached: f32::from(peak > 0.0), peaks: peak, peak_amplification: slope * slope, ..Tail::default() };
+        let ([mut slopes, mut weighted, mut count, mut values], mut squares) = ([0.0; 4], 0.0);
+        for (step, terms) in self.steps.iter().enumerate().rev().filter(|_| peak > 0.0) {
+            [slopes, weighted, count, values] =
+                [slopes + terms[0], weighted + terms[1], count + terms[2], values + terms[3]];
+            // The values of one step are nearly equal.
+            squares += terms[3] * terms[3] / terms[2].max(1.0);
+            let limit = step_size * step as f32;
+            tail.effects[step] = (weighted - limit * slopes).powi(2);
+            tail.excesses[step] = (squares - 2.0 * limit * values + limit * limit * count).max(0.0);
+        }
+        tail
+    }
+}
