@@ -118,7 +118,7 @@ pub(crate) fn convert(job: &Job) -> Result<Conversion> {
             output.set_minmax_sqnr(sqnr);
         }
         check_reached(&report, options)?;
-        if job.measures_layers || report.is_poor(options) {
+        if job.measures_layers || (report.is_poor(options) && !float.is_large()) {
             // The written graph may have lost its traces. Two runs are enough to name the worst layers.
             let pair = Pair::in_order(&quantized.float_graph, &model.graph, options);
             let runs = if job.measures_layers { &checked[..] } else { &checked[..checked.len().min(2)] };

@@ -1,7 +1,8 @@
 //! Computes ops whose operands are all constant.
 
 use itertools::Itertools;
-use quantize_graph::{Granularity, Grid, Op, Quantization, Result, Tensor, infer};
+use quantize_graph::shape::moves_data;
+use quantize_graph::{DType, Granularity, Grid, Op, Quantization, Result, Tensor, infer, storage};
 
 /// A folded result may be this much larger than its operands. Past that the op stays, so that a
 /// small constant tiled to a gigabyte remains a small file.
@@ -24,7 +25,15 @@ pub(crate) fn fold(op: &Op, inputs: &[&Tensor]) -> Result<Option<Vec<Tensor>>> {
     if after > (all + MAX_GROWTH_BYTES).min(largest + MAX_JOINED_BYTES) && !only_widens {
         return Ok(None);
     }
-    let results = quantize_engine::evaluate(op, inputs, &types.iter().collect::<Vec<_>>())?;
+    let results = match op {
+        Op::Transpose { permutation }
+            if inputs[0].dtype() == DType::F32 && moves_data(inputs[0].shape(), permutation) =>
+        {
+            vec![quantize_engine::transposed(inputs[0], permutation)?]
+        }
+        _ => quantize_engine::evaluate(op, inputs, &types.iter().collect::<Vec<_>>())?,
+    };
+    inputs.iter().for_each(|tensor| storage::release(tensor.bytes()));
     let grid = grid_after(op, inputs[0]);
     Ok(Some(results.into_iter().map(|tensor| tensor.with_grid(grid.clone())).collect()))
 }

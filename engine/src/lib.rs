@@ -15,6 +15,7 @@
 //! Internal to `quantize`: this API changes without notice.
 
 mod buffer;
+mod by_node;
 mod float;
 mod integer;
 mod kernel;
@@ -30,5 +31,7 @@ mod tests;
 pub mod vector;
 mod walk;
 
+pub use by_node::run_by_node;
 pub use kernel::{Kernel, Kernels, Operand, evaluate, inexact_nodes};
+pub use movement::transposed;
 pub use program::{Program, Session};

@@ -1,9 +1,6 @@
 //! Nodes, the values between them, and the model's interface.
 
-use std::cmp::Reverse;
-use std::collections::{BinaryHeap, HashMap};
-
-use crate::{Error, Op, Result, Tensor, TensorType, Trace, infer};
+use crate::{Op, Result, Tensor, TensorType, Trace, infer};
 
 /// Ids are dense indices, and hold until the graph is next rewritten or pruned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -36,13 +33,24 @@ pub struct Value {
     pub ty: TensorType,
     pub origin: Origin,
     /// One entry for each operand that reads it.
-    pub(crate) users: Vec<NodeId>,
-    pub(crate) is_output: bool,
+    pub(crate) users: Vec<Use>,
+    /// The positions of the outputs that it is.
+    pub(crate) ports: Vec<u32>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Use {
+    pub node: NodeId,
+    pub operand: u32,
 }
 
 impl Value {
     pub(crate) fn new(ty: TensorType, origin: Origin) -> Self {
-        Self { ty, origin, users: Vec::new(), is_output: false }
+        Self { ty, origin, users: Vec::new(), ports: Vec::new() }
+    }
+
+    pub(crate) fn is_unused(&self) -> bool {
+        self.users.is_empty() && self.ports.is_empty()
     }
 }
 
@@ -55,6 +63,8 @@ pub struct Node {
     pub trace: Trace,
     /// Where it runs among its peers: a replacement takes the place of what it replaces.
     pub(crate) place: u32,
+    /// Where each operand lists it among its users, so that leaving a long list takes no search.
+    pub(crate) seats: Vec<u32>,
 }
 
 impl Node {
@@ -84,6 +94,8 @@ pub struct Graph {
     pub(crate) values: Vec<Value>,
     pub(crate) inputs: Vec<Port>,
     pub(crate) outputs: Vec<Port>,
+    /// Whether nothing has changed since it was last pruned. Most passes change nothing.
+    pub(crate) is_pruned: bool,
 }
 
 impl Graph {
@@ -99,8 +111,7 @@ impl Graph {
     }
 
     pub fn add_output(&mut self, name: &str, value: ValueId) {
-        self.values[value.index()].is_output = true;
-        self.outputs.push(Port { name: name.to_owned(), alias: None, value });
+        self.push_output(Port { name: name.to_owned(), alias: None, value });
     }
 
     /// Sets the signature names of the inputs and of the outputs, in order.
@@ -123,16 +134,15 @@ impl Graph {
     /// Gives one operand of a node other constant data. Ids hold, and other readers keep the old data.
     pub fn set_constant(&mut self, node: NodeId, operand: usize, tensor: Tensor) {
         let old = self.node(node).input(operand);
-        let Value { users, is_output, .. } = &mut self.values[old.index()];
-        if users.len() == 1 && !*is_output {
-            self.values[old.index()] =
-                Value { users: vec![node], ..Value::new(tensor.ty().clone(), Origin::Constant(tensor)) };
+        self.is_pruned = false;
+        if self.users(old).len() == 1 && !self.is_output(old) {
+            let value = &mut self.values[old.index()];
+            (value.ty, value.origin) = (tensor.ty().clone(), Origin::Constant(tensor));
             return;
         }
-        users.iter().position(|&user| user == node).map(|position| users.swap_remove(position));
         let new = self.add_constant(tensor);
-        self.values[new.index()].users.push(node);
-        self.nodes[node.index()].iter_mut().for_each(|node| node.inputs[operand] = new);
+        self.detach(node, operand);
+        self.attach(Use { node, operand: operand as u32 }, new);
     }
 
     /// Appends a node whose output types follow from its operands.
@@ -215,18 +225,18 @@ impl Graph {
 
     /// The nodes that read `id`, once for each operand that does.
     pub fn users(&self, id: ValueId) -> impl ExactSizeIterator<Item = &Node> + Clone {
-        self.value(id).users.iter().map(|&user| self.node(user))
+        self.value(id).users.iter().map(|user| self.node(user.node))
     }
 
     pub fn is_output(&self, id: ValueId) -> bool {
-        self.value(id).is_output
+        !self.value(id).ports.is_empty()
     }
 
     /// The one node that reads `id`, if nothing else does and it is no output.
     pub fn sole_user(&self, id: ValueId) -> Option<&Node> {
-        let Value { users, is_output, .. } = self.value(id);
-        let first = *users.first()?;
-        (!is_output && users.iter().all(|&user| user == first)).then(|| self.node(first))
+        let Value { users, ports, .. } = self.value(id);
+        let first = users.first()?.node;
+        (ports.is_empty() && users.iter().all(|user| user.node == first)).then(|| self.node(first))
     }
 
     /// The node that makes `id`, if just one node reads it: the two can be merged.
@@ -234,9 +244,18 @@ impl Graph {
         self.sole_user(id).and(self.producer(id))
     }
 
+    /// Whether its constants are so large that no step should hold another copy of them all.
+    pub fn is_large(&self) -> bool {
+        const LARGE_BYTES: usize = 1 << 30;
+        self.value_ids().filter_map(|id| self.constant(id)).map(|tensor| tensor.ty().bytes()).sum::<usize>()
+            > LARGE_BYTES
+    }
+
     /// What to call `id` in a message: its port's name, or its producer's source and line.
     pub fn label(&self, id: ValueId) -> String {
-        match (self.producer(id), self.inputs.iter().chain(&self.outputs).find(|port| port.value == id)) {
+        let input = self.inputs.iter().take_while(|_| self.producer(id).is_none()).find(|port| port.value == id);
+        let output = self.value(id).ports.iter().min().map(|&position| &self.outputs[position as usize]);
+        match (self.producer(id), input.or(output)) {
             (Some(node), _) if !node.trace.is_empty() => node.trace.label(),
             (_, Some(port)) => port.name.clone(),
             (Some(node), None) => node.op.name().to_owned(),
@@ -244,103 +263,60 @@ impl Graph {
         }
     }
 
-    /// The part of the graph that computes `outputs`, with the same inputs.
-    pub fn cut_at(&self, outputs: &[(String, ValueId)]) -> Result<Graph> {
-        let mut cut = self.clone();
-        for port in std::mem::take(&mut cut.outputs) {
-            cut.values[port.value.index()].is_output = false;
-        }
-        for (name, value) in outputs {
-            cut.add_output(name, *value);
-        }
-        cut.prune().map(|()| cut)
-    }
-
-    /// Keeps only the inputs with these `names`, in this order. Nothing may read the others.
-    pub fn keep_inputs<'a>(&mut self, names: impl IntoIterator<Item = &'a str>) -> Result<()> {
-        let mut ports: HashMap<_, _> = self.inputs.drain(..).map(|port| (port.name.clone(), port)).collect();
-        self.inputs.extend(names.into_iter().filter_map(|name| ports.remove(name)));
-        self.prune()
-    }
-
-    /// Drops whatever no output depends on, and renumbers the rest in execution order.
-    pub fn prune(&mut self) -> Result<()> {
-        let order = self.schedule()?;
-        let mut old = std::mem::take(self);
-        let mut renamed: Vec<Option<ValueId>> = vec![None; old.values.len()];
-        let mut rename = |graph: &mut Graph, id: ValueId, made: Option<ValueId>| {
-            let Value { ty, origin, .. } = &old.values[id.index()];
-            let copy = || made.unwrap_or_else(|| graph.push_value(Value::new(ty.clone(), origin.clone())));
-            *renamed[id.index()].get_or_insert_with(copy)
-        };
-        for port in std::mem::take(&mut old.inputs) {
-            let value = rename(self, port.value, None);
-            self.inputs.push(Port { value, ..port });
-        }
-        for node in order.into_iter().filter_map(|id| old.nodes[id.index()].take()) {
-            let inputs = node.inputs.iter().map(|&input| rename(self, input, None)).collect();
-            let types = node.outputs.iter().map(|output| old.values[output.index()].ty.clone()).collect();
-            for (made, output) in self.push_node(node.op, inputs, types, node.trace).into_iter().zip(node.outputs) {
-                rename(self, output, Some(made));
-            }
-        }
-        for port in std::mem::take(&mut old.outputs) {
-            let value = rename(self, port.value, None);
-            self.values[value.index()].is_output = true;
-            self.outputs.push(Port { value, ..port });
-        }
-        Ok(())
-    }
-
-    /// The nodes that the outputs need, each after its operands and otherwise in its place.
-    fn schedule(&self) -> Result<Vec<NodeId>> {
-        let mut waiting_for: Vec<Option<usize>> = vec![None; self.nodes.len()];
-        let mut ready = BinaryHeap::new();
-        let mut needed: Vec<&Node> = self.outputs.iter().filter_map(|port| self.producer(port.value)).collect();
-        while let Some(node) = needed.pop() {
-            if waiting_for[node.id.index()].is_none() {
-                let before = needed.len();
-                needed.extend(node.inputs.iter().filter_map(|&input| self.producer(input)));
-                waiting_for[node.id.index()] = Some(needed.len() - before);
-                if needed.len() == before {
-                    ready.push(Reverse((node.place, node.id)));
-                }
-            }
-        }
-        let mut order = Vec::new();
-        while let Some(Reverse((_, id))) = ready.pop() {
-            order.push(id);
-            for user in self.node(id).outputs.iter().flat_map(|&output| self.users(output)) {
-                if let Some(count) = &mut waiting_for[user.id.index()] {
-                    *count -= 1;
-                    if *count == 0 {
-                        ready.push(Reverse((user.place, user.id)));
-                    }
-                }
-            }
-        }
-        if order.len() != waiting_for.iter().flatten().count() {
-            return Err(Error::internal("the graph has a cycle"));
-        }
-        Ok(order)
-    }
-
     pub(crate) fn push_value(&mut self, value: Value) -> ValueId {
+        self.is_pruned = false;
         self.values.push(value);
         ValueId(self.values.len() as u32 - 1)
     }
 
-    fn push_node(&mut self, op: Op, inputs: Vec<ValueId>, types: Vec<TensorType>, trace: Trace) -> Vec<ValueId> {
+    pub(crate) fn push_node(
+        &mut self,
+        op: Op,
+        inputs: Vec<ValueId>,
+        types: Vec<TensorType>,
+        trace: Trace,
+    ) -> Vec<ValueId> {
         let id = NodeId(self.nodes.len() as u32);
         let outputs: Vec<_> = types.into_iter().map(|ty| self.push_value(Value::new(ty, Origin::Node(id)))).collect();
-        self.link(Node { id, op, inputs, outputs: outputs.clone(), trace, place: id.0 });
+        self.link(Node { id, op, inputs, outputs: outputs.clone(), trace, place: id.0, seats: Vec::new() });
         outputs
     }
 
-    pub(crate) fn link(&mut self, node: Node) {
-        for input in &node.inputs {
-            self.values[input.index()].users.push(node.id);
+    pub(crate) fn push_output(&mut self, port: Port) {
+        self.is_pruned = false;
+        self.values[port.value.index()].ports.push(self.outputs.len() as u32);
+        self.outputs.push(port);
+    }
+
+    pub(crate) fn link(&mut self, mut node: Node) {
+        node.seats.reserve_exact(node.inputs.len());
+        for (operand, input) in (0..).zip(&node.inputs) {
+            let users = &mut self.values[input.index()].users;
+            node.seats.push(users.len() as u32);
+            users.push(Use { node: node.id, operand });
         }
         self.nodes.push(Some(node));
+    }
+
+    /// Makes an operand that is on no list of users read `value`.
+    pub(crate) fn attach(&mut self, user: Use, value: ValueId) {
+        let seat = self.values[value.index()].users.len() as u32;
+        self.values[value.index()].users.push(user);
+        let (node, operand) = (self.node_mut(user.node), user.operand as usize);
+        (node.inputs[operand], node.seats[operand]) = (value, seat);
+    }
+
+    /// Takes an operand off its value's list of users.
+    pub(crate) fn detach(&mut self, node: NodeId, operand: usize) {
+        let (value, seat) = (self.node(node).input(operand), self.node(node).seats[operand]);
+        let users = &mut self.values[value.index()].users;
+        users.swap_remove(seat as usize);
+        if let Some(&moved) = users.get(seat as usize) {
+            self.node_mut(moved.node).seats[moved.operand as usize] = seat;
+        }
+    }
+
+    fn node_mut(&mut self, id: NodeId) -> &mut Node {
+        self.nodes[id.index()].as_mut().expect("ids of removed nodes are not kept")
     }
 }

@@ -6,15 +6,18 @@
 //!
 //! Internal to `quantize`: this API changes without notice.
 
+mod buffer;
 mod build;
 mod diagnostic;
 mod graph;
 mod infer;
 mod op;
 mod patch;
+mod prune;
 mod quantization;
 mod rewrite;
 pub mod shape;
+pub mod storage;
 mod target;
 mod tensor;
 mod text;
@@ -22,6 +25,7 @@ mod trace;
 mod types;
 mod verify;
 
+pub use buffer::Buffer;
 pub use build::Build;
 pub use diagnostic::{Error, ErrorKind, Result, Warning, nearest_name, printable};
 pub use graph::{Graph, Node, NodeId, Origin, Port, Value, ValueId};

@@ -71,7 +71,15 @@ impl<'g> Patch<'g> {
         let id = NodeId((self.graph.node_count() + self.edit.nodes.len()) as u32);
         let outputs: Vec<_> = types.into_iter().map(|ty| self.push_value(Value::new(ty, Origin::Node(id)))).collect();
         let trace = self.trace.clone();
-        self.edit.nodes.push(Node { id, op, inputs: inputs.to_vec(), outputs: outputs.clone(), trace, place: 0 });
+        self.edit.nodes.push(Node {
+            id,
+            op,
+            inputs: inputs.to_vec(),
+            outputs: outputs.clone(),
+            trace,
+            place: 0,
+            seats: Vec::new(),
+        });
         outputs
     }
 }

@@ -77,10 +77,11 @@ pub struct Rewritten {
 /// neighbours are visited again, so the time is linear in the size of the graph.
 pub fn rewrite(graph: &mut Graph, pass: &str, rules: &[Rule<'_>]) -> Result<Rewritten> {
     const EDITS_PER_NODE: usize = 200;
+    let was_pruned = graph.is_pruned;
     graph.prune()?;
     let mut edits_left = EDITS_PER_NODE * (graph.node_count() + 10);
     let mut worklist = Worklist::default();
-    worklist.extend(graph.nodes().map(|node| node.id));
+    worklist.visit(graph.nodes().map(|node| node.id).collect());
     let (mut applied, mut refusals) = (BTreeMap::new(), BTreeMap::new());
 
     while let Some(id) = worklist.pop() {
@@ -97,7 +98,7 @@ pub fn rewrite(graph: &mut Graph, pass: &str, rules: &[Rule<'_>]) -> Result<Rewr
                     let blame = |error: Error| error.detail(format!("while applying {pass}/{}", rule.name)).at(&trace);
                     edits_left =
                         edits_left.checked_sub(1).ok_or_else(|| blame(Error::internal("the rules never settle")))?;
-                    worklist.revisit(edit.and_then(|edit| graph.apply(edit, place)).map_err(blame)?);
+                    worklist.visit(edit.and_then(|edit| graph.apply(edit, place)).map_err(blame)?);
                     *applied.entry(rule.name).or_default() += 1;
                     break;
                 }
@@ -106,35 +107,40 @@ pub fn rewrite(graph: &mut Graph, pass: &str, rules: &[Rule<'_>]) -> Result<Rewr
     }
     let refusals = refusals.into_iter().filter(|(id, _)| graph.nodes[id.index()].is_some());
     let refusals = refusals.map(|(_, refusal)| refusal).collect();
-    graph.prune().and_then(|()| graph.verify()).map_err(|error| error.context(format!("after {pass}")))?;
+    if !(was_pruned && applied.is_empty()) {
+        graph.prune().and_then(|()| graph.verify()).map_err(|error| error.context(format!("after {pass}")))?;
+    }
     Ok(Rewritten { applied, refusals })
 }
 
 #[derive(Default)]
 struct Worklist {
     queue: VecDeque<NodeId>,
-    queued: HashSet<NodeId>,
+    /// By node index.
+    is_queued: Vec<bool>,
 }
 
 impl Worklist {
-    fn extend(&mut self, ids: impl Iterator<Item = NodeId>) {
-        self.queue.extend(ids.filter(|&id| self.queued.insert(id)));
-    }
-
     /// Puts `ids` first, so that an edit settles before later nodes see it.
-    fn revisit(&mut self, ids: Vec<NodeId>) {
-        let fresh: Vec<_> = ids.into_iter().filter(|&id| self.queued.insert(id)).collect();
-        fresh.into_iter().rev().for_each(|id| self.queue.push_front(id));
+    fn visit(&mut self, mut ids: Vec<NodeId>) {
+        ids.retain(|id| {
+            self.is_queued.resize(self.is_queued.len().max(id.index() + 1), false);
+            !std::mem::replace(&mut self.is_queued[id.index()], true)
+        });
+        ids.into_iter().rev().for_each(|id| self.queue.push_front(id));
     }
 
     fn pop(&mut self) -> Option<NodeId> {
-        self.queue.pop_front().inspect(|id| _ = self.queued.remove(id))
+        self.queue.pop_front().inspect(|id| self.is_queued[id.index()] = false)
     }
 }
 
 impl Graph {
     /// Applies `edit`, and returns the nodes that may now match a rule.
     fn apply(&mut self, edit: Edit, place: u32) -> Result<Vec<NodeId>> {
+        /// Past so many, a reader's own readers are not visited again: each of its operands would pay for them all.
+        const MANY_USERS: usize = 64;
+        self.is_pruned = false;
         let first_new = NodeId(self.nodes.len() as u32);
         let mut touched: Vec<_> = edit.nodes.iter().map(|node| node.id).collect();
         let carried: HashSet<_> =
@@ -149,8 +155,9 @@ impl Graph {
             }
             let readers = self.redirect(old, new, first_new);
             // Patterns span several ops, and are matched from their last.
-            let next = readers.iter().flat_map(|&id| &self.node(id).outputs).flat_map(|&value| self.users(value));
-            touched.extend(readers.iter().copied().chain(next.map(|node| node.id)));
+            let next =
+                |&id: &NodeId| self.node(id).outputs.iter().flat_map(|&value| self.users(value)).take(MANY_USERS);
+            touched.extend(readers.iter().copied().chain(readers.iter().flat_map(next).map(|node| node.id)));
             suspects.extend(self.producer(old).map(|node| node.id));
         }
         self.remove_unused(suspects, &mut touched);
@@ -169,45 +176,34 @@ impl Graph {
     /// Moves the readers of `old` that are older than `first_new` over to `new`, and returns them.
     fn redirect(&mut self, old: ValueId, new: ValueId, first_new: NodeId) -> Vec<NodeId> {
         let users = std::mem::take(&mut self.values[old.index()].users);
-        let (moved, kept): (Vec<_>, Vec<_>) = users.into_iter().partition(|&user| user < first_new);
-        for user in &moved {
-            let operands = self.nodes[user.index()].iter_mut().flat_map(|node| &mut node.inputs);
-            operands.filter(|input| **input == old).for_each(|input| *input = new);
-        }
-        self.values[old.index()].users = kept;
-        self.values[new.index()].users.extend(&moved);
-        if std::mem::take(&mut self.values[old.index()].is_output) {
-            self.values[new.index()].is_output = true;
-            self.outputs.iter_mut().filter(|port| port.value == old).for_each(|port| port.value = new);
-        }
-        moved
+        users.iter().for_each(|&user| self.attach(user, if user.node < first_new { new } else { old }));
+        let ports = std::mem::take(&mut self.values[old.index()].ports);
+        ports.iter().for_each(|&position| self.outputs[position as usize].value = new);
+        self.values[new.index()].ports.extend(ports);
+        users.into_iter().map(|user| user.node).filter(|&user| user < first_new).collect()
     }
 
     fn remove_unused(&mut self, mut suspects: Vec<NodeId>, touched: &mut Vec<NodeId>) {
         /// A value with more readers than this is not about to be fused into one of them.
         const FEW_USERS: usize = 8;
         while let Some(id) = suspects.pop() {
-            let values = &mut self.values;
-            let is_unused =
-                |value: &ValueId| values[value.index()].users.is_empty() && !values[value.index()].is_output;
-            let Some(node) = self.nodes[id.index()].take_if(|node| node.outputs.iter().all(is_unused)) else {
-                continue;
-            };
-            for input in node.inputs {
-                let value = &mut values[input.index()];
-                if let Some(position) = value.users.iter().position(|&user| user == id) {
-                    value.users.swap_remove(position);
-                }
+            // Readers mostly go in order, so of many outputs the last is the likeliest to be in use.
+            let is_unused = |node: &&Node| node.outputs.iter().rev().all(|&value| self.value(value).is_unused());
+            let Some(node) = self.nodes[id.index()].as_ref().filter(is_unused) else { continue };
+            for (operand, input) in node.inputs.clone().into_iter().enumerate() {
+                self.detach(id, operand);
+                let value = &mut self.values[input.index()];
                 match value.origin {
                     Origin::Node(producer) => suspects.push(producer),
                     // Frees replaced weights now, not at the end of the pass.
-                    Origin::Constant(_) if value.users.is_empty() && !value.is_output => value.origin = Origin::Input,
+                    Origin::Constant(_) if value.is_unused() => value.origin = Origin::Input,
                     _ => {}
                 }
                 if value.users.len() <= FEW_USERS {
-                    touched.extend(&value.users);
+                    touched.extend(value.users.iter().map(|user| user.node));
                 }
             }
+            self.nodes[id.index()] = None;
         }
     }
 }

@@ -50,3 +50,8 @@ pub fn inverse(permutation: &[usize]) -> Vec<usize> {
 pub fn is_permutation(permutation: &[usize]) -> bool {
     (0..permutation.len()).all(|axis| permutation.contains(&axis))
 }
+
+/// Whether transposing a tensor of `shape` changes the order of its elements.
+pub fn moves_data(shape: &[usize], permutation: &[usize]) -> bool {
+    !permutation.iter().filter(|&&axis| shape[axis] != 1).is_sorted()
+}

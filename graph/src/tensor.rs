@@ -1,13 +1,14 @@
 //! Immutable tensor data, cheap to clone and able to live in a memory-mapped file.
 
 use std::borrow::Cow;
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytemuck::Pod;
 use bytes::Bytes;
 use half::f16;
 
-use crate::{DType, Error, Grid, Result, TensorType};
+use crate::{DType, Error, Granularity, Grid, Quantization, Result, TensorType, storage};
 
 /// A Rust type that holds one element. `u8` also holds [`DType::Bool`], and `i8` [`DType::I4`].
 pub trait Element: Pod + Send + Sync + PartialOrd {
@@ -73,11 +74,57 @@ impl Tensor {
         if data.len() != ty.bytes() {
             return Err(Error::model(format!("a {ty} tensor needs {} bytes, but has {}", ty.bytes(), data.len())));
         }
-        let data = if data.as_ptr().addr().is_multiple_of(ty.dtype.size()) {
-            data
-        } else {
-            Bytes::from_owner(Owner(bytemuck::pod_collect_to_vec::<u8, u64>(&data))).slice(..data.len())
-        };
+        if data.as_ptr().addr().is_multiple_of(ty.dtype.size()) {
+            return Ok(Self { ty, data, grid: None });
+        }
+        Self::derived(ty, &data, 1, |_, from, to| to.copy_from_slice(from))
+    }
+
+    /// Converts `raw` elements of `N` bytes each, which need not be aligned.
+    pub fn converted<const N: usize, T: Element>(
+        ty: TensorType,
+        raw: &[u8],
+        convert: impl Fn([u8; N]) -> T + Sync,
+    ) -> Result<Self> {
+        if raw.len() != ty.elements() * N {
+            return Err(Error::model(format!("{} bytes do not fill a tensor of shape {:?}", raw.len(), ty.shape)));
+        }
+        Self::derived(ty, raw, 1, |_, from, to| {
+            let pairs = bytemuck::cast_slice_mut(to).iter_mut().zip(from.as_chunks().0);
+            pairs.for_each(|(to, from)| *to = convert(*from));
+        })
+    }
+
+    /// These floats, each multiplied by a factor. The `factors` take turns, for `run` elements each.
+    pub fn scaled(&self, factors: &[f32], run: usize) -> Result<Self> {
+        let unit = if run == 1 { factors.len() } else { run };
+        Self::derived(self.ty.clone(), &self.data, unit, |first, from, to| {
+            let from = bytemuck::cast_slice::<u8, f32>(from).chunks(unit);
+            let to = bytemuck::cast_slice_mut::<u8, f32>(to).chunks_mut(unit);
+            for (index, (to, from)) in (first / unit..).zip(to.zip(from)) {
+                let (pairs, factor) = (to.iter_mut().zip(from), factors[index % factors.len()]);
+                match run {
+                    1 => pairs.zip(factors).for_each(|((to, from), factor)| *to = from * factor),
+                    _ => pairs.for_each(|(to, from)| *to = from * factor),
+                }
+            }
+        })
+    }
+
+    /// Has an element for each one of `source`. `fill` gets the index of a piece's first element, which is a
+    /// multiple of `unit`, and the piece's bytes on both sides.
+    fn derived(
+        ty: TensorType,
+        source: &[u8],
+        unit: usize,
+        fill: impl Fn(usize, &[u8], &mut [u8]) + Sync,
+    ) -> Result<Self> {
+        let (from, to) = (source.len() / ty.elements().max(1), ty.dtype.size());
+        let data = storage::derive(ty.bytes(), unit * to, |offset, piece| {
+            let source = &source[offset / to * from..][..piece.len() / to * from];
+            fill(offset / to, source, piece);
+        })?;
+        storage::release(source);
         Ok(Self { ty, data, grid: None })
     }
 
@@ -150,6 +197,14 @@ impl Tensor {
         if let Some(values) = self.values::<f16>() {
             return values.iter().map(|value| value.to_f32()).collect();
         }
+        if let (Some(levels), Some(quantization)) = (self.values::<i8>(), &self.ty.quantization) {
+            let mut values = Vec::with_capacity(levels.len());
+            let parameters = quantization.scales.iter().zip(&quantization.zero_points).cycle();
+            for (run, (scale, &zero)) in levels.chunks(quantization.run_length(self.shape())).zip(parameters) {
+                values.extend(run.iter().map(|&level| (f32::from(level) - zero as f32) * scale));
+            }
+            return values.into();
+        }
         let integers = self.to_i64().into_iter();
         match &self.ty.quantization {
             Some(quantization) => integers
@@ -195,6 +250,24 @@ impl Tensor {
         Self { ty, data: self.data.clone(), grid: grid.map(Arc::new) }
     }
 
+    /// A part along the first axis, which shares the data.
+    pub fn rows(&self, rows: Range<usize>) -> Self {
+        let within = |whole: usize| whole / self.shape()[0] * rows.start..whole / self.shape()[0] * rows.end;
+        let mut ty = self.ty.clone();
+        ty.shape[0] = rows.len();
+        if let Some(Quantization {
+            scales,
+            zero_points,
+            granularity: granularity @ (Granularity::Channel(0) | Granularity::Block(_)),
+        }) = self.ty.quantization.as_deref()
+        {
+            let kept = within(scales.len());
+            let (scales, zero_points) = (scales[kept.clone()].to_vec(), zero_points[kept].to_vec());
+            ty.quantization = Some(Arc::new(Quantization { scales, zero_points, granularity: *granularity }));
+        }
+        Self { ty, data: self.data.slice(within(self.data.len())), grid: None }
+    }
+
     /// The levels that these float values were trained to lie on.
     pub fn grid(&self) -> Option<&Grid> {
         self.grid.as_deref()
@@ -230,7 +303,6 @@ impl std::fmt::Debug for Tensor {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Granularity, Quantization};
 
     #[test]
     fn misaligned_bytes_are_read_correctly() {

@@ -8,7 +8,7 @@ use crate::plan::{Plan, assign_precisions, float_warning};
 use crate::qdq::insert_qdq;
 use crate::ranges::{Clipping, Ranges, Saturation};
 use crate::recovery::{LEAST_SAMPLES, Recovery};
-use crate::{Progress, Quantized, Samples, Settings, mixed};
+use crate::{Effort, Progress, Quantized, Samples, Settings, mixed};
 
 /// Quantizes a [prepared](crate::prepare) graph. Work is spread over the current rayon pool, whose
 /// size changes no result.
@@ -18,6 +18,13 @@ pub fn quantize(
     settings: &Settings,
     progress: &dyn Progress,
 ) -> Result<Quantized> {
+    let is_too_large = graph.is_large() && !settings.needs_ranges() && settings.effort < Effort::Best;
+    if is_too_large && samples.is_some() && settings.wants_recovery() && settings.min_sqnr.is_none() {
+        let mut quantized = directly(graph, samples, settings, progress)?;
+        let warning = Warning::new("the model is so large that no accuracy recovery was tried");
+        quantized.warnings.push(warning.help("--effort best tries it, in several times the model's size of memory"));
+        return Ok(quantized);
+    }
     let is_too_few = samples.is_some_and(|samples| samples.count() < LEAST_SAMPLES);
     let mut quantized = match samples {
         Some(samples) if settings.min_sqnr.is_some() || (settings.wants_recovery() && !is_too_few) => {

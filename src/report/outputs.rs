@@ -1,5 +1,6 @@
 //! Runs both models on the same samples, and compares their outputs.
 
+use itertools::{Itertools, izip};
 use quantize_graph::{Port, Result, Tensor};
 use quantize_quantizer::{Progress, Samples};
 use rayon::prelude::*;
@@ -28,22 +29,31 @@ impl Report {
         progress: &dyn Progress,
     ) -> Result<()> {
         progress.begin("checking", runs.len());
-        let (source, converted) = pair.programs()?;
+        let programs = (!pair.source.is_large() || pair.judge.is_some()).then(|| pair.programs()).transpose()?;
+        let compare = |run: usize, wanted: &[Tensor], got: &[Tensor]| -> Result<Vec<Tally>> {
+            progress.advance()?;
+            let tally = |(wanted, got)| Tally::of(wanted, got, samples.batch(), samples.len_of_run(run));
+            Ok(wanted.iter().zip(&pair.source_outputs(got)?).map(tally).collect())
+        };
         let mut totals = vec![Tally::default(); pair.source.outputs().len()];
         for runs in runs.chunks(RUNS_PER_THREAD * rayon::current_num_threads()) {
-            let tallies = runs.par_iter().map_init(
-                || (source.session(), converted.session()),
-                |(source, converted), &run| {
-                    let inputs = samples.get(run)?;
-                    let wanted = pair.judge.as_ref().map_or_else(|| source.run(&inputs), |judge| judge(&inputs))?;
-                    let got = pair.source_outputs(&converted.run(&pair.converted_inputs(&inputs)?)?)?;
-                    progress.advance()?;
-                    let tally = |(wanted, got)| Tally::of(wanted, got, samples.batch(), samples.len_of_run(run));
-                    Ok(wanted.iter().zip(&got).map(tally).collect())
-                },
-            );
+            let tallies: Result<Vec<_>> = match &programs {
+                Some((source, converted)) => {
+                    let sessions = || (source.session(), converted.session());
+                    let tallies = runs.par_iter().map_init(sessions, |(source, converted), &run| {
+                        let inputs = samples.get(run)?;
+                        let wanted = pair.judge.as_ref().map_or_else(|| source.run(&inputs), |judge| judge(&inputs))?;
+                        compare(run, &wanted, &converted.run(&pair.converted_inputs(&inputs)?)?)
+                    });
+                    tallies.collect()
+                }
+                None => {
+                    let [wanted, got] = pair.run_by_node(runs.iter().map(|&run| samples.get(run)).try_collect()?)?;
+                    izip!(runs, wanted, got).map(|(&run, wanted, got)| compare(run, &wanted, &got)).collect()
+                }
+            };
             // Added in order, so that the sums do not depend on the threads.
-            for tallies in tallies.collect::<Result<Vec<Vec<Tally>>>>()? {
+            for tallies in tallies? {
                 for (total, tally) in totals.iter_mut().zip(tallies) {
                     total.noise.add(tally.noise);
                     total.classes.extend(tally.classes);

@@ -1,7 +1,7 @@
 //! A source graph and a converted one, and how their inputs and outputs correspond.
 
 use itertools::Itertools;
-use quantize_engine::{Kernels, Program};
+use quantize_engine::{Kernels, Program, run_by_node};
 use quantize_graph::{Error, Graph, Port, Result, Target, Tensor, Warning, shape};
 
 use crate::Options;
@@ -69,6 +69,12 @@ impl<'a> Pair<'a> {
         let (source, converted) =
             rayon::join(|| Program::new(self.source, self.kernels), || Program::new(self.converted, self.kernels));
         Ok((source?, converted?))
+    }
+
+    /// The outputs of the source and of the converted graph for each of `samples`, in little memory.
+    pub(super) fn run_by_node(&self, samples: Vec<Vec<Tensor>>) -> Result<[Vec<Vec<Tensor>>; 2]> {
+        let converted: Vec<_> = samples.iter().map(|inputs| self.converted_inputs(inputs)).try_collect()?;
+        Ok([run_by_node(self.source, self.kernels, &samples)?, run_by_node(self.converted, self.kernels, &converted)?])
     }
 
     /// The converted graph's inputs, from the source's.

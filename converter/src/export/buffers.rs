@@ -9,6 +9,7 @@ use std::hash::{Hash, Hasher};
 
 use bytes::Bytes;
 use planus::{Builder, Offset};
+use quantize_graph::storage;
 use quantize_schemas::tflite;
 
 const ALIGNMENT: usize = 16;
@@ -113,7 +114,10 @@ impl Payloads {
                 patch(field, &((start - WORD - field) as u32).to_le_bytes());
                 patch(start - WORD, &(data.len() as u32).to_le_bytes());
             }
-            file.extend_from_slice(&data);
+            for band in data.chunks(storage::BAND) {
+                file.extend_from_slice(band);
+                storage::release(band);
+            }
         }
         file
     }

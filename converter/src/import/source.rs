@@ -5,7 +5,7 @@ use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
-use quantize_graph::{Error, Result};
+use quantize_graph::{Error, Result, storage};
 
 /// A model in a file, a folder or memory.
 #[derive(Clone, Debug)]
@@ -43,12 +43,8 @@ impl ModelSource {
 pub(crate) fn read_file(path: &Path) -> Result<Bytes> {
     let read = || {
         let mut file = File::open(path)?;
-        #[allow(unsafe_code)]
-        // SAFETY: the mapping is read-only, and we never write to a file that we read. Like every
-        // model runtime, we rely on nobody else changing the file meanwhile.
-        let mapped = unsafe { memmap2::Mmap::map(&file) };
-        match mapped {
-            Ok(mapped) if !mapped.is_empty() => Ok(Bytes::from_owner(mapped)),
+        match storage::map(&file) {
+            Ok(mapped) if !mapped.is_empty() => Ok(mapped),
             // Pipes cannot be mapped.
             _ => {
                 let mut bytes = Vec::new();

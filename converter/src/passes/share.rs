@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use quantize_graph::{Graph, Node, NodeId, Result, Rewrite, Rule, Tensor, ValueId, rewrite};
+use quantize_graph::{Graph, Node, NodeId, Result, Rewrite, Rule, Tensor, ValueId, rewrite, storage};
 
 use super::matching::{replace_outputs, require};
 
@@ -26,6 +26,7 @@ fn share_constants(graph: &Graph, node: &Node, seen: &mut HashMap<u64, Vec<Value
         let alike = seen.entry(fingerprint(tensor)).or_default();
         require!(!alike.contains(&input));
         let first = alike.iter().copied().find(|&other| graph.constant(other) == Some(tensor));
+        storage::release(tensor.bytes());
         if first.is_none() {
             alike.push(input);
         }

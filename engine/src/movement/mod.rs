@@ -68,3 +68,4 @@ fn element<T: Pod>(ty: &TensorType, number: f32) -> T {
 }
 
 pub(crate) use indexed::{Indices, slice_offset};
+pub use strided::transposed;

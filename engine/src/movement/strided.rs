@@ -2,7 +2,7 @@
 
 use bytemuck::Pod;
 use quantize_graph::shape::permuted;
-use quantize_graph::{Op, PadMode};
+use quantize_graph::{Op, PadMode, Result, Tensor, storage};
 
 use super::element;
 use crate::buffer::{cast, cast_mut};
@@ -46,6 +46,19 @@ impl Transfer {
             }
         }
     }
+}
+
+/// Transposes float weights in bands, so that the result need not be in memory all at once.
+pub fn transposed(weights: &Tensor, permutation: &[usize]) -> Result<Tensor> {
+    let (shape, steps) = (permuted(weights.shape(), permutation), permuted(&dense_steps(weights.shape()), permutation));
+    let axis = shape.iter().position(|&size| size > 1).unwrap_or(0);
+    let row = shape[axis + 1..].iter().product::<usize>() * size_of::<f32>();
+    let data = storage::derive(weights.ty().bytes(), TILE * row, |offset, band| {
+        let rows = [&[band.len() / row], &shape[axis + 1..]].concat();
+        let transfer = Transfer::reading(&rows, offset / row * steps[axis] as usize, &steps[axis..]);
+        transfer.run::<u32>(cast(weights.bytes()), cast_mut(band));
+    })?;
+    Tensor::from_bytes(weights.ty().with_shape(shape), data)
 }
 
 fn copy_tiles<T: Copy>(source: &[T], target: &mut [T], start: [usize; 2], rows: Axis<2>, columns: Axis<2>) {

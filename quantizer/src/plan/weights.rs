@@ -2,7 +2,7 @@
 
 use half::f16;
 use half::slice::HalfFloatSliceExt;
-use quantize_graph::{DType, Granularity, Graph, Node, Op, Quantization, Target, Tensor, TensorType};
+use quantize_graph::{DType, Granularity, Graph, Node, Op, Quantization, Target, Tensor, TensorType, storage};
 
 use super::Step;
 use super::limits::least_weight_scale;
@@ -13,6 +13,9 @@ pub(crate) const WORTH_SHRINKING: usize = 1024;
 
 /// Far from subnormal, even as a factor of a bias's scale.
 const LEAST_SCALE: f32 = 1e-20;
+
+/// Adding this leaves a small number's nearest integer in the lowest bits.
+const ROUNDING_SHIFT: f32 = 12_582_912.0;
 
 /// How a layer's weights become integers.
 #[derive(Clone)]
@@ -94,7 +97,9 @@ impl WeightFormat {
             Some(learned) => self.floored(weights.shape(), learned),
             None => self.fitted_type(weights.shape(), &values),
         };
-        round_within(ty, &values, self.levels())
+        let rounded = round_within(ty, &values, self.levels());
+        storage::release(weights.bytes());
+        rounded
     }
 
     /// The scales that the source model learned, if our kernels can use them.
@@ -202,7 +207,7 @@ pub(super) fn round_to(ty: TensorType, values: &[f32]) -> Tensor {
     match (ty.dtype, ty.scale_and_zero()) {
         (DType::I8, Some((scale, zero))) if values.len() >= WORTH_SHRINKING => Tensor::typed(
             ty,
-            values.iter().map(|value| nearest((value / scale + zero as f32).clamp(-128.0, 127.0)) as i8).collect(),
+            values.iter().map(|value| nearest_level((value / scale + zero as f32).clamp(-128.0, 127.0))).collect(),
         ),
         _ => Tensor::quantize(ty, values),
     }
@@ -212,7 +217,7 @@ fn round_within(ty: TensorType, values: &[f32], (least, greatest): (f32, f32)) -
     let quantization = ty.quantization.as_deref().expect("a quantized type");
     let mut levels: Vec<i8> = Vec::with_capacity(values.len());
     for (run, scale) in values.chunks(quantization.run_length(&ty.shape)).zip(quantization.scales.iter().cycle()) {
-        levels.extend(run.iter().map(|value| nearest((value / scale).clamp(least, greatest)) as i8));
+        levels.extend(run.iter().map(|value| nearest_level((value / scale).clamp(least, greatest))));
     }
     Tensor::typed(ty, levels)
 }
@@ -223,6 +228,7 @@ pub(super) fn halved(constant: &Tensor) -> Tensor {
         Some(values) => {
             let mut halves = vec![f16::ZERO; values.len()];
             halves.convert_from_f32_slice(values);
+            storage::release(constant.bytes());
             Tensor::new(constant.shape(), halves)
         }
         None => constant.clone(),
@@ -231,8 +237,12 @@ pub(super) fn halved(constant: &Tensor) -> Tensor {
 
 /// The nearest integer to a small number, ties to even. Unlike `round`, it vectorizes on every CPU.
 pub(crate) fn nearest(value: f32) -> f32 {
-    const SHIFT: f32 = 12_582_912.0;
-    (value + SHIFT) - SHIFT
+    (value + ROUNDING_SHIFT) - ROUNDING_SHIFT
+}
+
+/// [`nearest`] for a value that fits, without the checks that keep a cast from vectorizing.
+fn nearest_level(value: f32) -> i8 {
+    (value + ROUNDING_SHIFT).to_bits() as i8
 }
 
 pub(crate) fn largest_magnitude(values: &[f32]) -> f32 {

@@ -14,11 +14,14 @@ use crate::Scheme;
 
 /// Readies a simplified graph for [`calibrate`](crate::calibrate) and [`quantize`](crate::quantize).
 pub fn prepare(graph: &mut Graph, scheme: Scheme, target: Target) -> Result<()> {
+    // The rewrite then keeps these ids.
+    graph.prune()?;
+    let masks = masks::Masks::of(graph);
     let mut rules = vec![Rule::new(fake_quant::fit_fake_quant_to_int8)];
     match scheme {
         Scheme::Int8 | Scheme::Int16x8 => {
             rules.extend([
-                Rule::new(masks::tame_mask_constant),
+                Rule::new(|graph, node| masks::tame_mask_constant(graph, node, &masks)),
                 Rule::new(roots::keep_roots_real),
                 Rule::new(affine::scale_channels_by_convolution),
             ]);

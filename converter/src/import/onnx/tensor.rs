@@ -95,19 +95,16 @@ fn listed_bytes(proto: &TensorProto, stored: DataType, held: DType) -> Bytes {
 }
 
 fn decode(stored: DataType, ty: TensorType, data: Bytes) -> Result<Tensor> {
-    fn each<const N: usize, T>(data: &[u8], convert: impl Fn([u8; N]) -> T) -> Vec<T> {
-        data.as_chunks().0.iter().copied().map(convert).collect()
-    }
     Ok(match stored {
-        DataType::Double => Tensor::typed(ty, each(&data, |bytes| f64::from_le_bytes(bytes) as f32)),
-        DataType::Float16 => Tensor::typed(ty, each(&data, |bytes| f16::from_le_bytes(bytes).to_f32())),
-        DataType::Bfloat16 => Tensor::typed(ty, each(&data, |bytes| bf16::from_le_bytes(bytes).to_f32())),
-        DataType::Uint16 => Tensor::typed(ty, each(&data, |bytes| i32::from(u16::from_le_bytes(bytes)))),
-        DataType::Uint32 => Tensor::typed(ty, each(&data, |bytes| i64::from(u32::from_le_bytes(bytes)))),
-        DataType::Uint64 if each(&data, i64::from_le_bytes).iter().any(|&value| value < 0) => {
+        DataType::Double => Tensor::converted(ty, &data, |bytes| f64::from_le_bytes(bytes) as f32)?,
+        DataType::Float16 => Tensor::converted(ty, &data, |bytes| f16::from_le_bytes(bytes).to_f32())?,
+        DataType::Bfloat16 => Tensor::converted(ty, &data, |bytes| bf16::from_le_bytes(bytes).to_f32())?,
+        DataType::Uint16 => Tensor::converted(ty, &data, |bytes| i32::from(u16::from_le_bytes(bytes)))?,
+        DataType::Uint32 => Tensor::converted(ty, &data, |bytes| i64::from(u32::from_le_bytes(bytes)))?,
+        DataType::Uint64 if data.as_chunks().0.iter().any(|&bytes| i64::from_le_bytes(bytes) < 0) => {
             return Err(Error::unsupported("its values do not fit int64"));
         }
-        DataType::Bool => Tensor::typed(ty, each(&data, |[byte]| u8::from(byte != 0))),
+        DataType::Bool => Tensor::converted(ty, &data, |[byte]| u8::from(byte != 0))?,
         DataType::Int4 | DataType::Uint4 | DataType::Int2 | DataType::Uint2 => {
             let (width, signed) = (bits(stored, ty.dtype), ty.dtype == DType::I8);
             let element = |index: usize| {

@@ -44,16 +44,10 @@ pub(super) fn stored_type(code: i32, shape: Option<&TensorShapeProto>) -> Result
 
 /// A tensor of type `ty` from the raw elements of TensorFlow's type `code`.
 pub(super) fn from_raw(code: i32, ty: TensorType, raw: Bytes) -> Result<Tensor> {
-    fn converted<const N: usize>(ty: TensorType, raw: &[u8], convert: impl Fn([u8; N]) -> f32) -> Result<Tensor> {
-        if raw.len() != ty.elements() * N {
-            return Err(Error::model(format!("{} bytes do not fill a tensor of shape {:?}", raw.len(), ty.shape)));
-        }
-        Ok(Tensor::typed(ty, raw.as_chunks().0.iter().copied().map(convert).collect()))
-    }
     match DataType::try_from(code) {
-        Ok(DataType::DtHalf) => converted(ty, &raw, |bytes| f16::from_le_bytes(bytes).to_f32()),
-        Ok(DataType::DtBfloat16) => converted(ty, &raw, |bytes| bf16::from_le_bytes(bytes).to_f32()),
-        Ok(DataType::DtDouble) => converted(ty, &raw, |bytes| f64::from_le_bytes(bytes) as f32),
+        Ok(DataType::DtHalf) => Tensor::converted(ty, &raw, |bytes| f16::from_le_bytes(bytes).to_f32()),
+        Ok(DataType::DtBfloat16) => Tensor::converted(ty, &raw, |bytes| bf16::from_le_bytes(bytes).to_f32()),
+        Ok(DataType::DtDouble) => Tensor::converted(ty, &raw, |bytes| f64::from_le_bytes(bytes) as f32),
         _ => Tensor::from_bytes(ty, raw),
     }
 }

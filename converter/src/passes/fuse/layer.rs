@@ -1,7 +1,7 @@
 //! Arithmetic on the constant weights and bias of a convolution or a dense layer.
 
 use quantize_graph::shape::strides;
-use quantize_graph::{Activation, Build, Graph, Node, Op, Patch, Result, Tensor, ValueId};
+use quantize_graph::{Activation, Build, Graph, Node, Op, Patch, Result, Tensor, ValueId, storage};
 
 use crate::passes::affine::Affine;
 use crate::passes::matching::{extent, require};
@@ -67,13 +67,8 @@ impl<'g> Layer<'g> {
     pub fn add_followed_by(&self, patch: &mut Patch<'_>, affine: &Affine) -> Result<ValueId> {
         let (scales, shifts) = per_channel(affine, self.bias.len());
         let bias = itertools::izip!(self.bias, &scales, shifts).map(|(bias, scale, shift)| bias * scale + shift);
-        let weights = affine.scales().then(|| {
-            let mut values = self.weights.to_f32().into_owned();
-            for (run, scale) in values.chunks_mut(strides(self.weights.shape())[self.axis]).zip(scales.iter().cycle()) {
-                run.iter_mut().for_each(|weight| *weight *= scale);
-            }
-            self.rescaled(values, &scales)
-        });
+        let run = strides(self.weights.shape())[self.axis];
+        let weights = affine.scales().then(|| self.rescaled(&scales, run, &scales)).transpose()?;
         self.add(patch, self.node.input(0), weights, bias.collect())
     }
 
@@ -81,27 +76,33 @@ impl<'g> Layer<'g> {
     pub fn add_preceded_by(&self, patch: &mut Patch<'_>, x: ValueId, affine: &Affine) -> Result<ValueId> {
         let inputs = self.graph.shape(self.node.input(0)).last().copied().unwrap_or(1);
         let (scales, shifts) = per_channel(affine, inputs);
-        let mut values = self.weights.to_f32().into_owned();
         let mut bias: Vec<f64> = self.bias.iter().map(|&bias| bias.into()).collect();
         // A run of weights joins one output channel to the input channels of its group.
         let depth = if self.axis == 0 { self.weights.shape()[self.weights.shape().len() - 1] } else { 1 };
         let (runs_per_output, outputs_per_group) =
             (strides(self.weights.shape())[self.axis] / depth, bias.len() / (inputs / depth));
-        for (index, run) in values.chunks_mut(depth).enumerate() {
-            let output = index / runs_per_output % bias.len();
-            for (weight, input) in run.iter_mut().zip(output / outputs_per_group * depth..) {
-                bias[output] += f64::from(*weight) * f64::from(shifts[input]);
-                *weight *= scales[input];
+        let first_input = |output: usize| output / outputs_per_group * depth;
+        if affine.shifts() {
+            for (index, run) in self.weights.to_f32().chunks(depth).enumerate() {
+                let output = index / runs_per_output % bias.len();
+                for (weight, shift) in run.iter().zip(&shifts[first_input(output)..]) {
+                    bias[output] += f64::from(*weight) * f64::from(*shift);
+                }
             }
+            storage::release(self.weights.bytes());
         }
-        let weights = affine.scales().then(|| self.rescaled(values, &vec![scales[0]; bias.len()]));
+        // Without groups, the factors repeat after one run.
+        let runs = if depth == inputs { 1 } else { runs_per_output * bias.len() };
+        let factors = (0..runs).flat_map(|index| &scales[first_input(index / runs_per_output)..][..depth]);
+        let rescaled = || self.rescaled(&Vec::from_iter(factors.copied()), 1, &vec![scales[0]; bias.len()]);
+        let weights = affine.scales().then(rescaled).transpose()?;
         self.add(patch, x, weights, bias.into_iter().map(|bias| bias as f32).collect())
     }
 
-    /// New weights, on the learned grid that `factors` for the output channels make of the old one.
-    fn rescaled(&self, values: Vec<f32>, factors: &[f32]) -> Tensor {
-        Tensor::new(self.weights.shape(), values)
-            .with_grid(self.weights.grid().and_then(|grid| grid.scaled(self.axis, factors)))
+    /// The [scaled](Tensor::scaled) weights, on the learned grid that `gains` of the output channels make of the old one.
+    fn rescaled(&self, factors: &[f32], run: usize, gains: &[f32]) -> Result<Tensor> {
+        let grid = self.weights.grid().and_then(|grid| grid.scaled(self.axis, gains));
+        Ok(self.weights.scaled(factors, run)?.with_grid(grid))
     }
 
     fn add(&self, patch: &mut Patch<'_>, x: ValueId, weights: Option<Tensor>, bias: Vec<f32>) -> Result<ValueId> {

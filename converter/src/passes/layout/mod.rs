@@ -12,6 +12,7 @@ mod regions;
 mod shuffle;
 
 pub(super) use interface::make_channels_last;
+use quantize_graph::shape::moves_data;
 use quantize_graph::{Graph, Node, Op, Result};
 
 use super::{share, until_settled};
@@ -30,9 +31,4 @@ pub(super) fn run(graph: &mut Graph) -> Result<bool> {
 
 fn permutation(node: &Node) -> Option<&[usize]> {
     if let Op::Transpose { permutation } = &node.op { Some(permutation) } else { None }
-}
-
-/// Whether transposing a tensor of `shape` changes the order of its elements.
-fn moves_data(shape: &[usize], permutation: &[usize]) -> bool {
-    !permutation.iter().filter(|&&axis| shape[axis] != 1).is_sorted()
 }

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 use itertools::Itertools;
 use prost::Message;
-use quantize_graph::{Error, Result, Tensor};
+use quantize_graph::{Error, Result, Tensor, storage};
 use quantize_schemas::tensorflow::bundle_header_proto::Endianness;
 use quantize_schemas::tensorflow::{BundleEntryProto, BundleHeaderProto};
 
@@ -86,6 +86,7 @@ impl Checkpoint {
         if table::masked_crc(raw) != entry.crc32c {
             return Err(damaged(format!("damaged: {name} has a bad checksum")));
         }
+        storage::release(raw);
         from_raw(entry.dtype, stored_type(entry.dtype, entry.shape.as_ref())?, shard.slice_ref(raw))
     }
 }
