@@ -269,13 +269,7 @@ impl Graph {
         ValueId(self.values.len() as u32 - 1)
     }
 
-    pub(crate) fn push_node(
-        &mut self,
-        op: Op,
-        inputs: Vec<ValueId>,
-        types: Vec<TensorType>,
-        trace: Trace,
-    ) -> Vec<ValueId> {
+    fn push_node(&mut self, op: Op, inputs: Vec<ValueId>, types: Vec<TensorType>, trace: Trace) -> Vec<ValueId> {
         let id = NodeId(self.nodes.len() as u32);
         let outputs: Vec<_> = types.into_iter().map(|ty| self.push_value(Value::new(ty, Origin::Node(id)))).collect();
         self.link(Node { id, op, inputs, outputs: outputs.clone(), trace, place: id.0, seats: Vec::new() });
@@ -289,7 +283,7 @@ impl Graph {
     }
 
     pub(crate) fn link(&mut self, mut node: Node) {
-        node.seats.reserve_exact(node.inputs.len());
+        node.seats.clear();
         for (operand, input) in (0..).zip(&node.inputs) {
             let users = &mut self.values[input.index()].users;
             node.seats.push(users.len() as u32);

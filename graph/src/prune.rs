@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
 
-use crate::{Error, Graph, Node, NodeId, Port, Result, Value, ValueId};
+use crate::{Error, Graph, Node, NodeId, Origin, Result, TensorType, Value, ValueId};
 
 impl Graph {
     /// The part of the graph that computes `outputs`, with the same inputs.
@@ -37,25 +37,31 @@ impl Graph {
         self.nodes.reserve(order.len());
         self.values.reserve(old.values.len());
         let mut renamed: Vec<Option<ValueId>> = vec![None; old.values.len()];
-        let mut rename = |graph: &mut Graph, id: ValueId, made: Option<ValueId>| {
-            let Value { ty, origin, .. } = &old.values[id.index()];
-            let copy = || made.unwrap_or_else(|| graph.push_value(Value::new(ty.clone(), origin.clone())));
-            *renamed[id.index()].get_or_insert_with(copy)
+        // Values and nodes move over with their lists, since allocating is most of what pruning could cost.
+        let mut rename = |graph: &mut Graph, id: &mut ValueId, maker: Option<NodeId>| {
+            let index = id.index();
+            *id = *renamed[index].get_or_insert_with(|| {
+                let mut value =
+                    std::mem::replace(&mut old.values[index], Value::new(TensorType::f32([]), Origin::Input));
+                value.users.clear();
+                value.ports.clear();
+                value.origin = maker.map_or(value.origin, Origin::Node);
+                graph.push_value(value)
+            });
         };
-        for port in std::mem::take(&mut old.inputs) {
-            let value = rename(self, port.value, None);
-            self.inputs.push(Port { value, ..port });
+        for mut port in old.inputs {
+            rename(self, &mut port.value, None);
+            self.inputs.push(port);
         }
-        for node in order.into_iter().filter_map(|id| old.nodes[id.index()].take()) {
-            let inputs = node.inputs.iter().map(|&input| rename(self, input, None)).collect();
-            let types = node.outputs.iter().map(|output| old.values[output.index()].ty.clone()).collect();
-            for (made, output) in self.push_node(node.op, inputs, types, node.trace).into_iter().zip(node.outputs) {
-                rename(self, output, Some(made));
-            }
+        for (place, mut node) in (0..).zip(order.into_iter().filter_map(|id| old.nodes[id.index()].take())) {
+            (node.id, node.place) = (NodeId(place), place);
+            node.inputs.iter_mut().for_each(|input| rename(self, input, None));
+            node.outputs.iter_mut().for_each(|output| rename(self, output, Some(NodeId(place))));
+            self.link(node);
         }
-        for port in std::mem::take(&mut old.outputs) {
-            let value = rename(self, port.value, None);
-            self.push_output(Port { value, ..port });
+        for mut port in old.outputs {
+            rename(self, &mut port.value, None);
+            self.push_output(port);
         }
         self.is_pruned = true;
         Ok(())

@@ -42,6 +42,9 @@ impl Transfer {
                 (None, [1, 1]) => target[to..][..inner.size].copy_from_slice(&source[from..][..inner.size]),
                 (None, [0, 1]) => target[to..][..inner.size].fill(source[from]),
                 (None, _) => copy_each(source, target, start, inner),
+                (Some(across), [_, 1]) if across.size.min(inner.size) >= TILE / 2 => {
+                    copy_through_tile(source, target, start, across, inner);
+                }
                 (Some(across), _) => copy_tiles(source, target, start, across, inner),
             }
         }
@@ -59,6 +62,24 @@ pub fn transposed(weights: &Tensor, permutation: &[usize]) -> Result<Tensor> {
         transfer.run::<u32>(cast(weights.bytes()), cast_mut(band));
     })?;
     Tensor::from_bytes(weights.ty().with_shape(shape), data)
+}
+
+/// Reads and writes whole lines. Walking down a source whose stride is a power of two would miss the cache each time.
+fn copy_through_tile<T: Copy>(source: &[T], target: &mut [T], start: [usize; 2], rows: Axis<2>, columns: Axis<2>) {
+    let mut tile = [[source[start[0]]; TILE]; TILE];
+    for column in (0..columns.size).step_by(TILE) {
+        for row in (0..rows.size).step_by(TILE) {
+            let corner = columns.advance(rows.advance(start, row as isize), column as isize);
+            let (height, width) = (TILE.min(rows.size - row), TILE.min(columns.size - column));
+            for (index, line) in (0..).zip(&mut tile[..width]) {
+                line[..height].copy_from_slice(&source[columns.advance(corner, index)[0]..][..height]);
+            }
+            for index in 0..height {
+                let line = &mut target[rows.advance(corner, index as isize)[1]..][..width];
+                line.iter_mut().zip(&tile).for_each(|(element, staged)| *element = staged[index]);
+            }
+        }
+    }
 }
 
 fn copy_tiles<T: Copy>(source: &[T], target: &mut [T], start: [usize; 2], rows: Axis<2>, columns: Axis<2>) {

@@ -141,15 +141,9 @@ impl<'a> Judge<'a> {
             .map(|(probe, &plain)| probe.logits.and_then(|_| softened.next()).map_or(plain, sqnr))
             .collect_vec();
         let by_output = |figures: &[f64]| {
-            let parts = |output| {
-                self.probes
-                    .iter()
-                    .zip(figures)
-                    .filter(|(probe, _)| probe.output == output)
-                    .map(|(_, figure)| *figure)
-                    .collect_vec()
-            };
-            (0..count).map(|output| mean(&parts(output)).unwrap_or(outputs[output])).collect_vec()
+            let first_part = |output| self.probes.partition_point(|probe| probe.output < output);
+            let parts = |output| &figures[first_part(output)..first_part(output + 1)];
+            (0..count).map(|output| mean(parts(output)).unwrap_or(outputs[output])).collect_vec()
         };
         let noise = steering.iter().chain(&outputs).map(|sqnr| 10f64.powf(-sqnr / 10.0)).sum();
         Ok(Score {
