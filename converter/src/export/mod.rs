@@ -5,7 +5,7 @@ mod names;
 mod operator;
 mod tensors;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod traces;
 
 use std::io::{Cursor, Write};

@@ -127,7 +127,7 @@ fn described(graph: &Graph) -> Vec<String> {
     nodes.chain(graph.value_ids().map(value)).chain([format!("{:?} {:?}", graph.inputs(), graph.outputs())]).collect()
 }
 
-fn assert_survives(model: &Model) {
+pub(crate) fn assert_survives(model: &Model) {
     assert_eq!(described(&read(written(model)).unwrap().graph), described(&model.graph));
 }
 

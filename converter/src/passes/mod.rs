@@ -47,15 +47,21 @@ pub struct Simplified {
     pub warnings: Vec<Warning>,
 }
 
+impl Simplified {
+    fn nothing(graph: &Graph) -> Self {
+        Self {
+            input_permutations: vec![None; graph.inputs().len()],
+            output_permutations: vec![None; graph.outputs().len()],
+            ..Self::default()
+        }
+    }
+}
+
 /// Folds and fuses a float graph, leaving no transient op but `FakeQuant`.
 ///
 /// A graph that computes on quantized tensors is left as it is: its roundings are part of its meaning.
 pub fn simplify(graph: &mut Graph, options: &PassOptions) -> Result<Simplified> {
-    let mut simplified = Simplified {
-        input_permutations: vec![None; graph.inputs().len()],
-        output_permutations: vec![None; graph.outputs().len()],
-        ..Simplified::default()
-    };
+    let mut simplified = Simplified::nothing(graph);
     if graph.value_ids().any(|value| graph.ty(value).is_quantized() && graph.constant(value).is_none()) {
         return Ok(simplified);
     }

@@ -41,8 +41,16 @@ fn op_names(graph: &Graph) -> String {
 
 /// Simplifies `source`, and fails unless the result has the same interface and gives the same values.
 fn simplified(source: &Graph, options: &PassOptions) -> Result<(Graph, Simplified), String> {
+    changed(source, |graph| simplify(graph, options))
+}
+
+/// Likewise for any `change`.
+fn changed(
+    source: &Graph,
+    change: impl FnOnce(&mut Graph) -> Result<Simplified>,
+) -> Result<(Graph, Simplified), String> {
     let mut graph = source.clone();
-    let done = simplify(&mut graph, options).map_err(|error| format!("{error}\n{source}"))?;
+    let done = change(&mut graph).map_err(|error| format!("{error}\n{source}"))?;
     let names =
         |graph: &Graph| graph.inputs().iter().chain(graph.outputs()).map(|port| port.name.clone()).collect_vec();
     assert_eq!(names(source), names(&graph));
@@ -58,7 +66,9 @@ fn simplified(source: &Graph, options: &PassOptions) -> Result<(Graph, Simplifie
     let actual = run(&graph, &transposed(inputs, &done.input_permutations));
     for (wanted, actual) in wanted.iter().zip_eq(&actual) {
         let tolerance = 2e-5 * wanted.to_f32().iter().fold(1.0, |most: f32, value| most.max(value.abs()));
-        let is_close = |(wanted, actual): (&f32, &f32)| (wanted - actual).abs() <= tolerance;
+        let is_close = |(wanted, actual): (&f32, &f32)| {
+            (wanted - actual).abs() <= tolerance || (wanted.is_nan() && actual.is_nan())
+        };
         if wanted.ty() != actual.ty() || !wanted.to_f32().iter().zip(actual.to_f32().iter()).all(is_close) {
             return Err(format!("the values differ between\n{source}and\n{graph}"));
         }

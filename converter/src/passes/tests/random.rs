@@ -1,15 +1,18 @@
-//! Simplifying changes no value of a random graph, and adds no transpose.
+//! No pass changes a value of a random graph, simplifying adds no transpose, and the result survives export.
 //!
 //! Sizes are mostly equal, so that a mix-up of axes passes every shape check and shows only in the values.
 
 use itertools::Itertools;
 use quantize_graph::{
-    Activation, Binary, Build, Graph, Op, PadMode, Padding, Pool, Reduction, Resize, Result, Tensor, Unary, ValueId,
-    Window,
+    Activation, Binary, Build, Graph, Op, PadMode, Padding, Pool, Reduction, Resize, Result, Target, Tensor, Unary,
+    ValueId, Window,
 };
 
 use super::net::{Net, TO_NCHW, TO_NHWC, conv, depthwise};
-use super::{PassOptions, simplified};
+use super::{PassOptions, Simplified, changed, simplified};
+use crate::Model;
+use crate::export::tests::assert_survives;
+use crate::passes::{self, expand, fuse, layout, legalize, patterns, share, target};
 
 /// Adds ops on `x`, which may also read the `earlier` values. It fails where they do not fit.
 type Step = fn(&mut Net, ValueId, &[ValueId]) -> Result<ValueId>;
@@ -133,6 +136,9 @@ fn along_axis(net: &mut Net, x: ValueId, _: &[ValueId]) -> Result<ValueId> {
 
 fn select(net: &mut Net, x: ValueId, _: &[ValueId]) -> Result<ValueId> {
     let (axis, mut multiples) = (axis(net, x), vec![1; net.rank_of(x)]);
+    if net.shape(x)[axis] == 0 {
+        return Ok(x);
+    }
     multiples[axis] = 2;
     let indices = pick(net, &[[0, 1], [1, 0]]).map(|index| index % net.shape(x)[axis] as i32);
     let indices = net.literal(Tensor::vector(indices.to_vec()));
@@ -238,4 +244,55 @@ fn all_passes_together_keep_values() {
         reshape,
         along_axis,
     ]);
+}
+
+const EVERY_STEP: [Step; 11] =
+    [layer, resample, with_constant, with_number, activate, join, transpose, reshape, along_axis, select, dilate];
+
+/// One pass cannot hide behind another that undoes its mistake, or that takes its matches first.
+#[test]
+fn each_pass_by_itself_keeps_values() {
+    fn for_target(graph: &mut Graph, target: Target) -> Result<()> {
+        target::run(graph, &PassOptions { target, ..PassOptions::default() }).map(drop)
+    }
+    type Pass = fn(&mut Graph) -> Result<()>;
+    // Each pass, after those that leave the graph in the form that it expects.
+    let (expand, legalize): (Pass, Pass) = (expand::run, |graph| legalize::run(graph).map(drop));
+    let all: [(&str, &[Pass], Pass); 9] = [
+        ("tidy", &[], |graph| passes::run(graph, "tidy", Vec::new()).map(drop)),
+        ("share", &[], |graph| share::run(graph).map(drop)),
+        ("expand", &[], expand),
+        ("layout", &[expand], |graph| layout::run(graph).map(drop)),
+        ("patterns", &[expand], |graph| patterns::run(graph).map(drop)),
+        ("fuse", &[expand], |graph| fuse::run(graph).map(drop)),
+        ("legalize", &[expand], legalize),
+        ("micro", &[expand, legalize], |graph| for_target(graph, Target::Micro)),
+        ("ethos-u55", &[expand, legalize], |graph| for_target(graph, Target::EthosU55)),
+    ];
+    for (name, before, pass) in all {
+        let has_effect = |&seed: &u64| {
+            let mut source = random_graph(seed, &EVERY_STEP);
+            source.prune().unwrap();
+            before.iter().for_each(|pass| pass(&mut source).unwrap());
+            let result = changed(&source, |graph| pass(graph).map(|()| Simplified::nothing(graph)));
+            let (graph, _) = result.unwrap_or_else(|failure| panic!("{name}, seed {seed}: {failure}"));
+            graph.to_string() != source.to_string()
+        };
+        assert!((0..400).filter(has_effect).count() >= 3, "the graphs give {name} too little to do");
+    }
+}
+
+#[test]
+fn export_and_import_give_back_the_same_graph() {
+    let graphs = (0..400).map(|seed| {
+        let mut graph = random_graph(seed, &EVERY_STEP);
+        passes::simplify(&mut graph, &PassOptions::default()).unwrap();
+        graph
+    });
+    // The exporter adds a copy for any other output.
+    let has_own_outputs = |graph: &Graph| {
+        let values = || graph.outputs().iter().map(|port| port.value);
+        values().all_unique() && values().all(|value| graph.producer(value).is_some())
+    };
+    assert!(graphs.filter(has_own_outputs).map(Model::new).inspect(assert_survives).count() > 300);
 }
