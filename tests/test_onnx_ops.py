@@ -112,6 +112,12 @@ def test_transposed_convolutions_keep_their_geometry(kernel, groups):
     check_each(expressions, {"w": weights(4, 3, kernel, kernel), "bias": weights(3 * groups)}, x=(1, 4, 5, 4))
 
 
+@pytest.mark.parametrize("depth", ["strides = [2, 1, 2]", "dilations = [2, 1, 1]"])
+def test_a_volume_is_convolved(depth):
+    constants = {"w": weights(4, 2, 3, 2, 3), "bias": weights(4)}
+    as_float(onnx_graph(f"y = Conv <pads = [2, 0, 1, 1, 1, 0], {depth}> (x, w, bias)", constants, x=(2, 2, 6, 4, 5)))
+
+
 @pytest.mark.parametrize(
     ("groups", "kernel", "op"), [(2, (6, 4, 3, 3), "CONV_2D"), (8, (16, 1, 3, 3), "DEPTHWISE_CONV_2D")]
 )

@@ -70,14 +70,26 @@ pub(crate) fn stack(b: &mut impl Build, parts: &[ValueId], axis: i64) -> Result<
     b.reshape(joined, &shape)
 }
 
+/// The shape of `x`, which must have `N` axes.
+pub(crate) fn dimensions<const N: usize>(b: &impl Build, x: ValueId) -> Result<[usize; N]> {
+    let shape = b.shape_of(x);
+    shape[..].try_into().map_err(|_| Error::model(format!("it needs {N} axes, but has a tensor of shape {shape:?}")))
+}
+
+/// Refuses to cut a tensor into no parts, or into too many.
+pub(crate) fn check_parts(count: usize) -> Result<()> {
+    if !(1..=MAX_PARTS).contains(&count) {
+        return Err(Error::unsupported(format!("it makes {count} tensors, not between 1 and {MAX_PARTS}")));
+    }
+    Ok(())
+}
+
 /// Takes `x` apart along `axis`, which the parts lack.
 pub(crate) fn unstack(b: &mut impl Build, x: ValueId, axis: i64) -> Result<Vec<ValueId>> {
     let mut shape = b.shape_of(x);
     let axis = shape::axis(axis, shape.len())?;
     let count = shape.remove(axis);
-    if !(1..=MAX_PARTS).contains(&count) {
-        return Err(Error::unsupported(format!("it makes {count} tensors, not between 1 and {MAX_PARTS}")));
-    }
+    check_parts(count)?;
     b.split(x, axis, &vec![1; count])?.into_iter().map(|part| b.reshape(part, &shape)).collect()
 }
 

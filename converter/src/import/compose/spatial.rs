@@ -5,8 +5,8 @@ use quantize_graph::{
     Activation, Binary, Build, Error, Op, PadMode, Padding, Pool, Result, Tensor, TensorType, ValueId, Window,
 };
 
-use super::add_n;
 use super::linear::bias_or_zeros;
+use super::{add_n, dimensions};
 
 /// Pixels before and after, for the height and the width.
 type Amounts = [[usize; 2]; 2];
@@ -83,7 +83,7 @@ pub(crate) fn pool(
     sliding: Sliding,
     counted: Amounts,
 ) -> Result<ValueId> {
-    let [_, height, width, _] = image_shape(b, x)?;
+    let [_, height, width, _] = dimensions(b, x)?;
     check_sizes([size, sliding.stride, sliding.dilation])?;
     let same = sliding.window(Padding::Same).amounts([height, width], size);
     let amounts = match sliding.margins {
@@ -107,7 +107,7 @@ pub(crate) fn pool(
     }
 
     // The pool divided by every tap, so scale each pixel up by the share of its taps that count.
-    let output = image_shape(b, pooled)?;
+    let output = dimensions::<4>(b, pooled)?;
     let [rows, columns] = [(0, height), (1, width)].map(|(axis, length)| {
         let counting = amounts[axis][0].saturating_sub(counted[axis][0])..amounts[axis][0] + length + counted[axis][1];
         let factor = |pixel: usize| {
@@ -122,7 +122,7 @@ pub(crate) fn pool(
 }
 
 fn pool_by_taps(b: &mut impl Build, kind: Pool, x: ValueId, size: [usize; 2], sliding: Sliding) -> Result<ValueId> {
-    let [batch, height, width, channels] = image_shape(b, x)?;
+    let [batch, height, width, channels] = dimensions(b, x)?;
     let [rows, columns] = sliding.window(Padding::Valid).output([height, width], size);
     if size[0] * size[1] > MAX_DILATED_POOL_TAPS || rows * columns == 0 {
         return Err(Error::unsupported(format!("a dilated pool of {size:?} is too large")));
@@ -160,7 +160,7 @@ pub(crate) fn transposed_convolution(
 ) -> Result<ValueId> {
     let Upsampling { stride, dilation, crop, size } = upsampling;
     let ([batch, height, width, channels], [outputs, rows, columns, depth]) =
-        (image_shape(b, x)?, image_shape(b, weights)?);
+        (dimensions(b, x)?, dimensions(b, weights)?);
     let (image, kernel) = ([height, width], [rows, columns]);
     check_sizes([image, kernel, stride, dilation, size, crop.map(|crop| crop.saturating_add(1))])?;
     if depth != channels || dilation != [1, 1] {
@@ -192,8 +192,7 @@ fn convolve_spread_pixels(
     upsampling: Upsampling,
 ) -> Result<ValueId> {
     let Upsampling { stride, dilation, crop, size } = upsampling;
-    let ([batch, height, width, channels], [outputs, rows, columns, _]) =
-        (image_shape(b, x)?, image_shape(b, weights)?);
+    let ([batch, height, width, channels], [outputs, rows, columns, _]) = (dimensions(b, x)?, dimensions(b, weights)?);
     let spread = [height * stride[0], width * stride[1]];
     let x = b.reshape(x, &[batch * height, 1, width, channels])?;
     let x = b.pad(x, &[[0, 0], [0, stride[0] - 1], [0, 0], [0, (stride[1] - 1) * channels]], ZEROS)?;
@@ -211,11 +210,6 @@ fn convolve_spread_pixels(
 
 fn pad_image(b: &mut impl Build, x: ValueId, [rows, columns]: Amounts, mode: PadMode) -> Result<ValueId> {
     b.pad(x, &[[0, 0], rows, columns, [0, 0]], mode)
-}
-
-fn image_shape(b: &impl Build, x: ValueId) -> Result<[usize; 4]> {
-    let shape = b.shape_of(x);
-    shape[..].try_into().map_err(|_| Error::model(format!("it needs four axes, but has a tensor of shape {shape:?}")))
 }
 
 fn check_sizes<const N: usize>(pairs: [[usize; 2]; N]) -> Result<()> {

@@ -87,7 +87,6 @@ fn unstack(call: &mut Call) -> Result<Vec<Signal>> {
 /// Keras 3 lists the indices to split at, and TensorFlow the sizes of the parts.
 fn split(call: &mut Call) -> Result<Vec<Signal>> {
     const PARTS: &str = "indices_or_sections|num_or_size_splits";
-    const MAX_PARTS: usize = 1 << 16;
     let x = call.tensor(INPUT)?;
     let axis = call.axis_or("axis", 0, x)?;
     let length = call.shape_of(x)[axis];
@@ -101,10 +100,11 @@ fn split(call: &mut Call) -> Result<Vec<Signal>> {
             let bounds = [vec![0], call.sizes(PARTS)?, vec![length]].concat();
             bounds.iter().tuple_windows().map(|(from, to)| to.saturating_sub(*from)).collect()
         }
-        _ => match call.size(PARTS)? {
-            count @ ..=MAX_PARTS => vec![length / count; count],
-            _ => return Err(call.refusal(PARTS)),
-        },
+        _ => {
+            let count = call.size(PARTS)?;
+            compose::check_parts(count)?;
+            vec![length / count; count]
+        }
     };
     Ok(call.split(x, axis, &sizes)?.into_iter().map(Signal::unmasked).collect())
 }

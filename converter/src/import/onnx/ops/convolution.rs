@@ -1,15 +1,15 @@
 //! Convolutions of one to three dimensions, and transposed ones.
 
-use quantize_graph::{Build, Error, PadMode, Result, ValueId};
+use quantize_graph::{Build, Error, Result, ValueId};
 
+use super::Table;
 use super::Translation::One;
 use super::window::{
     AutoPad, Slide, as_image, channels_last, plane, slides, sliding, spatial_sizes, stated_slides, with_channels_last,
 };
-use super::{Table, shape_of};
 use crate::import::builder::Builder;
 use crate::import::compose::{
-    Sliding, Span, Upsampling, convolution, depthwise, sizes, slice_spans, transposed_convolution,
+    Descent, Sliding, Upsampling, convolution, depthwise, sizes, transposed_convolution, volume_convolution,
 };
 use crate::import::onnx::call::Call;
 
@@ -17,9 +17,6 @@ pub(super) const OPS: Table = &[
     ("Conv", One(|b, call| convolve(b, call, call.input(0)?, call.input(1)?, call.optional(2)?))),
     ("ConvTranspose", One(convolve_transposed)),
 ];
-
-/// Each layer of a 3-D kernel costs a slice.
-const MAX_KERNEL_DEPTH: usize = 256;
 
 /// The size of the kernel, which the weights decide.
 fn kernel(b: &Builder, call: &Call<'_>, weights: ValueId) -> Result<Vec<usize>> {
@@ -47,44 +44,17 @@ pub(super) fn convolve(
     }
     let weights = b.relayout(weights, &channels_last(slides.len() + 2)).and_then(|weights| as_image(b, weights))?;
     with_channels_last(b, x, |b, x| match slides.len() {
-        3 if groups > 1 => Err(Error::unsupported("a 3-D convolution with groups is not supported")),
-        3 => convolve_volume(b, x, weights, bias, &slides),
+        3 => {
+            let Slide { stride, dilation, pads: margins, .. } = slides[0];
+            let weights = b.relayout(weights, &[0, 2, 3, 1, 4])?;
+            volume_convolution(b, x, weights, bias, Descent { stride, dilation, margins }, sliding(plane(&slides)))
+        }
         _ if groups > 1 && depth == 1 => {
             let weights = b.relayout(weights, &[3, 1, 2, 0])?;
             depthwise(b, x, weights, bias, sliding(plane(&slides)))
         }
         _ => convolution(b, x, weights, bias, sliding(plane(&slides))),
     })
-}
-
-/// CONV_3D has no integer kernel. The layers that each output layer sees become its channels instead.
-fn convolve_volume(
-    b: &mut Builder,
-    x: ValueId,
-    weights: ValueId,
-    bias: Option<ValueId>,
-    slides: &[Slide],
-) -> Result<ValueId> {
-    let [outputs, taps, rows, columns, channels] = shape_of(b, weights, "weights")?;
-    let Slide { stride, dilation, pads, .. } = slides[0];
-    let x = b.pad(x, &[[0, 0], pads, [0, 0], [0, 0], [0, 0]], PadMode::Constant(0.0))?;
-    let [batch, depth, height, width, _] = shape_of(b, x, "input")?;
-    let starts = (depth + 1).saturating_sub(slides[0].span());
-    if taps > MAX_KERNEL_DEPTH || starts == 0 {
-        return Err(Error::unsupported(format!("a kernel of depth {taps} is too deep")));
-    }
-    let x = b.reshape(x, &[batch, depth, height * width, channels])?;
-    let seen = (0..taps).map(|tap| {
-        let first = (tap * dilation) as i64;
-        let layers = Span { start: Some(first), stop: Some(first + starts as i64), step: stride as i64 };
-        slice_spans(b, x, &[Span::ALL, layers, Span::ALL, Span::ALL])
-    });
-    let (seen, layers) = (seen.collect::<Result<Vec<_>>>()?, starts.div_ceil(stride));
-    let images = b.concat(&seen, 3).and_then(|x| b.reshape(x, &[batch * layers, height, width, taps * channels]))?;
-    let weights = b.relayout(weights, &[0, 2, 3, 1, 4])?;
-    let weights = b.reshape(weights, &[outputs, rows, columns, taps * channels])?;
-    let result = convolution(b, images, weights, bias, sliding(plane(slides)))?;
-    b.reshape(result, &[&[batch, layers], &b.shape_of(result)[1..]].concat())
 }
 
 /// Weights are `[in, out / groups, ..kernel]`.

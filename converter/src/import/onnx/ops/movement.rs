@@ -8,7 +8,7 @@ use super::index::pick;
 use super::window::with_channels_last;
 use super::{Table, shape_of};
 use crate::import::builder::Builder;
-use crate::import::compose::{Span, reshape_inferring, sizes, slice_spans, squeeze};
+use crate::import::compose::{Span, check_parts, reshape_inferring, sizes, slice_spans, squeeze};
 use crate::import::onnx::call::{Call, axes, required, unsupported_mode};
 
 pub(super) const OPS: Table = &[
@@ -27,8 +27,6 @@ pub(super) const OPS: Table = &[
     ("Transpose", Moves(transpose)),
     ("Unsqueeze", Moves(unsqueeze)),
 ];
-
-const MAX_PARTS: usize = 1 << 16;
 
 fn reshape(b: &mut Builder, call: &Call<'_>) -> Result<ValueId> {
     let (x, mut wanted) = (call.input(0)?, call.known(b, 1, "shape")?);
@@ -78,9 +76,10 @@ pub(super) fn concat(b: &mut Builder, parts: &[ValueId], axis: usize) -> Result<
 
 /// The lengths of the pieces of `length`, all but the last being `chunk`.
 pub(super) fn chunks(length: usize, chunk: usize) -> Result<Vec<usize>> {
-    if chunk == 0 || length / chunk > MAX_PARTS {
-        return Err(Error::unsupported(format!("it cuts {length} elements into more than {MAX_PARTS} pieces")));
+    if chunk == 0 {
+        return Err(Error::model("it cuts a tensor into pieces of length 0"));
     }
+    check_parts(length.div_ceil(chunk).max(1))?;
     Ok((0..length).step_by(chunk).map(|first| chunk.min(length - first)).collect())
 }
 

@@ -18,7 +18,7 @@ use quantize_schemas::tensorflow::NodeDef;
 use super::attributes::{Attributes, TypeCode};
 use super::tensor::dtype;
 use crate::import::builder::Builder;
-use crate::import::compose::sizes;
+use crate::import::compose::{dimensions, sizes};
 
 #[derive(Clone, Copy)]
 pub(super) enum Translate {
@@ -103,10 +103,4 @@ fn known_axis(b: &Builder, operand: ValueId, x: ValueId) -> Result<usize> {
 
 fn known_axes(b: &Builder, operand: ValueId, x: ValueId) -> Result<Vec<usize>> {
     b.known_integers(operand, "axes")?.into_iter().map(|axis| shape::axis(axis, b.rank_of(x))).collect()
-}
-
-/// The shape of `x`, which must have `N` axes.
-fn dimensions<const N: usize>(b: &Builder, x: ValueId) -> Result<[usize; N]> {
-    let shape = b.shape_of(x);
-    shape[..].try_into().map_err(|_| Error::model(format!("it needs {N} axes, but has a tensor of shape {shape:?}")))
 }

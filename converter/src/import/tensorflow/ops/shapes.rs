@@ -8,8 +8,6 @@ use crate::import::builder::Builder;
 use crate::import::compose::{self, expand_dims, reshape_inferring, shape_tensor, sizes, squeeze, stack, unstack};
 use crate::import::tensorflow::attributes::Attributes;
 
-const MAX_PARTS: usize = 1 << 16;
-
 pub(super) const OPS: Ops = &[
     ("Shape ShapeN VariableShape", Many(shapes)),
     ("Size", One(size)),
@@ -118,9 +116,7 @@ fn concat(b: &mut Builder, operands: Option<(&ValueId, &[ValueId])>) -> Result<V
 
 fn split_evenly(b: &mut Builder, node: &Node<'_>) -> Result<Vec<ValueId>> {
     let ([axis, x], count) = (node.operands()?, node.required::<usize>("num_split")?);
-    if !(1..=MAX_PARTS).contains(&count) {
-        return Err(Error::unsupported(format!("it makes {count} tensors, not between 1 and {MAX_PARTS}")));
-    }
+    compose::check_parts(count)?;
     let axis = known_axis(b, axis, x)?;
     b.split(x, axis, &vec![b.shape_of(x)[axis] / count; count])
 }
