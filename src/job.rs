@@ -105,19 +105,7 @@ impl Job {
 
     /// The files and folders that the job reads.
     pub(crate) fn inputs(&self) -> Vec<PathBuf> {
-        let paths = self.data.paths().chain(self.options.paths()).map(PathBuf::as_path);
-        let read_beside = |model: &Path| {
-            [
-                model.with_added_extension("debug"),
-                model.with_extension("debug"),
-                model.with_file_name("variables"),
-                model.with_added_extension("data"),
-            ]
-        };
-        paths
-            .chain(self.model.path())
-            .map(PathBuf::from)
-            .chain(self.model.path().into_iter().flat_map(read_beside))
-            .collect()
+        let paths = self.data.paths().chain(self.options.paths());
+        paths.cloned().chain(self.model.files()).collect()
     }
 }

@@ -1,7 +1,7 @@
 //! A model as the caller gives it, and its way into a graph.
 
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use quantize_converter::{self as converter, Format, ImportOptions, InputSpec, ModelSource};
@@ -28,6 +28,11 @@ impl Model {
 
     pub(crate) fn path(&self) -> Option<&Path> {
         self.0.path.as_deref()
+    }
+
+    /// The files and folders that it consists of.
+    pub(crate) fn files(&self) -> Vec<PathBuf> {
+        self.0.path.iter().cloned().chain(converter::companions(&self.0)).collect()
     }
 
     pub(crate) fn name(&self) -> String {

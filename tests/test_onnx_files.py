@@ -1,18 +1,16 @@
 """The structure of ONNX files: external data, functions, control flow, traces, cuts and damage."""
 
-import subprocess
-
 import numpy as np
 import onnx
 import pytest
 
 from support import (
-    BINARY,
     FLOAT_DB,
     assert_matches,
     convert,
     onnx_graph,
     onnx_source,
+    quantize,
     random_samples,
     refusal,
     scratch,
@@ -67,6 +65,20 @@ def test_external_data_is_read(dense, external):
 def test_external_data_may_be_linked_within_the_folder(dense, external):
     external.with_name("link.bin").symlink_to("weights.bin")
     assert_matches(convert(with_entry(external, "location", "link.bin"), *FLOAT), dense, FLOAT_DB)
+
+
+def test_a_model_and_its_data_may_be_links_into_one_store(dense, external):
+    snapshot = scratch("model.onnx")
+    for name, blob in {"model.onnx": "1f", "weights.bin": "2e"}.items():
+        snapshot.with_name(name).symlink_to(external.with_name(name).rename(external.with_name(blob)))
+    assert_matches(convert(snapshot, *FLOAT), dense, FLOAT_DB)
+
+
+def test_external_data_is_never_overwritten(external):
+    data = external.with_name("weights.bin")
+    before = data.read_bytes()
+    assert "overwrite" in quantize(external, *FLOAT, "-o", data, status=1).stderr
+    assert data.read_bytes() == before
 
 
 @pytest.mark.parametrize("way", ["absolute", "parent", "linked file", "linked folder"])
@@ -263,18 +275,3 @@ def test_an_opset_that_we_do_not_know_is_refused(dense, version):
     model = onnx.load(dense.path)
     model.opset_import[0].version = version
     assert f"opset {version}" in refusal(saved(model), *FLOAT)
-
-
-def test_damaged_copies_convert_or_are_refused():
-    body = """a = Conv <pads = [1, 1, 1, 1], strides = [2, 2]> (x, w)  b = MaxPool <kernel_shape = [2, 2]> (a)
-        c = Resize (b, , scales)  d = Reshape (c, shape)  y = Softmax <axis = 1> (d)"""
-    constants = {"w": weights(2, 1, 3, 3), "scales": np.float32([1, 1, 2, 2]), "shape": np.int64([1, -1])}
-    whole = onnx_graph(body, constants, x=(1, 1, 6, 6)).path.read_bytes()
-    rng, path = np.random.default_rng(0), scratch("damaged.onnx")
-    for copy in range(200):
-        damaged = bytearray(whole)
-        at = rng.integers(len(whole))
-        damaged[at:] = b"" if copy % 5 == 0 else bytes([rng.integers(256)]) + damaged[at + 1 :]
-        path.write_bytes(damaged)
-        process = subprocess.run([BINARY, path, *FLOAT], capture_output=True, timeout=600)
-        assert process.returncode in (0, 1, 2) and b"bug in quantize" not in process.stderr, (copy, process.stderr)

@@ -11,7 +11,7 @@ mod passes;
 mod target;
 
 pub use export::{ExportOptions, export};
-pub use import::{Format, ImportOptions, InputSpec, ModelSource, ShapeHint, import};
+pub use import::{Format, ImportOptions, InputSpec, ModelSource, ShapeHint, companions, import};
 pub use model::Model;
 pub use passes::{PassOptions, Simplified, simplify};
 pub use target::{CArray, arena_bytes, check_target, op_resolver};

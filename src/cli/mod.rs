@@ -131,7 +131,7 @@ fn run(model: &Path, out: &PathBuf, kernels: Kernels, common: &Common) -> Outcom
 fn compare(source: &Path, converted: PathBuf, page: Option<PathBuf>, common: &Common) -> Outcome {
     let (job, terminal) = start(source, common)?;
     let other = Model::open(&converted)?;
-    check_destinations(&Vec::from_iter(&page), &[job.inputs(), vec![converted]].concat())?;
+    check_destinations(&Vec::from_iter(&page), &[job.inputs(), other.files()].concat())?;
     let report = job.compare(&other)?;
     let written = page.map_or(Ok(()), |path| write_all(&[(&path, report.to_html().as_bytes())]));
     written.and_then(|()| terminal.conclude(&report, &report, &report.warnings)).map_err(crate::Error)

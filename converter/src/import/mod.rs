@@ -13,6 +13,8 @@ mod tensorflow;
 mod tflite;
 mod unsupported;
 
+use std::path::PathBuf;
+
 pub use format::Format;
 pub use options::{ImportOptions, InputSpec, ShapeHint};
 use quantize_graph::Result;
@@ -31,4 +33,15 @@ pub fn import(source: &ModelSource, options: &ImportOptions<'_>) -> Result<Model
         Format::Onnx => onnx::import(source, options),
     };
     imported.map_err(|error| error.or_help("check that the model loads in its own framework, and export it again"))
+}
+
+/// The files and folders beside a model that are part of it, or would be if they existed.
+pub fn companions(source: &ModelSource) -> Vec<PathBuf> {
+    let Some(path) = &source.path else { return Vec::new() };
+    match Format::of(source) {
+        Ok(Format::GraphDef | Format::TextGraphDef) => tensorflow::debug_files(path).into(),
+        Ok(Format::SavedModel) if !path.is_dir() => ["variables", "debug"].map(|name| path.with_file_name(name)).into(),
+        Ok(Format::Onnx) => onnx::data_files(source),
+        _ => Vec::new(),
+    }
 }

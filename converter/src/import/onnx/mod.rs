@@ -13,6 +13,7 @@ mod tensor;
 mod trace;
 mod walk;
 
+pub(super) use external::data_files;
 #[cfg(test)]
 pub(crate) use ops::supported_ops;
 use prost::Message;

@@ -22,7 +22,7 @@ use crate::import::unsupported::Unsupported;
 const OPSETS: std::ops::RangeInclusive<i64> = 7..=29;
 /// Function calls, branches and loops inside one another. It bounds our recursion.
 const MAX_NESTING: usize = 32;
-/// Nodes that inlining and unrolling may add. A node counts once more for each kilobyte of its own.
+/// Nodes that inlining and unrolling may add. Each kilobyte of a node, or of a loop's constants, counts as one more.
 const MAX_EXPANSION: usize = 500_000;
 
 /// The names that a graph or function body can see.
@@ -86,7 +86,7 @@ impl<'m> Walker<'m> {
         let key = |function: &'m FunctionProto| [function.domain(), function.name(), function.overload()];
         let walker = Self {
             builder: Builder::default(),
-            external: ExternalData::new(source.folder()),
+            external: ExternalData::new(source),
             widened: HashMap::new(),
             rounded: HashMap::new(),
             unsupported: Unsupported::default(),
@@ -215,7 +215,11 @@ impl<'m> Walker<'m> {
     }
 
     fn expand(&mut self, scope: &Scope<'m, '_>, nodes: usize) -> Result<()> {
-        self.expansion += if scope.repeats { nodes } else { 0 };
+        self.spend(if scope.repeats { nodes } else { 0 })
+    }
+
+    pub fn spend(&mut self, nodes: usize) -> Result<()> {
+        self.expansion += nodes;
         if self.expansion > MAX_EXPANSION {
             return Err(Error::model(format!("its functions and loops expand to more than {MAX_EXPANSION} nodes"))
                 .help("export one step of the loop, with its state as inputs and outputs"));

@@ -1,6 +1,7 @@
 //! Finds the two ends of a frozen graph, which does not state them.
 
 use std::collections::HashSet;
+use std::path::{Path, PathBuf};
 
 use quantize_graph::{Error, Result, Warning};
 use quantize_schemas::tensorflow::{GraphDef, NodeDef};
@@ -17,7 +18,7 @@ pub(super) fn import(graph: &GraphDef, source: &ModelSource, options: &ImportOpt
             Error::options("a frozen graph has no signatures").help("choose its ends with --input and --output")
         );
     }
-    let beside = source.path.iter().flat_map(|path| [path.with_added_extension("debug"), path.with_extension("debug")]);
+    let beside = source.path.iter().flat_map(|path| debug_files(path));
     let debug_info = DebugInfo::find(graph, beside, options)?;
     let inputs = graph.node.iter().filter(|node| is_placeholder(node)).map(|node| End::named(&node.name)).collect();
     let last = last_nodes(graph)?;
@@ -28,6 +29,11 @@ pub(super) fn import(graph: &GraphDef, source: &ModelSource, options: &ImportOpt
         model.warnings.push(guess.listing(last.into_iter().map(str::to_owned)).help("choose among them with --output"));
     }
     Ok(model)
+}
+
+/// Where the debug info of the graph at `path` may be.
+pub(in crate::import) fn debug_files(path: &Path) -> [PathBuf; 2] {
+    [path.with_added_extension("debug"), path.with_extension("debug")]
 }
 
 fn is_placeholder(node: &NodeDef) -> bool {

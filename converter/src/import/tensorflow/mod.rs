@@ -15,6 +15,7 @@ mod tensor;
 mod text_format;
 
 use bytes::Bytes;
+pub(super) use frozen::debug_files;
 #[cfg(test)]
 pub(crate) use interpreter::supported_ops;
 use prost::Message;
