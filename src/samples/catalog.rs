@@ -8,6 +8,7 @@ use quantize_graph::{Error, Graph, Port, Result, Warning};
 
 use super::chunk::{Chunk, Content, subfolder};
 use super::folder::{self, Kind};
+use super::growth::check_growth;
 use super::npy::NpyFile;
 use super::{Binding, Data, SampleSet, Source, csv};
 use crate::Options;
@@ -124,6 +125,7 @@ impl Catalog {
         if self.chunks.is_empty() && self.stated.is_empty() {
             return Ok(None);
         }
+        check_growth(graph)?;
         let inputs = graph.inputs();
         let all_names = || inputs.iter().map(|port| &port.name).join(", ");
         for binding in &self.stated {

@@ -10,6 +10,7 @@ mod column;
 mod csv;
 mod element;
 mod folder;
+mod growth;
 mod image;
 mod labels;
 mod npy;

@@ -14,6 +14,7 @@ pub(crate) struct Builder {
     trace: Trace,
     /// Weights that each step of a loop transposes or slices anew are still stored once.
     folded: HashMap<(String, Vec<ValueId>), Vec<ValueId>>,
+    constant_bytes: usize,
 }
 
 impl Builder {
@@ -59,6 +60,11 @@ impl Builder {
         Ok(self.known(value, what)?.to_i64())
     }
 
+    /// The size of all constants so far, dead or alive. A loop that makes new ones in every step must pay for them.
+    pub fn constant_kilobytes(&self) -> usize {
+        self.constant_bytes / 1024
+    }
+
     /// Drops dead code and returns the graph.
     pub fn finish(mut self) -> Result<Graph> {
         self.graph.prune()?;
@@ -76,6 +82,7 @@ impl Build for Builder {
     }
 
     fn literal(&mut self, tensor: Tensor) -> ValueId {
+        self.constant_bytes += tensor.ty().bytes();
         self.graph.add_constant(tensor)
     }
 

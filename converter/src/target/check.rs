@@ -88,7 +88,27 @@ fn kernel_fault(graph: &Graph, node: &Node, target: Target) -> Option<String> {
     if graph.shape(node.output()).len() > target.most_axes(op) {
         return Some(format!("it takes at most {} axes", target.most_axes(op)));
     }
-    target.is_microcontroller().then(|| micro_fault(graph, node))?.map(str::to_owned)
+    window_fault(graph, node)
+        .or_else(|| target.is_microcontroller().then(|| micro_fault(graph, node))?)
+        .map(str::to_owned)
+}
+
+fn window_fault(graph: &Graph, node: &Node) -> Option<&'static str> {
+    /// XNNPACK fails to prepare a pool that reaches many thousand pixels past its image.
+    const MAX_OVERHANG: usize = 4096;
+    let plane = |operand| [1, 2].map(|axis| graph.shape(node.input(operand))[axis]);
+    match node.op {
+        Op::Conv2d { window, .. } | Op::DepthwiseConv2d { window, .. } | Op::TransposeConv { window, .. } => {
+            let margins = window.amounts(plane(0), plane(1)).map(|[before, _]| before);
+            let fits =
+                [window.stride, window.dilation, margins].as_flattened().iter().all(|&it| i16::try_from(it).is_ok());
+            (!fits).then_some("its strides, dilations and implicit padding must be at most 32767")
+        }
+        Op::Pool { size, .. } if size.iter().zip(plane(0)).any(|(&size, image)| size > image + MAX_OVERHANG) => {
+            Some("its window is far larger than its image")
+        }
+        _ => None,
+    }
 }
 
 fn micro_fault(graph: &Graph, node: &Node) -> Option<&'static str> {

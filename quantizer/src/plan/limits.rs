@@ -49,3 +49,14 @@ pub(super) fn least_weight_scale(dtype: DType, bias: f32, input_scale: f32, outp
         if dtype == DType::I16 { (2f32.powi(38), 2f32.powi(-28)) } else { (2f32.powi(29), 2f32.powi(-22)) };
     (bias.abs() / most_bias).max(output_scale * least_gain) / input_scale
 }
+
+/// Weights that are not finite have an infinite scale.
+pub(super) fn check_finite(node: &Node, step: &Step) -> Result<()> {
+    let weights = step.operands.get(1).and_then(|weights| weights.ty().quantization.as_deref());
+    if weights.is_some_and(|weights| weights.scales.iter().any(|scale| !scale.is_finite())) {
+        return Err(Error::model(format!("a weight of {} is infinite or NaN", node.op.name()))
+            .at(&node.trace)
+            .help("the file is damaged, or training diverged; copy or export the model again"));
+    }
+    Ok(())
+}

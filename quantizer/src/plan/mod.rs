@@ -80,7 +80,10 @@ impl Plan {
         }
         plan.round_weights(graph, settings, fitted);
         plan.halve_constants(graph);
-        graph.nodes().zip(&plan.steps).try_for_each(|(node, step)| limits::check_gain(node, step))?;
+        for (node, step) in graph.nodes().zip(&plan.steps) {
+            limits::check_finite(node, step)?;
+            limits::check_gain(node, step)?;
+        }
         Ok(plan)
     }
 

@@ -159,7 +159,7 @@ impl WeightFormat {
         for (&floor, index) in self.floors.iter().zip((0..count).cycle()) {
             quantization.scales[index] = quantization.scales[index].max(floor);
         }
-        for scale in &mut quantization.scales {
+        for scale in quantization.scales.iter_mut().filter(|scale| !scale.is_infinite()) {
             *scale = match quantization.granularity {
                 // Stored as float16, and cut to bfloat16 by XNNPACK: these are exact in both.
                 Granularity::Block(_) => {
@@ -245,7 +245,9 @@ fn nearest_level(value: f32) -> i8 {
     (value + ROUNDING_SHIFT).to_bits() as i8
 }
 
+/// Infinite if one of them is NaN.
 pub(crate) fn largest_magnitude(values: &[f32]) -> f32 {
     // Magnitudes order as their bits do, and integers vectorize.
-    f32::from_bits(values.iter().map(|value| value.abs().to_bits() as i32).max().unwrap_or(0) as u32)
+    let bits = values.iter().map(|value| value.abs().to_bits() as i32).max().unwrap_or(0) as u32;
+    f32::from_bits(bits.min(f32::INFINITY.to_bits()))
 }

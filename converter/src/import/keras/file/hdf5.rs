@@ -1,7 +1,9 @@
 //! The only module that sees `hdf5-reader`. It bounds what a damaged file can make that crate do.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, HashSet};
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::Once;
 
 use bytes::Bytes;
 use hdf5_reader::group::Group;
@@ -133,9 +135,22 @@ impl Dataset {
     }
 }
 
-/// Turns the crate's errors into ours, and its panics too.
+/// Turns the crate's errors into ours, and its panics too, which are not printed.
 fn guarded<T>(read: impl FnOnce() -> hdf5_reader::error::Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(read)).map_err(|_| damaged("it cannot be parsed"))?.map_err(damaged)
+    thread_local!(static IS_GUARDED: Cell<bool> = const { Cell::new(false) });
+    static HOOK: Once = Once::new();
+    HOOK.call_once(|| {
+        let usual = panic::take_hook();
+        panic::set_hook(Box::new(move |panic| {
+            if !IS_GUARDED.get() {
+                usual(panic);
+            }
+        }));
+    });
+    IS_GUARDED.set(true);
+    let result = panic::catch_unwind(AssertUnwindSafe(read));
+    IS_GUARDED.set(false);
+    result.map_err(|_| damaged("it cannot be parsed"))?.map_err(damaged)
 }
 
 fn damaged(reason: impl std::fmt::Display) -> Error {

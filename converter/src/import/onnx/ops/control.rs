@@ -46,13 +46,16 @@ impl<'m> Unrolling<'m> {
         inputs: &[Item],
     ) -> Result<bool> {
         if self.steps == MAX_STEPS {
-            return Err(Error::unsupported(format!(
-                "it runs for more than {MAX_STEPS} steps, the most that are unrolled"
-            )));
+            return Err(too_many_steps());
         }
         let frames = call.trace.sources().flat_map(|source| source.frames.clone()).collect();
         let caller = Trace::new(&format!("{}/{}", call.trace.joined_names(), self.steps), call.node.op_type(), frames);
+        let before = walker.builder.constant_kilobytes();
         let mut results = walker.subgraph(self.body, scope.inner(caller, true), inputs)?;
+        // The first step also loads the weights.
+        if self.steps > 0 {
+            walker.spend(walker.builder.constant_kilobytes() - before)?;
+        }
         if results.iter().any(|result| matches!(result, Item::Refused)) {
             return Ok(false);
         }
@@ -73,8 +76,19 @@ impl<'m> Unrolling<'m> {
     }
 }
 
+fn too_many_steps() -> Error {
+    Error::unsupported(format!("it runs for more than {MAX_STEPS} steps, the most that are unrolled"))
+}
+
 fn refused(call: &Call<'_>) -> Result<Vec<Item>> {
     Ok(vec![Item::Refused; call.node.output.len()])
+}
+
+/// Whether only the trip count can end a loop with this body.
+fn hands_condition_on(body: &GraphProto) -> bool {
+    let (Some(taken), Some(given)) = (body.input.get(1), body.output.first()) else { return false };
+    let mut copies = body.node.iter().filter(|node| node.op_type() == "Identity");
+    taken.name() == given.name() || copies.any(|node| node.input == [taken.name()] && node.output == [given.name()])
 }
 
 /// The condition is carried as the first part of the state.
@@ -91,6 +105,9 @@ fn repeat<'m>(walker: &mut Walker<'m>, call: &Call<'m>, scope: &Scope<'m, '_>) -
                 return Err(Error::unsupported("its body ends the loop, but it has no condition"));
             }
             break;
+        }
+        if trips > MAX_STEPS as i64 && hands_condition_on(unrolling.body) {
+            return Err(too_many_steps());
         }
         let inputs = [&[Item::Tensor(walker.builder.literal(Tensor::scalar(trip)))], &unrolling.state[..]].concat();
         if !unrolling.step(walker, call, scope, &inputs)? {

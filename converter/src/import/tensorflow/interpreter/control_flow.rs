@@ -84,12 +84,17 @@ fn case<'m>(run: &mut Interpreter<'m>, call: &Call<'m, '_>) -> Result<Vec<Datum<
 fn unroll<'m>(run: &mut Interpreter<'m>, call: &Call<'m, '_>) -> Result<Vec<Datum<'m>>> {
     let (FunctionName(condition), FunctionName(body)) = (call.def.required("cond")?, call.def.required("body")?);
     let mut state = call.operands.clone();
-    for _ in 0..=MAX_ITERATIONS {
+    for iteration in 0..=MAX_ITERATIONS {
+        let before = run.builder.constant_kilobytes();
         match &run.invoke(condition, &state, call.scope)?[..] {
             [failed @ Datum::Failed(_)] => return Ok(vec![failed.clone(); state.len()]),
             [goes_on] if run.decision(goes_on, "trip count")? == 0 => return Ok(state),
             [_] => state = run.invoke(body, &state, call.scope)?,
             _ => return Err(Error::model("its condition does not give one value")),
+        }
+        // The first iteration also loads the weights.
+        if iteration > 0 {
+            run.spend(run.builder.constant_kilobytes() - before);
         }
     }
     Err(Error::unsupported(format!("it loops more than {MAX_ITERATIONS} times"))
