@@ -99,12 +99,8 @@ fn tensors_of_graph(graph: &GraphProto) -> Vec<&TensorProto> {
 fn tensors_of_node(node: &NodeProto) -> impl Iterator<Item = &TensorProto> {
     node.attribute.iter().flat_map(|attribute| {
         let sparse = attribute.sparse_tensor.iter().flat_map(|sparse| tensors_of_sparse(sparse));
-        attribute
-            .t
-            .iter()
-            .map(|dense| -> &TensorProto { dense })
-            .chain(sparse)
-            .chain(attribute.g.as_deref().into_iter().flat_map(tensors_of_graph))
+        let nested = attribute.g.as_deref().into_iter().flat_map(tensors_of_graph);
+        attribute.t.as_deref().into_iter().chain(sparse).chain(nested)
     })
 }
 
