@@ -1,0 +1,4 @@
+//! `.h5` files.
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| quantize_fuzz::convert_file(bytes, 0, b"\x89HDF"));

@@ -1,0 +1,4 @@
+//! Frozen graphs in protobuf's text format.
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| quantize_fuzz::convert_file(bytes, 0, b"node"));
