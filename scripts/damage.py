@@ -28,6 +28,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
+
 import small_models
 
 MEMORY_BYTES = 4 * 10**9

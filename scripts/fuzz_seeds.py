@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+
 import small_models
 
 REPOSITORY = Path(__file__).resolve().parents[1]

@@ -3,12 +3,12 @@ are no model, a full disk and Ctrl-C."""
 
 import zipfile
 
-import damage
 import numpy as np
 import onnx
 import pytest
-import small_models
 
+import damage
+import small_models
 from support import BINARY, REPOSITORY, convert, onnx_graph, refusal, scratch, tf, weights
 
 FLOAT = ("--scheme", "float32")
