@@ -90,8 +90,8 @@ def test_equalization_passes_a_swish_where_the_time_is_small_beside_the_rest(swi
 @pytest.mark.parametrize("between", ["v = Identity (u)", "d = Conv <group = 4> (u, each, lift)  v = Relu (d)"])
 def test_dead_channels_give_live_ones_a_ninth_bit(between):
     """Two live channels, alike in range, whose small difference is the output."""
-    first = np.zeros((4, 1, 1, 1), np.float32)
-    first[:2, 0, 0, 0] = [1, 0.93]
+    first = np.zeros((4, 3, 1, 1), np.float32)
+    first[:2, :, 0, 0] = [[0.3, 0.41, 0.23], [0.33, 0.37, 0.24]]
     constants = {
         "first": first,
         "bias": np.array([1, 1.03, -1, -1], np.float32),
@@ -100,7 +100,7 @@ def test_dead_channels_give_live_ones_a_ninth_bit(between):
         "last": np.array([1, -1, 0.5, 0.5], np.float32).reshape(1, 4, 1, 1),
     }
     body = f"t = Conv (x, first, bias)  u = Relu (t)  {between}  y = Conv (v, last)"
-    assert Trial(body, constants, uniform(1, 1, 16, 16)).gain("equalization") > 3
+    assert Trial(body, constants, uniform(1, 3, 16, 16)).gain("equalization") > 3
 
 
 def test_a_narrow_slice_of_an_input_is_rounded_at_its_own_scale():
@@ -113,7 +113,7 @@ def test_a_narrow_slice_of_an_input_is_rounded_at_its_own_scale():
 
 
 def test_a_term_ends_where_the_other_cannot_bring_the_sum_back():
-    constants = {"wide": np.eye(16, dtype=np.float32) * 200, "narrow": weights(16, 16, scale=0.1)}
+    constants = {"wide": np.diag(np.geomspace(0.3, 200, 16, dtype=np.float32)), "narrow": weights(16, 16, scale=0.1)}
     trial = Trial(
         "a = MatMul (x, wide)  s = Sigmoid (x)  b = MatMul (s, narrow)  t = Add (a, b)  y = Tanh (t)",
         constants,

@@ -1,6 +1,6 @@
 //! One op: choosing its routine, and running it.
 
-use quantize_graph::{Error, Graph, Node, Op, Result, Tensor, TensorType};
+use quantize_graph::{Error, Graph, Node, Op, Result, Target, Tensor, TensorType};
 
 use crate::buffer::{Buffer, copy_to_tensor};
 use crate::simd::Processor;
@@ -14,6 +14,16 @@ pub enum Kernels {
     Reference,
     /// TFLite Micro's portable kernels.
     Micro,
+    /// Close to XNNPACK, which LiteRT uses by default: the reference kernels, but a mean or a requantization rounds
+    /// once. Rounding twice there adds up to a quarter of a step to every element, which is a bias.
+    NearXnnpack,
+}
+
+impl Kernels {
+    /// Those that a model for `target` will most likely meet.
+    pub fn usual_on(target: Target) -> Self {
+        if target == Target::LiteRt { Self::NearXnnpack } else { Self::Micro }
+    }
 }
 
 /// An operand as known before a run.

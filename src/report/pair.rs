@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use quantize_engine::{Kernels, Program, run_by_node};
-use quantize_graph::{Error, Graph, Port, Result, Target, Tensor, Warning, shape};
+use quantize_graph::{Error, Graph, Port, Result, Tensor, Warning, shape};
 
 use crate::Options;
 use crate::samples::{convert, names, same_name, same_order, transpose};
@@ -34,7 +34,7 @@ impl<'a> Pair<'a> {
     /// For graphs with the same interface, types apart.
     pub fn in_order(source: &'a Graph, converted: &'a Graph, options: &Options) -> Self {
         let links = |ports: &[Port]| (0..ports.len()).map(|port| Link { port, permutation: None }).collect();
-        let kernels = if options.target() == Target::LiteRt { Kernels::Reference } else { Kernels::Micro };
+        let kernels = Kernels::usual_on(options.target());
         Self {
             source,
             converted,

@@ -3,8 +3,9 @@
 use std::io::Cursor;
 use std::path::Path;
 
-use fast_image_resize::images::Image;
-use fast_image_resize::{FilterType, PixelType, ResizeAlg, ResizeOptions, Resizer};
+use fast_image_resize::images::{TypedImage, TypedImageRef};
+use fast_image_resize::pixels::{U8, U8x3, U8x4};
+use fast_image_resize::{FilterType, PixelTrait, ResizeAlg, ResizeOptions, Resizer};
 use image::{DynamicImage, ImageDecoder, ImageError, ImageReader, Limits};
 use quantize_graph::{DType, Error, Result, Tensor, TensorType};
 
@@ -91,11 +92,6 @@ impl Preprocessing {
     fn resized(&self, image: DynamicImage) -> Result<Vec<u8>> {
         let Layout { height, width, channels, .. } = self.layout;
         let (from_width, from_height) = (image.width(), image.height());
-        let (pixels, pixel_type) = match channels {
-            1 => (image.into_rgb8().pixels().map(|pixel| luma(pixel.0)).collect(), PixelType::U8),
-            3 => (image.into_rgb8().into_raw(), PixelType::U8x3),
-            _ => (image.into_rgba8().into_raw(), PixelType::U8x4),
-        };
         let scale = (width as f64 / f64::from(from_width)).min(height as f64 / f64::from(from_height));
         let fitted = |from: u32, to: usize| match self.resize {
             Resize::Letterbox => ((f64::from(from) * scale).round() as usize).clamp(1, to),
@@ -108,17 +104,29 @@ impl Preprocessing {
         if self.resize == Resize::Crop {
             options = options.fit_into_destination(None);
         }
-        let source = Image::from_vec_u8(from_width, from_height, pixels, pixel_type).map_err(damaged)?;
-        let mut inner = Image::new(inner_width as u32, inner_height as u32, pixel_type);
-        Resizer::new().resize(&source, &mut inner, &options).map_err(damaged)?;
+        let sizes = [[from_width, from_height], [inner_width as u32, inner_height as u32]];
+        let inner = match channels {
+            1 => resize::<U8>(&Vec::from_iter(image.into_rgb8().pixels().map(|pixel| luma(pixel.0))), sizes, &options),
+            3 => resize::<U8x3>(&image.into_rgb8(), sizes, &options),
+            _ => resize::<U8x4>(&image.into_rgba8(), sizes, &options),
+        }?;
 
         let mut whole = vec![0; height * width * channels];
         let rows = whole.chunks_exact_mut(width * channels).skip((height - inner_height) / 2);
-        for (row, pixels) in rows.zip(inner.buffer().chunks_exact(inner_width * channels)) {
+        for (row, pixels) in rows.zip(inner.chunks_exact(inner_width * channels)) {
             row[(width - inner_width) / 2 * channels..][..pixels.len()].copy_from_slice(pixels);
         }
         Ok(whole)
     }
+}
+
+/// From the first width and height to the second. Naming the pixel type keeps megabytes of other kernels out of the binary.
+fn resize<P: PixelTrait>(pixels: &[u8], [from, to]: [[u32; 2]; 2], options: &ResizeOptions) -> Result<Vec<u8>> {
+    let mut resized = vec![0; to[0] as usize * to[1] as usize * size_of::<P>()];
+    let source = TypedImageRef::<P>::from_buffer(from[0], from[1], pixels).map_err(damaged)?;
+    let mut target = TypedImage::<P>::from_buffer(to[0], to[1], &mut resized).map_err(damaged)?;
+    Resizer::new().resize_typed(&source, &mut target, options).map_err(damaged)?;
+    Ok(resized)
 }
 
 /// Rec. 601, as in Pillow, OpenCV and TensorFlow. The `image` crate weighs the colours otherwise.

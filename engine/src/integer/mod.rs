@@ -77,6 +77,11 @@ fn is_wide<T>() -> bool {
     size_of::<T>() > 1
 }
 
+/// XNNPACK has no kernels for int16.
+fn rounds_once<T>(task: &Task) -> bool {
+    task.kernels == crate::Kernels::NearXnnpack && !is_wide::<T>()
+}
+
 /// The parameters of an activation.
 #[derive(Clone, Copy, PartialEq)]
 struct Affine {

@@ -43,7 +43,7 @@ impl Products {
 
         let is_dense = matches!(task.op, Op::FullyConnected { .. });
         let rounding = match task.kernels {
-            Kernels::Reference if is_dense => Rounding::Float,
+            Kernels::Reference | Kernels::NearXnnpack if is_dense => Rounding::Float,
             _ if has_wide_sums => Rounding::Wide,
             _ => Rounding::Double,
         };

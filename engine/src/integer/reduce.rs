@@ -20,6 +20,8 @@ pub(super) fn sum<T: Level>(task: &Task, kind: Reduction, axes: &[usize], x: Aff
         let mantissa = (i64::from(rescale.mantissa) << shift) / count;
         rescale = Multiplier { mantissa: mantissa as i32, exponent: rescale.exponent - shift };
     }
+    let divisor = if kind == Reduction::Mean { count as f64 } else { 1.0 };
+    let ratio = super::rounds_once::<T>(task).then(|| x.wide_scale() / to.wide_scale() / divisor);
     let offset = x.zero.wrapping_mul(count as i32);
     routine(move |inputs, outputs| {
         let (input, levels) = (cast::<T>(inputs[0]), cast_mut::<T>(outputs[0]));
@@ -31,7 +33,10 @@ pub(super) fn sum<T: Level>(task: &Task, kind: Reduction, axes: &[usize], x: Aff
                     *sum = members.elements().fold(0, |sum, [at]| sum.wrapping_add(input[start + at].into()));
                 }
             }
-            processor.map(sums, levels, move |sum| output.level(rescale.apply(sum.wrapping_sub(offset))));
+            let steps = move |sum: i32| {
+                ratio.map_or(rescale.apply(sum), |ratio| (f64::from(sum) * ratio).round_ties_even() as i32)
+            };
+            processor.map(sums, levels, move |sum| output.level(steps(sum.wrapping_sub(offset))));
             Ok(())
         })
     })

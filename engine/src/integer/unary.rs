@@ -37,9 +37,12 @@ fn each<T: Level, U: Level>(
 
 pub(super) fn requantize<T: Level, U: Level>(task: &Task) -> Option<Routine> {
     let (x, to) = (Affine::of(task.input(0))?, Affine::of(task.output())?);
-    let rescale = Multiplier::new(x.wide_scale() / to.wide_scale());
-    (*task.op == Op::Quantize)
-        .then(|| each::<T, U>(task, x, Output::unclamped::<U>(to), move |steps| rescale.apply(steps)))
+    let (rescale, output) = (Multiplier::new(x.wide_scale() / to.wide_scale()), Output::unclamped::<U>(to));
+    let ratio = x.scale / to.scale;
+    (*task.op == Op::Quantize).then(|| match super::rounds_once::<T>(task) && !is_wide::<U>() {
+        true => each::<T, U>(task, x, output, move |steps| (steps as f32 * ratio + 0.5).floor() as i32),
+        false => each::<T, U>(task, x, output, move |steps| rescale.apply(steps)),
+    })
 }
 
 pub(super) fn clamp<T: Level>(task: &Task, x: Affine, to: Affine, bounds: (f32, f32)) -> Option<Routine> {

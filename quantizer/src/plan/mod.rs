@@ -11,6 +11,7 @@ mod weights;
 use std::collections::HashMap;
 
 pub(crate) use precision::{assign_precisions, float_warning, joined_parts};
+use quantize_engine::Kernels;
 use quantize_graph::{DType, Graph, Node, Op, Result, Tensor, TensorType, ValueId, Warning};
 use rayon::prelude::*;
 use weights::quantize_bias;
@@ -55,6 +56,8 @@ pub(crate) struct Plan {
     pub inputs: Vec<TensorType>,
     pub outputs: Vec<TensorType>,
     pub warnings: Vec<Warning>,
+    /// Whose rounding to expect.
+    pub kernels: Kernels,
 }
 
 impl Plan {
@@ -67,8 +70,13 @@ impl Plan {
         fitted: &Fitted<'_>,
     ) -> Result<Self> {
         let solved = scales::solve(graph, precisions, ranges, settings)?;
-        let mut plan =
-            Self { steps: Vec::new(), inputs: solved.inputs, outputs: solved.outputs, warnings: solved.warnings };
+        let mut plan = Self {
+            steps: Vec::new(),
+            inputs: solved.inputs,
+            outputs: solved.outputs,
+            warnings: solved.warnings,
+            kernels: Kernels::usual_on(settings.target),
+        };
         for (node, (operands, results)) in graph.nodes().zip(solved.nodes) {
             let operand = |(&input, ty): (&ValueId, TensorType)| match graph.constant(input) {
                 Some(constant) if ty.is_quantized() => Operand::Constant(weights::round_to(ty, &constant.to_f32())),

@@ -86,7 +86,7 @@ impl<'a> Judge<'a> {
         let mut judge = Self { samples, indices, progress, probes, expected: Vec::new() };
         let outputs = graph.outputs().iter().map(|port| port.value).chain(judge.taps());
         let tapped = graph.cut_at(&outputs.map(|value| (String::new(), value)).collect_vec())?;
-        judge.expected = judge.run(&tapped, judge.indices.len(), |_, readings| readings)?;
+        judge.expected = judge.run(&tapped, Kernels::Reference, judge.indices.len(), |_, readings| readings)?;
         Ok(judge)
     }
 
@@ -119,7 +119,7 @@ impl<'a> Judge<'a> {
     /// Scores on the first `count` samples only.
     pub fn score_on(&self, graph: &Graph, plan: &Plan, count: usize) -> Result<Score> {
         let quantized = lower(&insert_qdq(graph, plan, &self.taps().collect_vec())?)?;
-        let energies = self.run(&quantized, count, |sample, readings| {
+        let energies = self.run(&quantized, plan.kernels, count, |sample, readings| {
             readings
                 .iter()
                 .zip(&self.expected[sample])
@@ -161,13 +161,14 @@ impl<'a> Judge<'a> {
     fn run<T: Send>(
         &self,
         graph: &Graph,
+        kernels: Kernels,
         count: usize,
         digest: impl Fn(usize, Vec<Vec<f32>>) -> T + Sync,
     ) -> Result<Vec<T>> {
         if count == 0 {
             return Ok(Vec::new());
         }
-        let program = Program::new(graph, Kernels::Reference)?;
+        let program = Program::new(graph, kernels)?;
         let first_logits = graph.outputs().len() - self.probes.iter().filter(|probe| probe.logits.is_some()).count();
         let read = |(position, tensor): (usize, &Tensor)| {
             if position < first_logits { thinned(&tensor.to_f32()) } else { thinned(&softened(tensor)) }

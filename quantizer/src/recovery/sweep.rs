@@ -40,7 +40,7 @@ pub(crate) fn sweep(
     else {
         return Ok(fitted);
     };
-    let mut streams = Streams::default();
+    let mut streams = Streams { kernels: plan.kernels, ..Streams::default() };
     let inputs: Vec<_> = indices.par_iter().map(|&index| samples.get(index)).collect::<Result<_>>()?;
     for (position, (port, ty)) in graph.inputs().iter().zip(&plan.inputs).enumerate() {
         streams.float.insert(port.value, inputs.iter().map(|sample| sample[position].clone()).collect());
@@ -87,6 +87,7 @@ fn peak_bytes(graph: &Graph, plan: &Plan, last_uses: &[usize]) -> usize {
 
 #[derive(Default)]
 struct Streams {
+    kernels: Kernels,
     float: HashMap<ValueId, Batch>,
     quantized: HashMap<ValueId, Batch>,
 }
@@ -104,7 +105,7 @@ impl Streams {
         let mut inputs = Vec::new();
         for (input, operand) in node.inputs.iter().zip(&step.operands) {
             if let Operand::Activation(ty) = operand {
-                inputs.push(convert(&self.quantized[input], ty)?);
+                inputs.push(convert(&self.quantized[input], ty, self.kernels)?);
             }
         }
         let is_layer = node.op.weight_axis().is_some() && inputs.len() == 1 && graph.constant(node.input(0)).is_none();
@@ -120,7 +121,8 @@ impl Streams {
             self.float.extend(node.outputs.iter().copied().zip(results));
             None
         };
-        let results = if let Op::FakeQuant(_) = node.op { inputs } else { run_step(node, &step, &inputs, count)? };
+        let results =
+            if let Op::FakeQuant(_) = node.op { inputs } else { run_step(node, &step, &inputs, count, self.kernels)? };
         self.quantized.extend(node.outputs.iter().copied().zip(results));
         Ok(fitted)
     }
@@ -174,7 +176,7 @@ fn shortcut(graph: &Graph, layer: &Node) -> Option<ValueId> {
     add.inputs.iter().copied().find(|&other| other != layer.output() && graph.ty(other) == graph.ty(layer.output()))
 }
 
-fn run_step(node: &Node, step: &Step, inputs: &[Batch], count: usize) -> Result<Vec<Batch>> {
+fn run_step(node: &Node, step: &Step, inputs: &[Batch], count: usize, kernels: Kernels) -> Result<Vec<Batch>> {
     let as_read = |operand: &Operand| match operand {
         Operand::Constant(constant) if !step.reads_directly(node, constant) => {
             Operand::Constant(Tensor::new(constant.shape(), constant.to_f32().into_owned()))
@@ -187,16 +189,16 @@ fn run_step(node: &Node, step: &Step, inputs: &[Batch], count: usize) -> Result<
         Operand::Constant(constant) => Known::Constant(constant),
     });
     let types = step.results.iter().collect_vec();
-    let kernel = Kernel::new(&node.op, &known.collect_vec(), &types, Kernels::Reference)?;
+    let kernel = Kernel::new(&node.op, &known.collect_vec(), &types, kernels)?;
     Ok(run(&kernel, &inputs.iter().collect_vec(), &types, count, |_, _| ())?.0)
 }
 
-fn convert(batch: &Batch, ty: &TensorType) -> Result<Batch> {
+fn convert(batch: &Batch, ty: &TensorType, kernels: Kernels) -> Result<Batch> {
     if batch[0].ty() == ty {
         return Ok(batch.clone());
     }
     let op = if ty.is_quantized() { Op::Quantize } else { Op::Dequantize };
-    let kernel = Kernel::new(&op, &[Known::Variable(batch[0].ty())], &[ty], Kernels::Reference)?;
+    let kernel = Kernel::new(&op, &[Known::Variable(batch[0].ty())], &[ty], kernels)?;
     Ok(run(&kernel, &[batch], &[ty], batch.len(), |_, _| ())?.0.remove(0))
 }
 
