@@ -10,6 +10,7 @@ from PIL import Image
 from . import litert, process
 from . import scale_models as models
 from .process import Command
+from .report import table
 
 OPS = (10_000, 100_000)
 SAMPLES = (200, 2_000)
@@ -31,9 +32,8 @@ def measure(quantize: Path, folder: Path) -> str:
     texts = []
     for heading, rows in tables:
         with TemporaryDirectory(dir=folder) as own:
-            lines = [heading, ["---"] * len(heading), *rows(quantize, Path(own))]
-        texts.append("".join(f"| {' | '.join(line)} |\n" for line in lines))
-    return "\n".join(texts)
+            texts.append(table(heading, rows(quantize, Path(own))))
+    return "\n\n".join(texts)
 
 
 def _converting(quantize: Path, model: Path, output: Path, *options: str | Path) -> Command:
