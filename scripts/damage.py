@@ -250,7 +250,7 @@ class Trial:
         described = subprocess.check_output([self.binary, "inspect", model, "--json", *self.flags])
         rng, inputs = np.random.default_rng(0), json.loads(described)["inputs"]
         arrays = {it["name"]: rng.uniform(-1, 1, (self.samples, *it["shape"])).astype(it["dtype"]) for it in inputs}
-        np.savez(path, **arrays)
+        np.savez(path, allow_pickle=False, **arrays)
 
     def convert(self, words: list[str], folder: Path) -> str:
         """`converted`, `refused`, or what went wrong."""

@@ -57,7 +57,7 @@ def write_onnx(folder: Path) -> list[Path]:
     rng = np.random.default_rng(0)
     model = onnx.parser.parse_model(ONNX_TEXT)
     constants = {name: rng.normal(0, 0.4, shape).astype(np.float32) for name, shape in ONNX_WEIGHTS.items()}
-    others = {"gain": np.full(4, 0.5, np.float32), "trailing": np.array([-1], np.int64)}
+    others: dict[str, np.ndarray] = {"gain": np.full(4, 0.5, np.float32), "trailing": np.array([-1], np.int64)}
     model.graph.initializer.extend(onnx.numpy_helper.from_array(a, name) for name, a in (constants | others).items())
     whole, split = folder / "model.onnx", folder / "external/model.onnx"
     onnx.save(model, whole)

@@ -41,6 +41,24 @@ def test_an_int16_mean_of_a_large_image_does_not_wrap():
     assert_matches(convert(source, *FAST, "--scheme", "int16x8"), source, 50)
 
 
+def test_a_root_of_what_rounding_makes_negative_still_runs():
+    x = np.random.default_rng(0).uniform(1, 2, (8, 1, 256)).astype(np.float32)
+    x[..., :64] = 1
+    source = onnx_graph("s = Mul (x, x)  d = Sub (s, x)  y = Sqrt (d)", x=x)
+    assert_matches(convert(source, *FAST), source, 20)
+
+
+def test_a_divisor_near_zero_is_not_rounded_to_it():
+    x = np.random.default_rng(0).uniform(0.5, 1, (8, 2, 16)).astype(np.float32) * np.float32([[1], [0.05]])
+    source = onnx_graph("s = Mul (x, x)  n = ReduceSum (s, last)  y = Div (x, n)", {"last": LAST}, x=x)
+    assert_matches(convert(source, *FAST), source, 20)
+
+
+def test_a_grouped_dynamic_convolution_loads_under_per_tensor():
+    source = onnx_graph("y = Conv <group = 2> (x, w)", {"w": weights(32, 16, 3, 3)}, x=(1, 32, 6, 6))
+    assert_matches(convert(source, *FAST, "--scheme", "dynamic", "--per-tensor"), source, 30)
+
+
 def test_a_learned_scale_after_an_average_does_not_clip_what_is_averaged():
     body = f"t = Conv (x, w)  p = AveragePool <kernel_shape = [4, 4], strides = [4, 4]> (t)  {learned('p', 'y', 's')}"
     constants = {"w": weights(4, 4, 1, 1), "s": np.float32(0.007), "zero": np.int8(0)}

@@ -52,6 +52,14 @@ def test_tensors_without_a_learned_scale_are_calibrated():
     assert_matches(model, source, INT8_DB)
 
 
+@pytest.mark.parametrize("scheme", ["int8", "int16x8", "dynamic", "weight-only"])
+def test_recovery_works_around_learned_scales(scheme):
+    body = f"{CONVOLUTION}  z = Conv (y, plain)"
+    x = np.random.default_rng(0).uniform(-1, 1, (20, 1, 3, 6, 6)).astype(np.float32)
+    source = onnx_graph(body, LEARNED | {"plain": weights(2, 4, 1, 1)}, ("z",), x=x)
+    assert_matches(convert(source, "--scheme", scheme), source, INT8_DB)
+
+
 def test_float32_keeps_the_rounding():
     source = onnx_graph(CONVOLUTION, LEARNED, x=(1, 3, 6, 6))
     assert_matches(convert(source, "--scheme", "float32"), source, 50)

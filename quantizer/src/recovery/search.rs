@@ -113,7 +113,9 @@ impl<'s> Search<'s> {
     /// Equalizes channels and chooses ranges, as far as the settings allow either.
     fn balanced(&self, caution: Caution) -> Result<Option<Choices>> {
         let (graph, equalizes) = (self.recovery.graph, self.settings.allows(Technique::Equalization));
-        if !(self.precisions.contains(&Precision::Int8) && (equalizes || self.chooses_ranges())) {
+        // Learned scales are int8 under any scheme, with no calibration to balance by.
+        let is_calibrated = self.settings.needs_ranges() && self.precisions.contains(&Precision::Int8);
+        if !(is_calibrated && (equalizes || self.chooses_ranges())) {
             return Ok(None);
         }
         let Some(sensitivity) = self.recovery.sensitivity(self.settings.effort)? else { return Ok(None) };
