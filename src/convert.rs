@@ -6,8 +6,8 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use quantize_converter::{self as converter, CArray, ExportOptions};
-use quantize_graph::{Error, Result};
-use quantize_quantizer::{Progress, Quantized, Samples, spread};
+use quantize_graph::{Error, Graph, Result};
+use quantize_quantizer::{self as quantizer, Progress, Quantized, Samples, Settings, Technique, spread};
 
 use crate::prepare::Prepared;
 use crate::report::{Pair, Process, RaisedLayer, poor_accuracy};
@@ -80,19 +80,14 @@ pub(crate) fn convert(job: &Job) -> Result<Conversion> {
     let prepared = Prepared::new(job, statistics, statistics.is_some())?;
     let mut settings = options.settings(&prepared.graph)?;
     settings.statistics = statistics.map(|statistics| statistics.for_model(&prepared)).transpose()?;
-    let Prepared { float: mut model, mut graph, mut samples, ops_fused, mut warnings, .. } = prepared;
+    let Prepared { float: mut model, graph, mut samples, ops_fused, mut warnings, .. } = prepared;
     warnings.extend(statistics.and_then(Statistics::gaps));
     if let Some(samples) = samples.as_mut().filter(|_| options.labels.is_some()) {
         samples.label(&graph, options)?;
     }
 
     let given = samples.as_ref().map(|samples| samples as &dyn Samples);
-    if let Some(freed) =
-        given.map_or(Ok(None), |samples| quantize_quantizer::free_gates(&graph, samples, &settings, watcher))?
-    {
-        (settings, graph) = (options.settings(&freed)?, freed);
-    }
-    let mut quantized = quantize_quantizer::quantize(&graph, given, &settings, watcher)?;
+    let mut quantized = quantize(&graph, given, &settings, job)?;
     warnings.append(&mut quantized.warnings);
     warnings.extend(converter::check_target(&quantized.graph, settings.target, settings.runtime)?);
 
@@ -139,6 +134,18 @@ pub(crate) fn convert(job: &Job) -> Result<Conversion> {
     warnings.extend(poor_accuracy(&report, options));
     report.warnings = Warning::all(warnings);
     Ok(Conversion { report, model: bytes, recipe: replay(options, &quantized).to_recipe(), inputs: job.inputs() })
+}
+
+/// Ops that were added for equalization's sake stay only if the guard keeps equalization.
+fn quantize(graph: &Graph, samples: Option<&dyn Samples>, settings: &Settings, job: &Job) -> Result<Quantized> {
+    let freed = samples.map(|samples| quantizer::free_gates(graph, samples, settings, &job.watcher)).transpose()?;
+    if let Some(freed) = freed.flatten() {
+        let quantized = quantizer::quantize(&freed, samples, &job.options.settings(&freed)?, &job.watcher)?;
+        if quantized.steps.contains(&Technique::Equalization) {
+            return Ok(quantized);
+        }
+    }
+    quantizer::quantize(graph, samples, settings, &job.watcher)
 }
 
 /// The search measures a form of the model; what counts is the written one against the source.

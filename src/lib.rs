@@ -17,6 +17,9 @@
 //! println!("{}", conversion.report);
 //! # Ok::<(), quantize::Error>(())
 //! ```
+//!
+//! Hidden items, and the `clap` traits that the options implement, serve the command line and the Python package.
+//! They are not part of the stable API.
 #![warn(missing_docs)]
 
 mod cli;
@@ -37,6 +40,7 @@ mod run;
 mod samples;
 mod statistics;
 
+#[doc(hidden)]
 pub use cli::command_line;
 pub use convert::Conversion;
 pub use error::{Error, ErrorKind, Warning};

@@ -48,7 +48,10 @@ fn numbered(shape: &[usize]) -> Option<Tensor> {
 }
 
 pub(super) fn copy() -> Option<Rule> {
-    rule(|_, dy, dx| Ok(add_to(dx, dy)))
+    rule(|_, dy, dx| {
+        add_to(dx, dy);
+        Ok(())
+    })
 }
 
 pub(super) fn follow(Edge { graph, node, operand, x, y }: Edge<'_>) -> Option<Rule> {
@@ -69,7 +72,10 @@ pub(super) fn follow(Edge { graph, node, operand, x, y }: Edge<'_>) -> Option<Ru
     let operands: Vec<_> = node.inputs.iter().enumerate().map(stand_in).collect::<Option<_>>()?;
     let results = evaluate(&op, &operands.iter().collect_vec(), &graph.types(&node.outputs)).ok()?;
     let origins = Origins::read(&results[node.outputs.iter().position(|&output| output == y)?]);
-    rule(move |_, dy, dx| Ok(origins.back(dy, dx)))
+    rule(move |_, dy, dx| {
+        origins.back(dy, dx);
+        Ok(())
+    })
 }
 
 /// A reduction's gradient is a broadcast.
@@ -92,5 +98,8 @@ pub(super) fn reduce(Edge { graph, node, x, y, .. }: Edge<'_>) -> Option<Rule> {
         }
         _ => return None,
     };
-    rule(move |_, dy, dx| Ok(add_to(dx, &origins.forward(&dy.iter().map(|slope| slope * share).collect_vec()))))
+    rule(move |_, dy, dx| {
+        add_to(dx, &origins.forward(&dy.iter().map(|slope| slope * share).collect_vec()));
+        Ok(())
+    })
 }

@@ -40,7 +40,10 @@ pub(super) fn arithmetic(Edge { graph, node, operand, y, .. }: Edge<'_>, kind: B
         [own, other].map(|value| Origins::of_broadcast(graph.shape(value), graph.shape(y)));
     let (own_origins, other_origins) = (own_origins?, other_origins?);
     if kind == Binary::Add {
-        return rule(move |_, dy, dx| Ok(own_origins.back(dy, dx)));
+        return rule(move |_, dy, dx| {
+            own_origins.back(dy, dx);
+            Ok(())
+        });
     }
     rule(move |activations, dy, dx| {
         if kind == Binary::Mul {
@@ -49,11 +52,13 @@ pub(super) fn arithmetic(Edge { graph, node, operand, y, .. }: Edge<'_>, kind: B
                 .zip(&*other_origins.forward(activations.of(other)))
                 .map(|(dy, other)| dy * other)
                 .collect_vec();
-            return Ok(own_origins.back(&terms, dx));
+            own_origins.back(&terms, dx);
+            return Ok(());
         }
         let (own, other) = (own_origins.forward(activations.of(own)), other_origins.forward(activations.of(other)));
         let terms = izip!(dy, &*own, &*other).map(|(dy, &own, &other)| dy * slope(own, other));
-        Ok(own_origins.back(&terms.collect_vec(), dx))
+        own_origins.back(&terms.collect_vec(), dx);
+        Ok(())
     })
 }
 

@@ -22,6 +22,7 @@ pub(super) fn matrices(Edge { graph, node, operand, x, y }: Edge<'_>) -> Option<
     let origins = Origins::of_broadcast(graph.shape(x), &result.shape)?;
     rule(move |activations, dy, dx| {
         let other = activations.of(other);
-        Ok(origins.back(&kernel.run(&if is_other_first { [other, dy] } else { [dy, other] })?, dx))
+        origins.back(&kernel.run(&if is_other_first { [other, dy] } else { [dy, other] })?, dx);
+        Ok(())
     })
 }

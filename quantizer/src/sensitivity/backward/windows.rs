@@ -51,7 +51,10 @@ pub(super) fn layer(edge @ Edge { graph, node, y, .. }: Edge<'_>) -> Option<Rule
     }
     let taps = Taps::new(edge, layout.taps)?;
     if groups > 1 {
-        return rule(move |_, dy, dx| Ok(spread_by_group(&layout, &weights, &taps, dy, dx)));
+        return rule(move |_, dy, dx| {
+            spread_by_group(&layout, &weights, &taps, dy, dx);
+            Ok(())
+        });
     }
     let width = layout.taps * inputs;
     (pixels.saturating_mul(width) <= MOST_TAPS).then_some(())?;
@@ -87,7 +90,10 @@ fn mirrored(Edge { graph, node, x, y, .. }: Edge<'_>, layout: &WeightLayout, wei
     let (weights, bias) = (Tensor::new(shape, turned), Tensor::vector(vec![0.0f32; graph.shape(x)[3]]));
     let operands = [Operand::Variable(graph.ty(y)), Operand::Constant(&weights), Operand::Constant(&bias)];
     let kernel = FloatKernel::new(&node.op.with_activation(Activation::None)?, &operands, graph.ty(x))?;
-    rule(move |_, dy, dx| Ok(add_to(dx, &kernel.run(&[dy])?)))
+    rule(move |_, dy, dx| {
+        add_to(dx, &kernel.run(&[dy])?);
+        Ok(())
+    })
 }
 
 fn spread_by_group(layout: &WeightLayout, weights: &[f32], taps: &Taps, dy: &[f32], dx: &mut [f32]) {
