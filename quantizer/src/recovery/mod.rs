@@ -1,4 +1,4 @@
-//! Wins back accuracy that plain min/max loses, with the same integer ops.
+//! Wins back accuracy that plain min/max loses, in integers and at nearly the same latency.
 //!
 //! Every technique here makes some model worse, so each is kept only if it helps on samples that were
 //! held out of the fitting. If none does, the result is plain min/max.
