@@ -138,7 +138,12 @@ pub(crate) fn convert(job: &Job) -> Result<Conversion> {
 
 /// Ops that were added for equalization's sake stay only if the guard keeps equalization.
 fn quantize(graph: &Graph, samples: Option<&dyn Samples>, settings: &Settings, job: &Job) -> Result<Quantized> {
-    let freed = samples.map(|samples| quantizer::free_gates(graph, samples, settings, &job.watcher)).transpose()?;
+    // A rule that selects by op would match the added ops, and miss those that they replace.
+    let may_add_ops = job.options.rules.iter().all(|rule| rule.op.is_none());
+    let freed = samples
+        .filter(|_| may_add_ops)
+        .map(|samples| quantizer::free_gates(graph, samples, settings, &job.watcher))
+        .transpose()?;
     if let Some(freed) = freed.flatten() {
         let quantized = quantizer::quantize(&freed, samples, &job.options.settings(&freed)?, &job.watcher)?;
         if quantized.steps.contains(&Technique::Equalization) {

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from support import REPOSITORY, convert, onnx_graph, run, sqnr, weights
+from support import REPOSITORY, convert, onnx_graph, run, scratch, sqnr, weights
 
 FITTED, UNSEEN = 160, 200
 TECHNIQUES = ["equalization", "range-selection", "bias-correction", "weight-refit"]
@@ -101,6 +101,34 @@ def test_dead_channels_give_live_ones_a_ninth_bit(between):
     }
     body = f"t = Conv (x, first, bias)  u = Relu (t)  {between}  y = Conv (v, last)"
     assert Trial(body, constants, uniform(1, 3, 16, 16)).gain("equalization") > 3
+
+
+def test_a_rule_for_an_op_meets_only_the_ops_of_the_source():
+    spread = np.array([100, 2, 2, 2, 2, 2, 2, 2], np.float32)
+    constants = {
+        "first": weights(8, 4, 1, 1) * spread[:, None, None, None],
+        "last": weights(64, 8, 3, 3, seed=2) / spread[None, :, None, None],
+    }
+    trial = Trial("t = Conv (x, first)  u = HardSwish (t)  y = Conv (u, last)", constants, uniform(1, 4, 16, 16))
+    recipe = scratch("recipe.json")
+    recipe.write_text(json.dumps({"version": 1, "rules": [{"op": "ADD", "precision": "float32"}]}))
+    assert trial.convert("--recipe", recipe).float_ops == ["ADD"]
+
+
+def test_equalization_does_not_store_a_shared_constant_for_each_channel():
+    spread = np.geomspace(1, 0.02, 16, dtype=np.float32)
+    constants = {
+        "first": weights(16, 4, 1, 1) * spread[:, None, None, None],
+        "map": weights(1, 1, 32, 32, scale=0.001),
+        "last": weights(4, 16, 1, 1, seed=2) / spread[None, :, None, None],
+    }
+    trial = Trial("t = Conv (x, first)  u = Add (t, map)  y = Conv (u, last)", constants, uniform(1, 4, 32, 32))
+    assert len(trial.convert().bytes) < 1.2 * len(trial.convert("--effort", "fast").bytes)
+
+
+def test_a_product_with_zero_is_not_reported_as_dead():
+    trial = Trial("z = Mul (x, zeros)  y = Add (z, x)", {"zeros": np.zeros(16, np.float32)}, uniform(8, 16))
+    assert "zero on every sample" not in trial.convert().stderr
 
 
 def test_a_narrow_slice_of_an_input_is_rounded_at_its_own_scale():

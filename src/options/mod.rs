@@ -127,6 +127,7 @@ const MAX_THREADS: usize = 1024;
 
 impl Options {
     /// Reads a JSON object whose keys are the field names. A wrong key or value is named, with the nearest right one.
+    #[doc(hidden)]
     pub fn from_json(json: &str) -> Result<Self, crate::Error> {
         recipe::parse_object(json).and_then(recipe::from_object).map_err(crate::Error)
     }

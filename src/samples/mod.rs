@@ -75,6 +75,7 @@ impl Data {
     }
 
     /// Adds a copy of an array in a temporary file, so that a stream of samples takes no memory.
+    #[doc(hidden)]
     pub fn spool_array(&mut self, binding: Binding, array: &Array) -> Result<(), Error> {
         let (storage, _) = self.spool.append([Ok(array.bytes())]).map_err(Error)?;
         self.sources.push((binding, Source::Array(array.stored(storage))));

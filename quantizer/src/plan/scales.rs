@@ -3,7 +3,9 @@
 use std::collections::{BTreeSet, HashMap};
 
 use itertools::Itertools;
-use quantize_graph::{DType, Error, Graph, Node, Op, Quantization, Result, TensorType, ValueId, Warning};
+use quantize_graph::{
+    Binary, DType, Error, Graph, Node, Op, Quantization, Result, Tensor, TensorType, ValueId, Warning,
+};
 
 use super::groups::{GroupId, Groups, Slots};
 use super::limits::{least_output_scale, least_weight_scale};
@@ -55,9 +57,8 @@ pub(super) fn solve(graph: &Graph, precisions: &[Precision], ranges: &Ranges, se
         parameters[id] = (group.dtype, group.fixed.unwrap_or(range.parameters(group.dtype, 0.0)));
         if group.fixed.is_none() && is_activation(graph, group.first) {
             calibrated.push(group.first);
-            dead.extend(
-                ranges.observed(group.first).filter(|seen| seen.width() == 0.0).map(|_| graph.label(group.first)),
-            );
+            let is_zero = ranges.observed(group.first).is_some_and(|seen| seen.width() == 0.0);
+            dead.extend((is_zero && !is_times_zero(graph, group.first)).then(|| graph.label(group.first)));
         }
     }
     let has_learned_scales = graph.nodes().any(|node| matches!(node.op, Op::FakeQuant(_)));
@@ -114,6 +115,15 @@ fn cuts_narrow_part_of_input(graph: &Graph, ranges: &Ranges, node: &Node) -> boo
     matches!(node.op, Op::Slice { .. })
         && is_input(node.input(0))
         && (f32::MIN_POSITIVE..width(node.input(0)) / FAR_NARROWER).contains(&width(node.output()))
+}
+
+/// Such as what an LSTM's first step keeps of an empty state.
+fn is_times_zero(graph: &Graph, value: ValueId) -> bool {
+    let product = graph.producer(value).filter(|maker| matches!(maker.op, Op::Binary { kind: Binary::Mul, .. }));
+    product
+        .iter()
+        .flat_map(|mul| &mul.inputs)
+        .any(|&factor| graph.constant(factor).and_then(Tensor::splat) == Some(0.0))
 }
 
 fn pinned_ranges(graph: &Graph, settings: &Settings) -> HashMap<ValueId, Range> {

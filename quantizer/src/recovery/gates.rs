@@ -110,7 +110,8 @@ impl<'g> Gate<'g> {
         };
         let (x, mul) = (node.input(0), graph.sole_user(node.output())?);
         let is_swish = matches!(mul.op, Op::Binary { kind: Binary::Mul, .. }) && mul.inputs.contains(&x);
-        let follows_layer = graph.producer(x).is_some_and(|maker| maker.op.weight_axis().is_some());
+        let follows_layer =
+            !graph.is_output(x) && graph.producer(x).is_some_and(|maker| maker.op.weight_axis().is_some());
         let is_image = graph.shape(x).len() == 4 && graph.shape(x) == graph.shape(node.output());
         (is_swish && follows_layer && is_image).then_some(Self { node, x, product: mul.output(), shift })
     }

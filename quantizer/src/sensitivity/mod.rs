@@ -53,7 +53,7 @@ impl Sensitivity {
         progress: &dyn Progress,
     ) -> Result<Option<Self>> {
         let bytes = bytes_per_thread(graph);
-        if bytes > MOST_BYTES {
+        if bytes + packed_bytes(graph) > MOST_BYTES {
             return Ok(None);
         }
         progress.begin("tracing errors to the outputs", indices.len());
@@ -123,6 +123,11 @@ fn bytes_per_thread(graph: &Graph) -> usize {
     let channels = |value| graph.shape(value).last().copied().unwrap_or(1);
     let activations = graph.value_ids().filter(|&value| is_activation(graph, value));
     activations.map(|value| graph.ty(value).bytes() + channels(value) * size_of::<Channel>()).sum()
+}
+
+/// Each layer packs its weights for both directions, even those that the steps of an unrolled loop share.
+fn packed_bytes(graph: &Graph) -> usize {
+    graph.nodes().filter(|node| node.op.weight_axis().is_some()).map(|layer| 2 * graph.ty(layer.input(1)).bytes()).sum()
 }
 
 fn extents(graph: &Graph, observed: &Observed) -> Vec<Extent> {

@@ -77,6 +77,13 @@ impl Ties<'_> {
         match &node.op {
             _ if node.op.weight_axis().is_some() => absorbs_scales(graph, node).then_some(())?,
             Op::Binary { kind: Binary::Add | Binary::Sub, .. } => {
+                // A constant that all channels share would have to be stored once for each.
+                let would_grow = |&input: &ValueId| {
+                    graph
+                        .constant(input)
+                        .is_some_and(|constant| constant.elements() > 1 && channels(graph, input) < channels(graph, y))
+                };
+                (!node.inputs.iter().any(would_grow)).then_some(())?;
                 let variables = node.inputs.iter().filter(|&&input| graph.constant(input).is_none());
                 variables.for_each(|&input| self.repeat(input, y));
             }
