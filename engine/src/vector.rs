@@ -18,15 +18,6 @@ pub fn vectorize<R>(work: impl FnOnce() -> R) -> R {
     Processor::best().vectorize(work)
 }
 
-/// Rounds as QUANTIZE does: ties go away from zero.
-pub fn quantize_i8(data: &[f32], scale: f32, zero: i32, out: &mut [i8]) {
-    quantize(Processor::best(), data, (scale, zero), out);
-}
-
-pub fn dequantize_i8(data: &[i8], scale: f32, zero: i32, out: &mut [f32]) {
-    dequantize(Processor::best(), data, (scale, zero), out);
-}
-
 /// Quantizes to the integers from `levels.0` to `levels.1`, and dequantizes. NaN stays NaN.
 pub fn fake_quantize(data: &mut [f32], scale: f32, zero: i32, levels: (i32, i32)) {
     let bounds = step_bounds(zero, levels);
@@ -67,6 +58,7 @@ macro_rules! levels {
 }
 levels!(i8, u8, i16);
 
+/// Rounds as QUANTIZE does: ties go away from zero.
 pub(crate) fn quantize<T: Level>(processor: Processor, data: &[f32], (scale, zero): (f32, i32), out: &mut [T]) {
     /// Adding this leaves a small integer in the low bits, which vectorizes far better than `as` does.
     const ALIGNER: f32 = 12_582_912.0;

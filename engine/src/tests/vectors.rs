@@ -2,7 +2,8 @@ use quantize_graph::{DType, Grid, Op, Quantization, Tensor, TensorType};
 
 use super::{Random, processors, run_fast, run_plain};
 use crate::Kernels;
-use crate::vector::{dequantize_i8, extremes, fake_quantize, quantize_i8};
+use crate::simd::Processor;
+use crate::vector::{dequantize, extremes, fake_quantize, quantize};
 
 #[test]
 fn extremes_are_found_for_any_number_of_channels() {
@@ -29,9 +30,9 @@ fn extremes_are_found_for_any_number_of_channels() {
 fn ties_round_away_from_zero_and_extremes_saturate() {
     let mut data = [0.25, -0.25, 0.75, 0.249_999_99, 1e30, f32::NEG_INFINITY].repeat(9);
     let (mut levels, mut real) = (vec![0; data.len()], vec![0.0; data.len()]);
-    quantize_i8(&data, 0.5, 3, &mut levels);
+    quantize::<i8>(Processor::best(), &data, (0.5, 3), &mut levels);
     assert_eq!(levels, [4, 2, 5, 3, 127, -128].repeat(9));
-    dequantize_i8(&levels, 0.5, 3, &mut real);
+    dequantize(Processor::best(), &levels, (0.5, 3), &mut real);
     assert_eq!(real, [0.5, -0.5, 1.0, 0.0, 62.0, -65.5].repeat(9));
     fake_quantize(&mut data, 0.5, 3, (-128, 127));
     assert_eq!(data, real);
