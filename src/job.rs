@@ -62,7 +62,7 @@ impl Job {
 
     /// Converts and quantizes the model, then reads the result back and checks it on some samples.
     pub fn convert(&self) -> Result<Conversion, Error> {
-        self.perform(crate::convert::convert)
+        self.perform(crate::pipeline::convert)
     }
 
     /// Describes the model's interface, ops and costs.

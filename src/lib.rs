@@ -24,7 +24,6 @@
 
 mod cli;
 mod compare;
-mod convert;
 mod error;
 mod files;
 mod inspect;
@@ -33,7 +32,7 @@ mod model;
 #[cfg(feature = "onnx-check")]
 mod onnx_check;
 mod options;
-mod prepare;
+mod pipeline;
 mod progress;
 mod report;
 mod run;
@@ -42,7 +41,6 @@ mod statistics;
 
 #[doc(hidden)]
 pub use cli::command_line;
-pub use convert::Conversion;
 pub use error::{Error, ErrorKind, Warning};
 pub use inspect::{Inspection, Port};
 pub use job::Job;
@@ -50,6 +48,7 @@ pub use model::Model;
 pub use options::{
     Effort, Input, IoType, Kernels, Method, Options, Precision, Resize, Rule, Scheme, Target, Technique,
 };
+pub use pipeline::Conversion;
 pub use progress::Progress;
 pub use report::{Histogram, Layer, LayerSource, Microcontroller, OutputError, Process, RaisedLayer, Report};
 pub use run::Outputs;

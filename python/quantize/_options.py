@@ -43,6 +43,7 @@ class Options(ReadOptions, total=False):
     effort: Literal["fast", "balanced", "best"]
     method: Literal["minmax", "percentile", "mse", "entropy"] | None
     min_sqnr: float | None
+    allow_poor: bool
     without: str | Sequence[str]
     target: Literal["litert", "micro", "ethos-u55", "ethos-u85"]
     runtime_version: str | None

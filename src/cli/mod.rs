@@ -14,8 +14,8 @@ use quantize_graph::{Error, ErrorKind, Result};
 use serde_json::json;
 use terminal::Terminal;
 
-use crate::convert::header_of;
 use crate::files::check_destination;
+use crate::pipeline::header_of;
 use crate::report::table;
 use crate::{Job, Kernels, Model, Scheme, Shard, Statistics, Warning};
 

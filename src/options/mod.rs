@@ -99,6 +99,9 @@ pub struct Options {
     /// Raise the precision of as few layers as it takes for every output to reach this SQNR
     #[arg(long, value_name = "DB", allow_negative_numbers = true, help_heading = QUANTIZATION)]
     pub min_sqnr: Option<f64>,
+    /// Write the model whatever its accuracy or its samples: raise no layer and refuse nothing for them
+    #[arg(long, help_heading = QUANTIZATION)]
+    pub allow_poor: bool,
     /// Where the model is to run (default: litert)
     #[arg(long, help_heading = QUANTIZATION)]
     pub target: Option<Target>,

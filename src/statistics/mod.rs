@@ -15,7 +15,7 @@ pub use shard::Shard;
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::error::{cannot_read, counted};
-use crate::prepare::Prepared;
+use crate::pipeline::Prepared;
 use crate::{Job, Model, Warning, files};
 
 /// What a model's tensors held on some samples. Its size does not depend on their number.

@@ -9,7 +9,7 @@ use quantize_converter::{self as converter, CArray, ExportOptions};
 use quantize_graph::{Error, Graph, Result};
 use quantize_quantizer::{self as quantizer, Progress, Quantized, Samples, Settings, Technique, spread};
 
-use crate::prepare::Prepared;
+use crate::pipeline::Prepared;
 use crate::report::{Pair, Process, RaisedLayer, poor_accuracy};
 use crate::samples::Catalog;
 use crate::{Inspection, Job, Microcontroller, Model, Options, Report, Rule, Statistics, Warning, files};

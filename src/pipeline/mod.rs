@@ -1,0 +1,8 @@
+//! The stages of a conversion, in the order in which they run.
+
+mod convert;
+mod import;
+
+pub use convert::Conversion;
+pub(crate) use convert::{convert, header_of};
+pub(crate) use import::Prepared;
