@@ -2,16 +2,16 @@
 
 use quantize_graph::{Binary, Build, Comparison, DType, Op, Result, Tensor, Unary, ValueId};
 
-use super::Translation::{Map, One};
+use super::Translation::{Any, Map, One};
 use super::arithmetic::{compare_number, select};
-use super::{Table, builtin, scaled};
+use super::{Table, builtin, one, quantized, scaled};
 use crate::import::builder::Builder;
 use crate::import::compose::{Nonlinearity, along_last_axis};
 use crate::import::onnx::call::{Call, unsupported_mode};
 
 pub(super) const OPS: Table = &[
     ("Celu", One(celu)),
-    ("Clip", One(clip)),
+    ("Clip", Any(|walker, call, _| one(quantized::clipped(walker, call, clip)))),
     ("Elu", One(|b, call| elu(b, call.input(0)?, call.float("alpha", 1.0)?))),
     ("GeGLU", One(|b, call| gelu(b, call).and_then(|gate| b.binary(Binary::Mul, gate, call.input(1)?)))),
     ("Gelu", One(gelu)),

@@ -17,6 +17,16 @@ pub(in crate::import::onnx) struct Rounded {
     pub grid: Grid,
 }
 
+impl Rounded {
+    /// After the integers, which are of type `stored`, have been clamped to `bounds`.
+    pub(super) fn clipped(self, b: &mut Builder, stored: DataType, bounds: (f32, f32)) -> Result<Self> {
+        let (least, greatest) = limits(stored)?;
+        let level = |bound: f32| (bound as i32).clamp(least, greatest) - least + self.grid.levels.0;
+        let narrow = Grid { levels: (level(bounds.0), level(bounds.1)), ..self.grid.clone() };
+        Ok(Self { real: b.add(Op::FakeQuant(narrow), &[self.real])?, ..self })
+    }
+}
+
 /// `real = scale · (integer − zero)`.
 pub(super) struct Coding {
     /// Floats that broadcast against the tensor.

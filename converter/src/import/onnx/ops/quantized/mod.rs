@@ -5,7 +5,7 @@
 
 mod coding;
 
-use quantize_graph::{Binary, Build, Comparison, DType, Op, Reduction, Result, Unary, ValueId};
+use quantize_graph::{Binary, Build, Comparison, DType, Op, Reduction, Result, Tensor, Unary, ValueId};
 use quantize_schemas::onnx::tensor_proto::DataType;
 
 pub(in crate::import::onnx) use coding::Rounded;
@@ -67,6 +67,27 @@ pub(super) fn moved(
         let real = translate(&mut walker.builder, &call.with_first(real))?;
         let real = walker.builder.add(Op::FakeQuant(grid.clone()), &[real])?;
         walker.rounded.insert(result, Rounded { real, grid });
+    }
+    Ok(result)
+}
+
+/// Runs a Clip. Between a QuantizeLinear and its DequantizeLinear, it leaves a grid of fewer levels.
+pub(super) fn clipped(
+    walker: &mut Walker<'_>,
+    call: &Call<'_>,
+    translate: fn(&mut Builder, &Call<'_>) -> Result<ValueId>,
+) -> Result<ValueId> {
+    let (x, result) = (call.input(0)?, translate(&mut walker.builder, call)?);
+    let Some(rounded) = walker.rounded.get(&x).filter(|_| result != x).cloned() else { return Ok(result) };
+    let [low, high] = [(1, f32::MIN), (2, f32::MAX)].map(|(index, default)| match call.optional(index) {
+        Ok(Some(bound)) => walker.builder.constant_of(bound).and_then(Tensor::splat),
+        _ => Some(default),
+    });
+    if let Some(bounds) = low.zip(high).filter(|(low, high)| low <= high) {
+        let stored = element_type(walker, x);
+        let narrowed = rounded.clipped(&mut walker.builder, stored, bounds)?;
+        walker.widened.insert(result, stored);
+        walker.rounded.insert(result, narrowed);
     }
     Ok(result)
 }
