@@ -8,6 +8,7 @@
 
 mod buffer;
 mod build;
+mod clusters;
 mod diagnostic;
 mod graph;
 mod infer;
@@ -27,6 +28,7 @@ mod verify;
 
 pub use buffer::Buffer;
 pub use build::Build;
+pub use clusters::has_clustered_weights;
 pub use diagnostic::{Error, ErrorKind, Result, Warning, nearest_name, printable};
 pub use graph::{Graph, Node, NodeId, Origin, Port, Value, ValueId};
 pub use infer::infer;

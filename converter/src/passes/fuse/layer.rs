@@ -1,7 +1,9 @@
 //! Arithmetic on the constant weights and bias of a convolution or a dense layer.
 
 use quantize_graph::shape::strides;
-use quantize_graph::{Activation, Build, Graph, Node, Op, Patch, Result, Tensor, ValueId, storage};
+use quantize_graph::{
+    Activation, Build, Graph, Node, Op, Patch, Result, Tensor, ValueId, has_clustered_weights, storage,
+};
 
 use crate::passes::affine::Affine;
 use crate::passes::matching::{extent, require};
@@ -46,7 +48,8 @@ impl<'g> Layer<'g> {
 
     /// Whether the layer can apply `affine` to its own input.
     pub fn absorbs_before(&self, affine: &Affine) -> bool {
-        let keeps_grid = self.weights.grid().is_none() || affine.scale.number().is_some();
+        let keeps_grid = affine.scale.number().is_some()
+            || (self.weights.grid().is_none() && !has_clustered_weights(self.graph, self.node));
         let takes_scale = self.can_rescale() && keeps_grid && affine.scale.spread() <= MAX_INPUT_SPREAD;
         let takes_shift = self.reads_no_padding() && affine.shift.all(|shift| shift.abs() <= MAX_INPUT_SHIFT);
         affine.is_per_channel() && (!affine.scales() || takes_scale) && (!affine.shifts() || takes_shift)

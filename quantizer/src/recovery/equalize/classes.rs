@@ -1,6 +1,6 @@
 //! Which channels must be scaled alike for the float function to stay the same.
 
-use quantize_graph::{Activation, Binary, Graph, Node, Op, PadMode, Reduction, Unary, ValueId};
+use quantize_graph::{Activation, Binary, Graph, Node, Op, PadMode, Reduction, Unary, ValueId, has_clustered_weights};
 
 use crate::calibration::is_activation;
 use crate::sets::Sets;
@@ -56,7 +56,10 @@ pub(super) fn absorbs_scales(graph: &Graph, node: &Node) -> bool {
     let is_own = |weights| {
         graph.constant(weights).is_some_and(|tensor| tensor.grid().is_none()) && graph.users(weights).len() == 1
     };
-    node.op.weight_axis().is_some() && is_own(node.input(1)) && graph.constant(node.input(2)).is_some()
+    node.op.weight_axis().is_some()
+        && is_own(node.input(1))
+        && graph.constant(node.input(2)).is_some()
+        && !has_clustered_weights(graph, node)
 }
 
 struct Ties<'g> {

@@ -12,7 +12,7 @@ mod rows;
 
 use algebra::{accumulate, centre, cholesky, gram, product, solve};
 use faer::{Mat, MatRef};
-use quantize_graph::{Graph, Node, Tensor, TensorType};
+use quantize_graph::{Graph, Node, Tensor, TensorType, has_clustered_weights};
 use rayon::prelude::*;
 use rounding::round_compensating;
 pub(crate) use rows::Rows;
@@ -80,8 +80,9 @@ pub(crate) fn refit(
     let layout = rows.layout;
     let problem = Problem::new(rows, inputs, targets, by_output(&layout, &float.to_f32()), &bias.to_f32());
     let mut candidates = vec![rounded.clone()];
-    // Weights that several layers share stay as they are, and so stay shared.
-    if let Some(block) = budget.block.filter(|_| graph.users(layer.input(1)).len() == 1) {
+    // Weights that several layers share, or that training clustered, are only rounded, and so stay that way.
+    let may_move = graph.users(layer.input(1)).len() == 1 && !has_clustered_weights(graph, layer);
+    if may_move && let Some(block) = budget.block {
         let blocks: Vec<_> =
             (0..layout.groups).into_par_iter().flat_map_iter(|group| problem.regress(group, block)).collect();
         let moved = as_tensor(&layout, blocks.iter().map(|block| (block, block.weights.as_ref())), |weight| weight);
