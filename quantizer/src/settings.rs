@@ -95,6 +95,8 @@ pub struct Settings {
     pub without: Vec<Technique>,
     pub min_sqnr: Option<f64>,
     pub overrides: Vec<Override>,
+    /// The ranges that a recipe gives inputs, each with the input's position. Later ones win.
+    pub input_ranges: Vec<(usize, (f32, f32))>,
     pub target: Target,
     /// The oldest LiteRT that must load the model.
     pub runtime: Option<RuntimeVersion>,

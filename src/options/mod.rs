@@ -212,6 +212,7 @@ impl Options {
             without: self.without.iter().copied().map(Technique::inner).collect(),
             min_sqnr: self.min_sqnr,
             overrides: rules::overrides(&self.rules, graph)?,
+            input_ranges: rules::input_ranges(&self.rules, graph),
             target: self.target(),
             runtime: self.runtime()?,
             keep_qdq: self.keep_qdq,

@@ -4,6 +4,7 @@ mod histogram;
 mod input_scale;
 mod statistics;
 
+use std::borrow::Cow;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 pub use histogram::Histogram;
@@ -13,6 +14,7 @@ use quantize_graph::{DType, Error, Graph, Op, Result, ValueId};
 use rayon::prelude::*;
 pub use statistics::{Statistics, TensorStatistics};
 
+use crate::prepare::{MASKED, pads_maximum};
 use crate::ranges::Clipping;
 use crate::{Progress, Samples};
 
@@ -56,6 +58,8 @@ pub(crate) struct Observer<'g> {
     graph: &'g Graph,
     program: Program,
     nothing_seen: Observed,
+    /// By value index: whether a select may yet drop a NaN of it.
+    is_discardable: Vec<bool>,
 }
 
 impl<'g> Observer<'g> {
@@ -65,7 +69,12 @@ impl<'g> Observer<'g> {
             is_activation(graph, value).then(|| TensorStatistics::new(graph.shape(value), feeds_softmax, detail))
         };
         let nothing_seen = Observed(graph.value_ids().map(blank).collect());
-        Ok(Self { graph, program: Program::new(graph, Kernels::Reference)?, nothing_seen })
+        Ok(Self {
+            graph,
+            program: Program::new(graph, Kernels::Reference)?,
+            nothing_seen,
+            is_discardable: discardable_values(graph),
+        })
     }
 
     /// Extremes and counts merge exactly, so neither the threads nor the order change the result.
@@ -74,15 +83,27 @@ impl<'g> Observer<'g> {
         let work = |_thread| {
             let (mut session, mut observed) = (self.program.session(), self.nothing_seen.clone());
             while let Some(&index) = indices.get(next.fetch_add(1, Ordering::Relaxed)) {
-                let mut not_finite = None;
+                let (mut first_not_finite, mut is_spoilt) = (None, false);
                 let mut note = |value: ValueId, data: &[u8]| {
-                    let statistics = observed.0[value.index()].as_mut().filter(|_| !data.is_empty());
-                    if statistics.is_some_and(|statistics| !statistics.add(bytemuck::cast_slice(data))) {
-                        not_finite.get_or_insert(value);
+                    let Some(statistics) = observed.0[value.index()].as_mut().filter(|_| !data.is_empty()) else {
+                        return;
+                    };
+                    let data = without_padding(self.graph, value, bytemuck::cast_slice(data));
+                    if statistics.add(&data) {
+                        return;
+                    }
+                    // −∞ is the logarithm of zero, or a mask, and so a fair result.
+                    let has_nan = data.iter().any(|value| value.is_nan());
+                    if has_nan || data.contains(&f32::INFINITY) {
+                        first_not_finite.get_or_insert(value);
+                        is_spoilt |= self.graph.is_output(value) || (has_nan && !self.is_discardable[value.index()]);
                     }
                 };
                 let ran = samples.get(index).and_then(|sample| session.run_observed(&sample, &mut note));
-                let checked = ran.and_then(|_| not_finite.map_or(Ok(()), |value| Err(self.not_finite(value, index))));
+                let checked = ran.and_then(|_| match first_not_finite {
+                    Some(value) if is_spoilt => Err(self.not_finite(value, index)),
+                    _ => Ok(()),
+                });
                 checked
                     .and_then(|()| progress.advance())
                     .inspect_err(|_| next.store(indices.len(), Ordering::Relaxed))?;
@@ -103,6 +124,27 @@ impl<'g> Observer<'g> {
             None => error.detail(format!("in input {}", self.graph.label(value))),
         }
     }
+}
+
+/// Padding that a maximum never picks belongs in no range, so the least real element stands in for it.
+fn without_padding<'d>(graph: &Graph, value: ValueId, data: &'d [f32]) -> Cow<'d, [f32]> {
+    if !graph.producer(value).is_some_and(|maker| pads_maximum(graph, maker)) {
+        return Cow::Borrowed(data);
+    }
+    let least = data.iter().copied().filter(|&element| element > MASKED).fold(0.0, f32::min);
+    data.iter().map(|&element| if element <= MASKED { least } else { element }).collect()
+}
+
+/// By value index: whether every way from it to an output leads through a select or a comparison.
+fn discardable_values(graph: &Graph) -> Vec<bool> {
+    let mut is_discardable: Vec<_> = graph.value_ids().map(|value| !graph.is_output(value)).collect();
+    for node in graph.nodes().rev() {
+        let discards = matches!(node.op, Op::Select | Op::Compare(_));
+        if !discards && node.outputs.iter().any(|output| !is_discardable[output.index()]) {
+            node.inputs.iter().for_each(|input| is_discardable[input.index()] = false);
+        }
+    }
+    is_discardable
 }
 
 /// Whether `value` is a float tensor that changes from sample to sample.

@@ -30,16 +30,14 @@ impl TensorStatistics {
         }
     }
 
-    /// Returns false if the data holds NaN or +∞.
+    /// Notes an infinity as the largest float of its sign, and NaN as the largest of all. Returns whether there was none.
     pub(super) fn add(&mut self, data: &[f32]) -> bool {
-        let before = self.min.clone();
-        if !channel_min_max(data, &mut self.min, &mut self.max) {
-            // −∞ pads a max pool or masks a softmax, and belongs in no range.
-            if data.iter().any(|value| value.is_nan() || *value == f32::INFINITY) {
-                return false;
-            }
-            let least = data.iter().copied().filter(|value| value.is_finite()).fold(0.0, f32::min);
-            self.min.iter_mut().zip(before).for_each(|(min, before)| *min = before.min(least));
+        let before = (self.min.clone(), self.max.clone());
+        let is_finite = channel_min_max(data, &mut self.min, &mut self.max);
+        if !is_finite {
+            (self.min, self.max) = before;
+            let bounded = |value: &f32| if value.is_nan() { f32::MAX } else { value.clamp(f32::MIN, f32::MAX) };
+            channel_min_max(&Vec::from_iter(data.iter().map(bounded)), &mut self.min, &mut self.max);
         }
         if let Some(lowest) = &mut self.lowest_peak {
             let peaks = data.chunks(self.min.len()).map(|row| row.iter().copied().fold(f32::MIN, f32::max));
@@ -48,7 +46,7 @@ impl TensorStatistics {
         if let Some(histogram) = &mut self.histogram {
             histogram.add(data);
         }
-        true
+        is_finite
     }
 
     pub(super) fn merge(&mut self, other: &Self) {

@@ -118,7 +118,7 @@ impl<'a> Groups<'a> {
         let reached = self.ranges.of(output, dtype).unwrap_or(self.ranges.needed(output, dtype));
         if let Op::Pad { mode: PadMode::Constant(filler), .. } = node.op
             && filler != 0.0
-            && filler.abs() < -crate::prepare::MASKED
+            && !crate::prepare::pads_maximum(self.graph, node)
         {
             members.push(self.add(output, dtype, Some(Range::new(filler, filler).clamped(reached)), None));
         }

@@ -1,6 +1,6 @@
 //! The ratios of scales past which runtimes abort, refuse the model or leave their fast path.
 
-use quantize_graph::{Binary, DType, Error, Node, Op, Reduction, Result, Unary};
+use quantize_graph::{Binary, DType, Error, Node, Op, Reduction, Result, Tensor, Unary};
 
 use super::Step;
 
@@ -22,6 +22,41 @@ pub(super) fn least_output_scale(op: &Op, dtype: DType, scales: &[f32]) -> f32 {
         Op::Reduce { kind: Reduction::Mean | Reduction::Sum, .. } => largest / MOST_GAIN,
         _ => 0.0,
     }
+}
+
+/// The finest input scale that `op` accepts. The int8 kernels of these ops shift their input left into a fixed-point
+/// number with 26 or 27 fraction bits, and abort if the shift would be to the right.
+pub(super) fn least_input_scale(op: &Op, dtype: DType) -> f32 {
+    const LEAST: f32 = 1.0 / (1 << 24) as f32;
+    match *op {
+        _ if dtype != DType::I8 => 0.0,
+        Op::Softmax { beta } if beta > 0.0 => LEAST / beta,
+        Op::LogSoftmax | Op::Unary(Unary::Logistic | Unary::Tanh) => LEAST,
+        _ => 0.0,
+    }
+}
+
+/// Whether a layer that quantizes its input as it runs would overflow on these weights, which have a row for each output.
+///
+/// LiteRT's own x86 kernel sums each row in eight 16-bit lanes, two neighbours at a time. Every kernel sums the products
+/// in 32 bits.
+pub(super) fn overflows_dynamic_sums(weights: &Tensor) -> bool {
+    const LANES: usize = 8;
+    const INPUT_STEPS: i64 = 255;
+    let length = weights.elements() / weights.shape()[0].max(1);
+    let is_short = length * i8::MAX as usize <= LANES * (i16::MAX as usize - 2 * i8::MAX as usize);
+    let Some(levels) = weights.values::<i8>().filter(|_| !is_short) else { return false };
+    levels.chunks(length).any(|row| {
+        let (mut lanes, mut magnitudes) = ([0i64; LANES], 0i64);
+        for block in row.chunks(2 * LANES) {
+            for (lane, pair) in lanes.iter_mut().zip(block.chunks(2)) {
+                *lane += pair.iter().map(|&level| i64::from(level)).sum::<i64>();
+            }
+            magnitudes += block.iter().map(|&level| i64::from(level).abs()).sum::<i64>();
+        }
+        let of_one_sign = (magnitudes + lanes.iter().sum::<i64>().abs()) / 2;
+        lanes.iter().any(|&lane| i16::try_from(lane).is_err()) || i32::try_from(of_one_sign * INPUT_STEPS).is_err()
+    })
 }
 
 /// A scale that was learned or pinned cannot be widened, so a layer that needs more gain is refused.

@@ -87,6 +87,7 @@ impl Plan {
             plan.steps.push(Step { precision: precisions[node.id.index()], operands, results, weight_format: None });
         }
         plan.round_weights(graph, settings, fitted);
+        plan.avoid_dynamic_overflow(graph);
         plan.halve_constants(graph);
         for (node, step) in graph.nodes().zip(&plan.steps) {
             limits::check_finite(node, step)?;
@@ -134,6 +135,19 @@ impl Plan {
                 Warning::new("learned weight scales could not be kept: TFLite needs symmetric ones, by output channel");
             self.warnings
                 .push(warning.listing(regridded).help("train with symmetric weight quantization to keep them"));
+        }
+    }
+
+    /// Such a layer computes in float, on the same stored weights.
+    fn avoid_dynamic_overflow(&mut self, graph: &Graph) {
+        for (node, step) in graph.nodes().zip(&mut self.steps) {
+            if let Some(Operand::Constant(weights)) = step.operands.get(1)
+                && step.precision == Precision::Dynamic
+                && weights::runs_hybrid(node, step.precision, weights.ty())
+                && limits::overflows_dynamic_sums(weights)
+            {
+                step.precision = Precision::WeightOnly;
+            }
         }
     }
 

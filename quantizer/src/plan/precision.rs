@@ -22,7 +22,7 @@ pub(crate) fn assign_precisions(graph: &Graph, ranges: &Ranges, settings: &Setti
         _ => Precision::Float32,
     };
     let mut precisions: Vec<_> = graph.nodes().map(possible).collect();
-    spare_fragile_ops(graph, ranges, &mut precisions, settings.target.is_npu());
+    spare_fragile_ops(graph, ranges, settings, &mut precisions);
     if settings.io.is_none() {
         join_outputs_in_float(graph, ranges, &mut precisions);
     }
@@ -115,7 +115,7 @@ fn move_data_as_it_comes(graph: &Graph, settings: &Settings, precisions: &mut [P
     }
 }
 
-/// Names the ops that were meant to compute on integers, and cannot.
+/// Names the ops that were meant to compute on integers and cannot, each with the reason.
 pub(crate) fn float_warning(graph: &Graph, plan: &Plan, settings: &Settings) -> Option<Warning> {
     let wanted = wanted_precisions(graph, settings);
     let is_stuck = |node: &&Node| {
@@ -124,12 +124,16 @@ pub(crate) fn float_warning(graph: &Graph, plan: &Plan, settings: &Settings) -> 
             && wanted.integer_type().is_some_and(|dtype| settings.has_integer_kernel(&node.op, dtype));
         wanted.integer_type().is_some() && given.integer_type().is_none() && reads_floats(graph, node) && !is_by_choice
     };
-    let stuck =
-        graph.nodes().filter(is_stuck).map(|node| format!("{}  {}", node.op.name(), node.trace.label())).collect_vec();
+    let line = |node: &Node| {
+        let has_kernel = runs_on_integers(graph, node, wanted[node.id.index()], settings);
+        let reason = if has_kernel { "integers would lose its values" } else { "it has no usable integer kernel" };
+        format!("{}  {}  {reason}", node.op.name(), node.trace.label())
+    };
+    let stuck = graph.nodes().filter(is_stuck).map(line).collect_vec();
     let message = match stuck.len() {
         0 => return None,
-        1 => "1 op has no usable integer kernel, and stays in float".to_owned(),
-        count => format!("{count} ops have no usable integer kernel, and stay in float"),
+        1 => "1 op stays in float".to_owned(),
+        count => format!("{count} ops stay in float"),
     };
     Some(Warning::new(message).listing(stuck).help("the model needs a runtime with float kernels for them"))
 }

@@ -7,8 +7,9 @@ use quantize_graph::{
     Binary, DType, Error, Graph, Node, Op, Quantization, Result, Tensor, TensorType, ValueId, Warning,
 };
 
+use super::fragile::index_ports;
 use super::groups::{GroupId, Groups, Slots};
-use super::limits::{least_output_scale, least_weight_scale};
+use super::limits::{least_input_scale, least_output_scale, least_weight_scale};
 use super::states::{State, states};
 use super::weights::largest_magnitude;
 use crate::calibration::is_activation;
@@ -34,7 +35,8 @@ pub(super) fn solve(graph: &Graph, precisions: &[Precision], ranges: &Ranges, se
         None => Slots { operands: vec![None; node.inputs.len()], results: vec![None; node.outputs.len()] },
     };
     let mut slots: Vec<_> = graph.nodes().map(&mut place).collect();
-    let mut ports = interface_groups(graph, &mut groups, settings);
+    let exempt = settings.io.map(|io| index_ports(graph, ranges, io)).unwrap_or_default();
+    let mut ports = interface_groups(graph, &mut groups, settings, &exempt);
     for slots in slots.iter_mut().chain([&mut ports]) {
         slots.operands.iter_mut().chain(&mut slots.results).flatten().for_each(|id| *id = groups.leader(*id));
     }
@@ -86,6 +88,7 @@ pub(super) fn solve(graph: &Graph, precisions: &[Precision], ranges: &Ranges, se
         .collect_vec();
 
     let mut warnings = Vec::from_iter(crowded_concatenations(graph, ranges, &nodes));
+    warnings.extend(exemption_warning(graph, &exempt));
     if !dead.is_empty() {
         let warning = Warning::new("some tensors were zero on every sample, so their ranges are guesses").listing(dead);
         warnings.push(warning.help("if they are not dead, calibrate on samples that exercise them"));
@@ -103,6 +106,15 @@ pub(super) fn solve(graph: &Graph, precisions: &[Precision], ranges: &Ranges, se
         outputs: port_types(graph.outputs(), &ports.results),
         warnings,
     })
+}
+
+fn exemption_warning(graph: &Graph, exempt: &[ValueId]) -> Option<Warning> {
+    let ports = graph.inputs().iter().chain(graph.outputs()).filter(|port| exempt.contains(&port.value));
+    let warning =
+        Warning::new("these hold ids or indices, which a scale would change, so they stay float32 despite --io")
+            .listing(ports.map(|port| port.name.clone()))
+            .help("for an interface without floats, make them int32 in the source model");
+    (!exempt.is_empty()).then_some(warning)
 }
 
 /// Such as an LSTM's output, packed beside its far larger cell. The float input is quantized again for its sake,
@@ -129,15 +141,18 @@ fn is_times_zero(graph: &Graph, value: ValueId) -> bool {
 fn pinned_ranges(graph: &Graph, settings: &Settings) -> HashMap<ValueId, Range> {
     let rules = settings.overrides.iter().filter_map(|rule| Some((&rule.nodes, rule.range?)));
     let outputs = |nodes: &'_ Vec<_>| nodes.iter().flat_map(|&node| graph.node(node).outputs.clone()).collect_vec();
-    rules
-        .flat_map(|(nodes, (min, max))| outputs(nodes).into_iter().map(move |output| (output, Range::new(min, max))))
-        .collect()
+    let of_layers = rules.flat_map(|(nodes, range)| outputs(nodes).into_iter().map(move |output| (output, range)));
+    let of_inputs = settings.input_ranges.iter().map(|&(input, range)| (graph.inputs()[input].value, range));
+    of_layers.chain(of_inputs).map(|(value, (min, max))| (value, Range::new(min, max))).collect()
 }
 
-/// The groups of the model's inputs, as operands, and of its outputs, as results.
-fn interface_groups(graph: &Graph, groups: &mut Groups<'_>, settings: &Settings) -> Slots {
+/// The groups of the model's inputs, as operands, and of its outputs, as results. `exempt` ones stay floats.
+fn interface_groups(graph: &Graph, groups: &mut Groups<'_>, settings: &Settings, exempt: &[ValueId]) -> Slots {
     let dtype = settings.io.map(|io| if io == DType::U8 { DType::I8 } else { io });
-    let mut group = |value| dtype.filter(|_| graph.ty(value).dtype == DType::F32).map(|dtype| groups.of(value, dtype));
+    let mut group = |value| {
+        let is_quantized = graph.ty(value).dtype == DType::F32 && !exempt.contains(&value);
+        if is_quantized { Some(groups.of(value, dtype?)) } else { None }
+    };
     let operands = graph.inputs().iter().map(|port| group(port.value)).collect_vec();
     let mut results = graph.outputs().iter().map(|port| group(port.value)).collect_vec();
 
@@ -153,7 +168,7 @@ fn interface_groups(graph: &Graph, groups: &mut Groups<'_>, settings: &Settings)
     Slots { operands, results }
 }
 
-/// Coarsens the outputs that are too fine for their kernels, as a nearly constant one can be.
+/// Coarsens the tensors that are too fine for their kernels, as a nearly constant one can be.
 fn widen_to_limits(graph: &Graph, slots: &[Slots], groups: &mut Groups<'_>, parameters: &mut [(DType, (f32, i32))]) {
     // One round suffices unless a widened group also feeds an earlier node.
     const ROUNDS: usize = 8;
@@ -167,7 +182,7 @@ fn widen_to_limits(graph: &Graph, slots: &[Slots], groups: &mut Groups<'_>, para
         let mut is_settled = true;
         for (node, slots) in graph.nodes().zip(slots) {
             let Some(output) = slots.results[0] else { continue };
-            let (dtype, (scale, _)) = parameters[output];
+            let (dtype, _) = parameters[output];
             let mut scales = slots.operands.iter().flatten().map(|&id| parameters[id].1.0).collect_vec();
             if node.op.weight_axis().is_some() {
                 // As coarse as 4-bit weights would be.
@@ -178,10 +193,13 @@ fn widen_to_limits(graph: &Graph, slots: &[Slots], groups: &mut Groups<'_>, para
                     0.0,
                 )));
             }
-            let (least, group) = (least_output_scale(&node.op, dtype, &scales), groups.get(output));
-            if let (true, None, Some(range)) = (scale < least, group.fixed, group.range) {
-                parameters[output].1 = range.parameters(dtype, least);
-                is_settled = false;
+            let of_input = slots.operands[0].map(|input| (input, least_input_scale(&node.op, dtype)));
+            for (id, least) in of_input.into_iter().chain([(output, least_output_scale(&node.op, dtype, &scales))]) {
+                let (group, (_, (scale, _))) = (groups.get(id), parameters[id]);
+                if let (true, None, Some(range)) = (scale < least, group.fixed, group.range) {
+                    parameters[id].1 = range.parameters(dtype, least);
+                    is_settled = false;
+                }
             }
         }
         if is_settled {

@@ -1,70 +1,202 @@
 //! Attention masks: constants such as −1e9, whose only job is to make a softmax give zero.
 
-use quantize_graph::{Binary, Build, Graph, Node, Op, Rewrite, Tensor, ValueId};
+use quantize_graph::{
+    Activation, Binary, Build, DType, Graph, Node, Op, PadMode, Pool, Reduction, Result, Rewrite, Rule, Tensor,
+    ValueId, rewrite,
+};
 
 /// As good as −∞ to a softmax, yet near enough to the scores for an integer ADD to keep them.
 pub(crate) const MASKED: f32 = -1000.0;
 
-/// A hugely negative constant that only ends up in softmaxes becomes a moderately negative one. If it
-/// also holds a position bias, that is added apart, since steps that span the mask would lose it.
-pub(super) fn tame_mask_constant(graph: &Graph, node: &Node, masks: &Masks) -> Rewrite {
-    let is_huge = |value: &f32| *value <= 9.0 * MASKED;
-    let mask = |operand: usize| {
-        let constant = graph.constant(node.input(operand))?;
-        constant.values()?.iter().any(is_huge).then_some((operand, constant))
-    };
-    let (operand, constant) =
-        (0..node.inputs.len()).filter(|_| carries_mask(&node.op) || is(&node.op, Binary::Mul)).find_map(mask)?;
-    if node.outputs.len() != 1 || !masks.only_reaches_softmaxes(graph, node.output(), !is(&node.op, Binary::Mul)) {
+/// The least size of a mask. BERT's is 10,000.
+pub(crate) const HUGE: f32 = 9000.0;
+
+/// Under a softmax's smaller factors, or a smaller scaling on the way to it, [`MASKED`] might no longer give zero.
+const LEAST_GAIN: f32 = 0.1;
+
+/// Whether `node` pads with a value so low that the maxima which read it never pick it.
+pub(crate) fn pads_maximum(graph: &Graph, node: &Node) -> bool {
+    let takes_maximum =
+        |user: &Node| matches!(user.op, Op::Pool { kind: Pool::Max, .. } | Op::Reduce { kind: Reduction::Max, .. });
+    matches!(node.op, Op::Pad { mode: PadMode::Constant(filler), .. } if filler <= MASKED)
+        && !graph.is_output(node.output())
+        && graph.users(node.output()).all(takes_maximum)
+}
+
+/// Makes the masks that only end up in softmaxes moderately negative, so that they can be integers.
+pub(super) fn tame_masks(graph: &mut Graph) -> Result<()> {
+    // This also prunes, so that the next rewrite keeps the ids that the analysis goes by.
+    rewrite(graph, "prepare", &[Rule::new(factor_out_mask)])?;
+    let masks = Masks::of(graph);
+    rewrite(graph, "prepare", &[Rule::new(|graph, node| tame_mask_constant(graph, node, &masks))]).map(drop)
+}
+
+/// `m · c − c` becomes `(m − 1) · c`, which has one huge constant in place of two that must cancel.
+fn factor_out_mask(graph: &Graph, sum: &Node) -> Rewrite {
+    let (product, term) = split_off_number(graph, sum)?;
+    let mul = graph.sole_producer(sum.input(product)).filter(|mul| mul.op == Op::binary(Binary::Mul))?;
+    let (indicator, factor) = split_off_number(graph, mul)?;
+    let term = term * sign_of_term(&sum.op, 1 - product)?;
+    let factor = factor * sign_of_term(&sum.op, product)?;
+    if factor.abs() < HUGE || term != -factor {
         return None;
     }
-    let values = constant.to_f32();
-    let has_bias = is(&node.op, Binary::Add) && values.iter().any(|value| !is_huge(value) && *value != 0.0);
-    let with = |huge: f32, others: f32| {
-        let replaced = values.iter().map(|value| if is_huge(value) { huge } else { value * others });
-        Tensor::new(constant.shape(), replaced.collect())
-    };
+    graph.replace(&[mul, sum], |patch| {
+        let shifted = patch.binary_number(Binary::Sub, mul.input(indicator), 1.0)?;
+        patch.binary_number(Binary::Mul, shifted, factor.into())
+    })
+}
+
+/// The position of a float binary op's variable operand, and the one number that the other is.
+fn split_off_number(graph: &Graph, node: &Node) -> Option<(usize, f32)> {
+    if !matches!(node.op, Op::Binary { .. }) || graph.ty(node.output()).dtype != DType::F32 {
+        return None;
+    }
+    let variable = usize::from(graph.constant(node.input(0)).is_some());
+    let number = graph.constant(node.input(1 - variable))?.splat()?;
+    (graph.shape(node.input(variable)) == graph.shape(node.output())).then_some((variable, number))
+}
+
+/// With what sign a plain sum or difference takes its `operand`.
+fn sign_of_term(op: &Op, operand: usize) -> Option<f32> {
+    match op {
+        Op::Binary { kind: Binary::Sub, activation: Activation::None } if operand == 1 => Some(-1.0),
+        Op::Binary { kind: Binary::Add | Binary::Sub, activation: Activation::None } => Some(1.0),
+        _ => None,
+    }
+}
+
+fn tame_mask_constant(graph: &Graph, node: &Node, masks: &Masks) -> Rewrite {
+    (0..node.inputs.len()).find_map(|operand| match node.op {
+        Op::Binary { kind: Binary::Mul, activation: Activation::None } => tame_factor(graph, node, operand, masks),
+        _ => tame_term(graph, node, operand, masks),
+    })
+}
+
+/// `scores − 1e9 · (1 − mask)`. A huge factor of anything but an indicator may be a temperature.
+fn tame_factor(graph: &Graph, mul: &Node, operand: usize, masks: &Masks) -> Rewrite {
+    let route = masks.route(mul.output()).filter(|route| route.is_added)?;
+    let constant = graph.constant(mul.input(operand))?;
+    let is_huge = |factor: f32| (factor * route.gain).abs() >= HUGE;
+    if !masks.is_indicator(mul.input(1 - operand)) || !constant.values()?.iter().copied().any(is_huge) {
+        return None;
+    }
+    let tamed =
+        mapped(constant, |factor| if is_huge(factor) { (MASKED / route.gain).copysign(factor) } else { factor });
+    graph.replace(&[mul], |patch| {
+        let mut inputs = mul.inputs.clone();
+        inputs[operand] = patch.literal(tamed);
+        patch.add(mul.op.clone(), &inputs)
+    })
+}
+
+/// A mask that is added, subtracted or selected. If it also holds a position bias, that is added apart, since steps
+/// that span the mask would lose it.
+fn tame_term(graph: &Graph, node: &Node, operand: usize, masks: &Masks) -> Rewrite {
+    let gain = masks.route_through(graph, node, operand)?.gain;
+    let constant = graph.constant(node.input(operand))?;
+    let is_huge = |term: f32| term * gain <= -HUGE;
+    let (values, is_sum) = (constant.values::<f32>()?, sign_of_term(&node.op, operand).is_some());
+    // A term that lowers every score alike masks none: it cancels another.
+    if !values.iter().copied().any(is_huge) || (is_sum && values.iter().copied().all(is_huge)) {
+        return None;
+    }
+    let has_bias = is_sum && values.iter().any(|&term| !is_huge(term) && term != 0.0);
+    let others = if has_bias { 0.0 } else { 1.0 };
     graph.replace(&[node], |patch| {
         let mut inputs = node.inputs.clone();
         if has_bias {
-            let bias = patch.literal(with(0.0, 1.0));
+            let sign = if node.op == Op::binary(Binary::Sub) { -1.0 } else { 1.0 };
+            let bias = patch.literal(mapped(constant, |term| if is_huge(term) { 0.0 } else { sign * term }));
             inputs[1 - operand] = patch.binary(Binary::Add, inputs[1 - operand], bias)?;
         }
-        inputs[operand] = patch.literal(with(MASKED, if has_bias { 0.0 } else { 1.0 }));
+        inputs[operand] =
+            patch.literal(mapped(constant, |term| if is_huge(term) { MASKED / gain } else { term * others }));
         patch.add(node.op.clone(), &inputs)
     })
 }
 
-fn is(op: &Op, wanted: Binary) -> bool {
-    matches!(op, Op::Binary { kind, .. } if *kind == wanted)
+fn mapped(constant: &Tensor, function: impl Fn(f32) -> f32) -> Tensor {
+    Tensor::new(constant.shape(), constant.to_f32().iter().copied().map(function).collect())
 }
 
-pub(crate) fn carries_mask(op: &Op) -> bool {
-    op.only_moves() || is(op, Binary::Add) || is(op, Binary::Maximum)
+/// How a value reaches the softmaxes that are its only end.
+#[derive(Clone, Copy)]
+struct Route {
+    /// The factor that it has by then: negative if it is subtracted. Of several, the least in size.
+    gain: f32,
+    /// Whether it is a term of a sum on every way there. If not, it may be the scores themselves.
+    is_added: bool,
 }
 
-/// By value index: whether it only ends up in softmaxes, if it has not been added to scores yet, and if it has.
-pub(super) struct Masks(Vec<[bool; 2]>);
+impl Route {
+    fn merged(self, other: Self) -> Option<Self> {
+        let gain = self.gain.abs().min(other.gain.abs()).copysign(self.gain);
+        (self.gain * other.gain > 0.0).then_some(Self { gain, is_added: self.is_added && other.is_added })
+    }
+}
+
+/// Both are by value index.
+struct Masks {
+    routes: Vec<Option<Route>>,
+    /// Whether it is made of inputs and booleans by no more than sums and products with 0 and ±1.
+    indicators: Vec<bool>,
+}
 
 impl Masks {
-    pub fn of(graph: &Graph) -> Self {
-        let mut masks = Self(vec![[false; 2]; graph.value_count()]);
-        for &value in graph.nodes().rev().flat_map(|node| &node.outputs) {
-            masks.0[value.index()] = [false, true].map(|applied| masks.only_reaches_softmaxes(graph, value, applied));
+    fn of(graph: &Graph) -> Self {
+        let mut masks = Self { routes: vec![None; graph.value_count()], indicators: indicators(graph) };
+        for &value in graph.nodes().rev().flat_map(|node| &node.outputs).filter(|&&value| !graph.is_output(value)) {
+            let by_user = graph.users(value).map(|user| {
+                let operand = user.inputs.iter().position(|&input| input == value)?;
+                masks.route_through(graph, user, operand)
+            });
+            let route = by_user.reduce(|a, b| a?.merged(b?)).flatten();
+            masks.routes[value.index()] = route;
         }
         masks
     }
 
-    /// A product is a mask only once it is added to scores. Before that it may be the scores themselves.
-    fn only_reaches_softmaxes(&self, graph: &Graph, value: ValueId, is_applied: bool) -> bool {
-        let masks = |user: &Node| {
-            let is_applied = is_applied || is(&user.op, Binary::Add);
-            let goes_on = |output: &ValueId| self.0.get(output.index()).is_some_and(|by| by[usize::from(is_applied)]);
-            match user.op {
-                Op::Softmax { beta } => beta >= 0.1 && is_applied,
-                _ => carries_mask(&user.op) && user.outputs.iter().all(goes_on),
-            }
-        };
-        !graph.is_output(value) && graph.users(value).all(masks)
+    fn route(&self, value: ValueId) -> Option<Route> {
+        *self.routes.get(value.index())?
     }
+
+    fn is_indicator(&self, value: ValueId) -> bool {
+        self.indicators.get(value.index()) == Some(&true)
+    }
+
+    /// The route of one operand, by way of `node`.
+    fn route_through(&self, graph: &Graph, node: &Node, operand: usize) -> Option<Route> {
+        if let Op::Softmax { beta } = node.op {
+            return (beta >= LEAST_GAIN).then_some(Route { gain: 1.0, is_added: false });
+        }
+        let onward = node.outputs.iter().map(|&output| self.route(output)).reduce(|a, b| a?.merged(b?))??;
+        match node.op {
+            Op::Binary { kind: Binary::Mul, activation: Activation::None } => {
+                let (_, factor) = split_off_number(graph, node).filter(|&(variable, _)| variable == operand)?;
+                let gain = onward.gain * factor;
+                (LEAST_GAIN..=1.0).contains(&gain.abs()).then_some(Route { gain, ..onward })
+            }
+            Op::Binary { kind: Binary::Maximum, .. } => Some(onward),
+            _ if node.op.only_moves() => Some(onward),
+            _ => Some(Route { gain: onward.gain * sign_of_term(&node.op, operand)?, is_added: true }),
+        }
+    }
+}
+
+fn indicators(graph: &Graph) -> Vec<bool> {
+    let mut is_indicator = vec![true; graph.value_count()];
+    for node in graph.nodes() {
+        let is_unit = |&input: &ValueId| match graph.constant(input) {
+            _ if graph.ty(input).dtype != DType::F32 => true,
+            Some(constant) => constant.to_f32().iter().all(|&value| value == 0.0 || value.abs() == 1.0),
+            None => is_indicator[input.index()],
+        };
+        let keeps_units = node.op.only_picks()
+            || matches!(node.op, Op::Binary { kind: Binary::Add | Binary::Sub | Binary::Mul, .. })
+            || matches!(node.op, Op::Cast(_) | Op::OneHot { .. } | Op::Clamp { .. } | Op::BatchMatMul { .. });
+        let indicates = keeps_units && node.inputs.iter().all(is_unit);
+        node.outputs.iter().for_each(|output| is_indicator[output.index()] = indicates);
+    }
+    is_indicator
 }

@@ -6,23 +6,23 @@ mod fake_quant;
 mod hard_swish;
 mod masks;
 mod roots;
+mod sums;
 
-pub(crate) use masks::{MASKED, carries_mask};
+pub(crate) use masks::{HUGE, MASKED, pads_maximum};
 use quantize_graph::{Graph, Result, Rule, Target, rewrite};
+pub(crate) use sums::is_long_sum;
 
 use crate::Scheme;
 
 /// Readies a simplified graph for [`calibrate`](crate::calibrate) and [`quantize`](crate::quantize).
 pub fn prepare(graph: &mut Graph, scheme: Scheme, target: Target) -> Result<()> {
-    // The rewrite then keeps these ids.
-    graph.prune()?;
-    let masks = masks::Masks::of(graph);
     let mut rules = vec![Rule::new(fake_quant::fit_fake_quant_to_int8)];
     match scheme {
         Scheme::Int8 | Scheme::Int16x8 => {
+            masks::tame_masks(graph)?;
             rules.extend([
-                Rule::new(|graph, node| masks::tame_mask_constant(graph, node, &masks)),
                 Rule::new(roots::keep_roots_real),
+                Rule::new(sums::split_long_sum),
                 Rule::new(affine::scale_channels_by_convolution),
             ]);
             rules.extend((target == Target::LiteRt).then(|| Rule::new(hard_swish::spell_out_hard_swish)));

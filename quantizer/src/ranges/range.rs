@@ -25,6 +25,12 @@ impl Range {
         finite.map(|&value| Self::new(value, value)).reduce(Self::hull).unwrap_or(Self::ZERO)
     }
 
+    /// Of all `values` but NaN.
+    pub fn with_infinities(values: &[f32]) -> Self {
+        let numbers = values.iter().filter(|value| !value.is_nan());
+        numbers.map(|&value| Self::new(value, value)).reduce(Self::hull).unwrap_or(Self::ZERO)
+    }
+
     /// What the integers of `dtype` span under a scale and zero point.
     pub fn spanned(dtype: DType, (scale, zero): (f32, i32)) -> Self {
         let (least, greatest) = dtype.limits();
@@ -57,6 +63,11 @@ impl Range {
     /// Of the range with zero in it, which is what a scale has to cover.
     pub fn width(self) -> f32 {
         self.max.max(0.0) - self.min.min(0.0)
+    }
+
+    /// The largest absolute value.
+    pub fn magnitude(self) -> f32 {
+        self.max.max(-self.min)
     }
 
     /// The scale and zero point for int8 or int16, with a scale of at least `floor`.

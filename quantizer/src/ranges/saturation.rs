@@ -50,7 +50,11 @@ pub(crate) fn needed_ranges(graph: &Graph, observed: &Observed, dtype: DType, sa
 
 /// The inputs that give the `results` that are needed, for ops where that is exact.
 fn through(graph: &Graph, node: &Node, input: ValueId, results: Range) -> Option<Range> {
-    let other = || Some(Range::of(graph.constant(*node.inputs.iter().find(|&&other| other != input)?)?.values()?));
+    let other = || {
+        let other = node.inputs.iter().find(|&&other| other != input)?;
+        Some(Range::with_infinities(graph.constant(*other)?.values()?))
+    };
+    let finite_other = || other().filter(|other| other.magnitude().is_finite());
     match node.op {
         Op::Clamp { min, max } => Some(results.clamped(Range::new(min, max))),
         Op::Unary(Unary::HardSwish) => Some(Range::new(-3.0, f32::INFINITY)),
@@ -67,10 +71,10 @@ fn through(graph: &Graph, node: &Node, input: ValueId, results: Range) -> Option
             Some(results.clamped(Range::new(f32::NEG_INFINITY, other()?.max)))
         }
         Op::Binary { kind: Binary::Add, .. } => {
-            other().map(|added| Range::new(results.min - added.max, results.max - added.min))
+            finite_other().map(|added| Range::new(results.min - added.max, results.max - added.min))
         }
         Op::Binary { kind: Binary::Mul, .. } => {
-            let factors = other().filter(|factors| factors.min > 0.0)?;
+            let factors = finite_other().filter(|factors| factors.min > 0.0)?;
             Some(results.scaled(1.0 / factors.min).hull(results.scaled(1.0 / factors.max)))
         }
         _ => node.op.only_picks().then_some(results),

@@ -155,6 +155,7 @@ impl Streams {
                     targets
                         .iter_mut()
                         .zip(float.iter().zip(quantized))
+                        .filter(|(_, (float, quantized))| (*float - quantized).is_finite())
                         .for_each(|(target, (float, quantized))| *target += float - quantized);
                 }
                 if linear != layer.op {

@@ -1,6 +1,6 @@
 //! Folds constant scales and shifts, and so batch norms, into weights and biases.
 
-use quantize_graph::{Binary, Build, Graph, Node, Rewrite, Trace, ValueId};
+use quantize_graph::{Binary, Build, Graph, Node, Op, Rewrite, Trace, ValueId};
 
 use super::REACH;
 use super::commute::{Route, carried_past, routes};
@@ -74,7 +74,10 @@ fn fold_into_layer_after(graph: &Graph, node: &Node) -> Rewrite {
     let Run { nodes, x, affine } = Run::ending_in(graph, graph.producer(input)?)?;
     let layers = graph.users(input).map(|user| Some((user, Layer::of(graph, user)?)));
     let layers: Vec<_> = layers.collect::<Option<_>>()?;
-    let all_absorb = |affine: &Affine| layers.iter().all(|(_, layer)| layer.absorbs_before(affine));
+    let is_raw = is_moved_input(graph, x);
+    let all_absorb = |affine: &Affine| {
+        !(is_raw && normalizes_readings(affine)) && layers.iter().all(|(_, layer)| layer.absorbs_before(affine))
+    };
     let (kept, absorbed) = if all_absorb(&affine) {
         (Affine::shifting(0.0.into()), affine)
     } else {
@@ -95,6 +98,25 @@ fn fold_into_layer_after(graph: &Graph, node: &Node) -> Rewrite {
         }
         Ok(())
     })
+}
+
+/// Whether `value` is an input of the model, perhaps rearranged, cast or joined to others.
+fn is_moved_input(graph: &Graph, value: ValueId) -> bool {
+    let before = |&value: &ValueId| {
+        let maker = graph.producer(value)?;
+        (maker.op.only_picks() || matches!(maker.op, Op::Cast(_) | Op::Pool { .. })).then(|| maker.input(0))
+    };
+    let mut origins = std::iter::successors(Some(value), before).take(REACH);
+    origins.any(|origin| graph.producer(origin).is_none() && graph.constant(origin).is_none())
+}
+
+/// Whether rounding the operand of `affine` would lose over two bits more than rounding its result, which is taken to
+/// be standardized. No layer comes before an input to even its channels out, so such a map stays an op of its own.
+fn normalizes_readings(affine: &Affine) -> bool {
+    const TOLERABLE_GAIN: f32 = 4.0;
+    const DEVIATIONS: f32 = 3.0;
+    let tolerable_shift = DEVIATIONS * (2.0 * TOLERABLE_GAIN / affine.scale.spread() - 1.0);
+    affine.scale.spread() > TOLERABLE_GAIN || !affine.shift.all(|shift| shift.abs() <= tolerable_shift)
 }
 
 /// A scale or shift moves past an op, if a layer further down will absorb it and none further up will.

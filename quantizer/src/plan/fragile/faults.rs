@@ -1,0 +1,51 @@
+//! Integer kernels that give wrong results on some shapes.
+
+use quantize_graph::{Node, Op, Reduction, Resize};
+
+use super::Sparing;
+use crate::Precision;
+use crate::prepare::is_long_sum;
+
+/// The kernels sum int16 in 32 bits.
+const MOST_INT16_TERMS: usize = 1 << 16;
+
+/// How far, in pixels of its input, a bilinear resize may sample from the right place. On white noise that is about
+/// 30 dB for int8, and 48 dB for int16.
+const TOLERABLE_DRIFT: [f64; 2] = [1.0 / 32.0, 1.0 / 256.0];
+
+pub(super) fn spare_faulty_kernels(sparing: &mut Sparing<'_>) {
+    for node in sparing.graph.nodes() {
+        if is_faulty(sparing, node) {
+            sparing.keep_in_float(node);
+        }
+    }
+}
+
+fn is_faulty(sparing: &Sparing<'_>, node: &Node) -> bool {
+    let (graph, is_int16) = (sparing.graph, sparing.precision(node) == Precision::Int16);
+    match node.op {
+        Op::Reduce { kind: Reduction::Mean | Reduction::Sum, .. } if is_int16 => {
+            graph.ty(node.input(0)).elements() > graph.ty(node.output()).elements().saturating_mul(MOST_INT16_TERMS)
+        }
+        // The integer schemes have split these. One is left where only a recipe's rule asks for int8.
+        Op::Reduce { .. } => is_long_sum(graph, node),
+        Op::Resize { kind: Resize::Bilinear, size, align_corners, .. } => {
+            let from = &graph.shape(node.input(0))[1..3];
+            from.iter()
+                .zip(size)
+                .any(|(&from, to)| drift(from, to, align_corners) > TOLERABLE_DRIFT[usize::from(is_int16)])
+        }
+        _ => false,
+    }
+}
+
+/// The integer kernels round their step to ten fraction bits, and its error adds up along the axis.
+fn drift(from: usize, to: usize, align_corners: bool) -> f64 {
+    const STEPS_PER_PIXEL: f64 = 1024.0;
+    if from <= 1 || to <= 1 {
+        return 0.0;
+    }
+    let corner = usize::from(align_corners);
+    let step = (from - corner) as f64 / (to - corner) as f64;
+    (step - (step * STEPS_PER_PIXEL).round() / STEPS_PER_PIXEL).abs() * to as f64
+}
