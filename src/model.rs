@@ -51,11 +51,15 @@ impl Model {
         in_folder.map_or_else(|| self.0.bytes.clone(), Bytes::from)
     }
 
-    /// Bytes on disk, of all its files if it is a folder.
+    /// Bytes on disk, of all the files that hold its graph and its weights.
     pub(crate) fn size(&self) -> u64 {
-        let Some(folder) = self.path().filter(|path| path.is_dir()) else { return self.0.bytes.len() as u64 };
-        let files = WalkDir::new(folder).into_iter().flatten().filter_map(|entry| entry.path().metadata().ok());
-        files.filter(|file| file.is_file()).map(|file| file.len()).sum()
+        let size_of_rest = match (self.path(), self.format()) {
+            (Some(folder), _) if folder.is_dir() => folder_size(folder),
+            (Some(file), Ok(Format::SavedModel)) => folder_size(&file.with_file_name("variables")),
+            (Some(_), Ok(Format::Onnx)) => converter::companions(&self.0).iter().map(|path| file_size(path)).sum(),
+            _ => 0,
+        };
+        self.0.bytes.len() as u64 + size_of_rest
     }
 
     /// Reads the model as it is, with unknown input sizes taken from `samples`.
@@ -79,6 +83,14 @@ impl Model {
         }
         Ok(model)
     }
+}
+
+fn folder_size(folder: &Path) -> u64 {
+    WalkDir::new(folder).into_iter().flatten().map(|entry| file_size(entry.path())).sum()
+}
+
+fn file_size(path: &Path) -> u64 {
+    path.metadata().ok().filter(|file| file.is_file()).map_or(0, |file| file.len())
 }
 
 impl fmt::Debug for Model {

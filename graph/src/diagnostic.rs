@@ -133,6 +133,13 @@ impl Warning {
     }
 }
 
+/// What would have been refused, where the user has allowed it or it does no harm.
+impl From<Error> for Warning {
+    fn from(Error { message, details, help, .. }: Error) -> Self {
+        Self { message, details, help }
+    }
+}
+
 impl fmt::Display for Warning {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write_diagnostic(f, &self.message, &self.details, self.help.as_deref())

@@ -85,6 +85,15 @@ pub struct Port {
     /// Its name in the signature, where the source used another one there.
     pub alias: Option<String>,
     pub value: ValueId,
+    /// How pixels become this input, where the source's metadata says so.
+    pub normalization: Option<Normalization>,
+}
+
+/// `(pixel − mean) / std`, for pixels in 0..255. Each list has one value, or one for each channel.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Normalization {
+    pub mean: Vec<f32>,
+    pub std: Vec<f32>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -106,18 +115,25 @@ impl Graph {
     pub fn add_input(&mut self, name: &str, ty: TensorType) -> Result<ValueId> {
         ty.check().map_err(|error| error.context(format!("input {name}")))?;
         let value = self.push_value(Value::new(ty, Origin::Input));
-        self.inputs.push(Port { name: name.to_owned(), alias: None, value });
+        self.inputs.push(Port { name: name.to_owned(), alias: None, value, normalization: None });
         Ok(value)
     }
 
     pub fn add_output(&mut self, name: &str, value: ValueId) {
-        self.push_output(Port { name: name.to_owned(), alias: None, value });
+        self.push_output(Port { name: name.to_owned(), alias: None, value, normalization: None });
     }
 
     /// Sets the signature names of the inputs and of the outputs, in order.
     pub fn set_aliases(&mut self, inputs: Vec<Option<String>>, outputs: Vec<Option<String>>) {
         for (port, alias) in self.inputs.iter_mut().zip(inputs).chain(self.outputs.iter_mut().zip(outputs)) {
             port.alias = alias;
+        }
+    }
+
+    /// Says how pixels become the input `value`.
+    pub fn set_normalization(&mut self, value: ValueId, normalization: Normalization) {
+        if let Some(port) = self.inputs.iter_mut().find(|port| port.value == value) {
+            port.normalization = Some(normalization);
         }
     }
 

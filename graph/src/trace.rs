@@ -4,6 +4,11 @@ use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
 
+use crate::source_path::{FRAMEWORKS, shortened};
+
+/// How far up a stack the project's folder is looked for.
+const MAX_CALLERS: usize = 32;
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Frame {
     pub file: Arc<str>,
@@ -16,18 +21,8 @@ pub struct Frame {
 impl Frame {
     /// Whether this is a framework's own code, which says nothing about the user's model.
     pub fn is_framework(&self) -> bool {
-        const FRAMEWORKS: [&str; 8] = [
-            "/tensorflow/python/",
-            "/keras/src/",
-            "/tf_keras/src/",
-            "/torch/nn/",
-            "/torch/_",
-            "/torch/fx/",
-            "/torch/export/",
-            "/<",
-        ];
         let path = format!("/{}", self.file.replace('\\', "/"));
-        FRAMEWORKS.iter().any(|framework| path.contains(framework))
+        path.contains("/<") || FRAMEWORKS.iter().any(|framework| path.contains(framework))
     }
 }
 
@@ -52,6 +47,19 @@ impl Source {
     pub fn user_frames(&self) -> impl Iterator<Item = &Frame> {
         let only_framework = self.frames.iter().all(Frame::is_framework);
         self.frames.iter().filter(move |frame| only_framework || !frame.is_framework())
+    }
+
+    /// The same source as a model or a report may hold it: with no word of its author's folders.
+    pub fn published(&self) -> Self {
+        let publish = |(depth, frame): (usize, &Frame)| {
+            let callers = self.frames[depth + 1..].iter().take(MAX_CALLERS).map(|caller| &*caller.file);
+            Frame { file: shortened(&frame.file, callers).into(), ..frame.clone() }
+        };
+        Self {
+            name: self.name.clone(),
+            kind: self.kind.clone(),
+            frames: self.frames.iter().enumerate().map(publish).collect(),
+        }
     }
 }
 
@@ -96,10 +104,25 @@ impl Trace {
         self.sources().find_map(|source| source.user_frames().next())
     }
 
-    /// One line for lists: the first source's name, and its `file:line` when known.
+    /// That line, with its path [as it may be shipped](Source::published).
+    pub fn published_location(&self) -> Option<Frame> {
+        self.sources().find_map(|source| source.published().user_frames().next().cloned())
+    }
+
+    /// One line for lists: the first source's name, and its `file:line` when known. Warnings end up in reports, so
+    /// the path is short.
     pub fn label(&self) -> String {
+        self.label_at(self.published_location().as_ref())
+    }
+
+    /// That line with the whole path, for errors.
+    pub fn full_label(&self) -> String {
+        self.label_at(self.location())
+    }
+
+    fn label_at(&self, location: Option<&Frame>) -> String {
         let name = self.names().next().unwrap_or("(unnamed)");
-        match self.location() {
+        match location {
             Some(frame) => format!("{name}  {frame}"),
             None => name.to_owned(),
         }

@@ -16,6 +16,7 @@ use quantize_graph::{Error, Graph, Op, Port, Requirement, Result, RuntimeVersion
 use quantize_schemas::{builtin, tflite};
 
 use self::buffers::Buffers;
+use self::names::Names;
 use self::operator::Operand;
 use self::tensors::Tensors;
 use self::traces::Locations;
@@ -24,7 +25,7 @@ use crate::flatbuffer::{TRACE_VERSION, entry};
 
 #[derive(Clone, Debug, Default)]
 pub struct ExportOptions {
-    /// Leaves out the source locations, and the names of all tensors but the inputs and outputs.
+    /// Leaves out the source locations, and numbers all tensors but the inputs and outputs in place of naming them.
     pub strip_traces: bool,
 }
 
@@ -55,8 +56,8 @@ struct Writer<'g> {
     builder: Builder,
     buffers: Buffers,
     tensors: Tensors,
-    /// For each value, its name and, once written, its tensor.
-    names: Vec<Option<String>>,
+    names: Names,
+    /// For each value, its tensor once it is written.
     written: Vec<Option<i32>>,
     operators: Vec<Offset<tflite::Operator>>,
     /// The builtins in use, each with the highest version that an operator needs.
@@ -72,7 +73,7 @@ impl<'g> Writer<'g> {
             builder: Builder::new(),
             buffers: Buffers::default(),
             tensors: Tensors::default(),
-            names: names::of_values(graph, options.strip_traces),
+            names: Names::new(graph, options.strip_traces),
             written: vec![None; graph.value_count()],
             operators: Vec::new(),
             builtins: Vec::new(),
@@ -85,10 +86,12 @@ impl<'g> Writer<'g> {
         if let Some(index) = self.written[value.index()] {
             return Ok(index);
         }
-        let name = self.names[value.index()].as_deref();
+        let name = self.names.of_value(value);
         let index = match self.graph.constant(value) {
-            Some(tensor) => self.tensors.constant(&mut self.builder, &mut self.buffers, name, tensor)?,
-            None => self.tensors.variable(&mut self.builder, name, self.graph.ty(value)),
+            Some(tensor) => {
+                self.tensors.constant(&mut self.builder, &mut self.buffers, &mut self.names, &name, tensor)?
+            }
+            None => self.tensors.variable(&mut self.builder, &name, self.graph.ty(value)),
         };
         Ok(*self.written[value.index()].insert(index))
     }
@@ -105,7 +108,7 @@ impl<'g> Writer<'g> {
             let mut index = self.tensor(*value)?;
             if self.graph.producer(*value).is_none() || !taken.insert(index) {
                 let ty = self.graph.ty(*value);
-                index = self.tensors.variable(&mut self.builder, Some(name), ty);
+                index = self.tensors.variable(&mut self.builder, &self.names.of_port(name), ty);
                 let copy = Op::Reshape { shape: ty.shape.clone() };
                 self.operator(&copy, &[*value], &[*value], &[index], &Trace::default())?;
             }
@@ -132,7 +135,8 @@ impl<'g> Writer<'g> {
             inputs.push(match operand {
                 Operand::Input(position) => self.tensor(operands[position])?,
                 Operand::Attribute(tensor) => {
-                    self.tensors.constant(&mut self.builder, &mut self.buffers, None, &tensor)?
+                    let name = self.names.of_extra(&format!("{}/argument", op.name().to_lowercase()));
+                    self.tensors.constant(&mut self.builder, &mut self.buffers, &mut self.names, &name, &tensor)?
                 }
             });
         }

@@ -1,27 +1,63 @@
-//! What each tensor is called.
+//! What each tensor is called. No two have the same name, and none is empty: other tools key tensors by name.
 
 use std::collections::{HashMap, HashSet};
 
-use quantize_graph::Graph;
+use quantize_graph::{Graph, Node, ValueId};
 
-/// A name for each value: its port's, else its producer's source names joined with `;`, made unique.
-pub(super) fn of_values(graph: &Graph, only_ports: bool) -> Vec<Option<String>> {
-    let mut names = vec![None; graph.value_count()];
-    let computed = graph.outputs().iter().filter(|port| graph.producer(port.value).is_some());
-    for port in graph.inputs().iter().chain(computed) {
-        names[port.value.index()].get_or_insert_with(|| port.name.clone());
+pub(super) struct Names {
+    /// By value index. What has none here is named when it is written.
+    of_values: Vec<Option<String>>,
+    /// The ports' names that no tensor bears yet. Nothing else may take them.
+    unclaimed: HashSet<String>,
+    taken: HashSet<String>,
+    /// The last number that each wanted name was given.
+    repeats: HashMap<String, usize>,
+    is_stripped: bool,
+}
+
+impl Names {
+    /// Names each value after its port, else after its producer's sources. With `is_stripped`, the others get numbers.
+    pub fn new(graph: &Graph, is_stripped: bool) -> Self {
+        let ports: HashSet<_> = graph.inputs().iter().chain(graph.outputs()).map(|port| port.name.clone()).collect();
+        let mut names = Self {
+            of_values: vec![None; graph.value_count()],
+            unclaimed: ports.clone(),
+            taken: ports,
+            repeats: HashMap::new(),
+            is_stripped,
+        };
+        let computed = graph.outputs().iter().filter(|port| graph.producer(port.value).is_some());
+        for port in graph.inputs().iter().chain(computed) {
+            if names.of_values[port.value.index()].is_none() {
+                names.of_values[port.value.index()] = Some(names.of_port(&port.name));
+            }
+        }
+        if !is_stripped {
+            // Backwards, so that when a source became several ops, its result gets the plain name.
+            graph.nodes().rev().for_each(|node| names.name_around(graph, node));
+        }
+        names
     }
-    if only_ports {
-        return names;
+
+    pub fn of_value(&mut self, value: ValueId) -> String {
+        self.of_values[value.index()].take().unwrap_or_else(|| self.of_extra("constant"))
     }
-    let ports = graph.inputs().iter().chain(graph.outputs());
-    let mut unique = Unique { taken: ports.map(|port| port.name.clone()).collect(), repeats: HashMap::new() };
-    // Backwards, so that when a source became several ops, its result gets the plain name.
-    for node in graph.nodes().rev() {
+
+    /// The port's own name, unless the tensor of an earlier port has it.
+    pub fn of_port(&mut self, name: &str) -> String {
+        if self.unclaimed.remove(name) && !name.is_empty() { name.to_owned() } else { self.unique(name) }
+    }
+
+    /// For a tensor that is no value of the graph, such as a shape.
+    pub fn of_extra(&mut self, wanted: &str) -> String {
+        self.unique(if self.is_stripped { "" } else { wanted })
+    }
+
+    /// Names the results and the constants of `node`.
+    fn name_around(&mut self, graph: &Graph, node: &Node) {
         let own = if node.trace.is_empty() { node.op.name().to_lowercase() } else { node.trace.joined_names() };
-        for (position, output) in node.outputs.iter().enumerate() {
-            let wanted = || if position == 0 { own.clone() } else { format!("{own}:{position}") };
-            names[output.index()].get_or_insert_with(|| unique.name(wanted()));
+        for (position, &output) in node.outputs.iter().enumerate() {
+            self.offer(output, &if position == 0 { own.clone() } else { format!("{own}:{position}") });
         }
         let layer = node.trace.names().next().unwrap_or(&own);
         for (position, &input) in node.inputs.iter().enumerate().filter(|(_, input)| graph.constant(**input).is_some())
@@ -31,23 +67,20 @@ pub(super) fn of_values(graph: &Graph, only_ports: bool) -> Vec<Option<String>> 
                 (Some(_), 2) => "bias",
                 _ => "constant",
             };
-            names[input.index()].get_or_insert_with(|| unique.name(format!("{layer}/{role}")));
+            self.offer(input, &format!("{layer}/{role}"));
         }
     }
-    names
-}
 
-struct Unique {
-    taken: HashSet<String>,
-    /// The last number that each wanted name was given.
-    repeats: HashMap<String, usize>,
-}
+    fn offer(&mut self, value: ValueId, wanted: &str) {
+        if self.of_values[value.index()].is_none() {
+            self.of_values[value.index()] = Some(self.unique(wanted));
+        }
+    }
 
-impl Unique {
-    fn name(&mut self, wanted: String) -> String {
-        let mut name = wanted.clone();
-        while !self.taken.insert(name.clone()) {
-            let count = self.repeats.entry(wanted.clone()).or_default();
+    fn unique(&mut self, wanted: &str) -> String {
+        let mut name = wanted.to_owned();
+        while name.is_empty() || !self.taken.insert(name.clone()) {
+            let count = self.repeats.entry(wanted.to_owned()).or_default();
             *count += 1;
             name = format!("{wanted}#{count}");
         }

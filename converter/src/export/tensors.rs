@@ -9,6 +9,7 @@ use quantize_graph::{DType, Error, Granularity, Quantization, Result, Tensor, Te
 use quantize_schemas::tflite;
 
 use super::buffers::Buffers;
+use super::names::Names;
 use crate::flatbuffer::DTYPES;
 
 type Parameters = Offset<tflite::QuantizationParameters>;
@@ -21,7 +22,7 @@ pub(super) struct Tensors {
 }
 
 impl Tensors {
-    pub fn variable(&mut self, builder: &mut Builder, name: Option<&str>, ty: &TensorType) -> i32 {
+    pub fn variable(&mut self, builder: &mut Builder, name: &str, ty: &TensorType) -> i32 {
         let parameters = ty.quantization.as_ref().map(|quantization| self.parameters(builder, quantization));
         self.push(builder, name, ty, 0, parameters)
     }
@@ -30,13 +31,15 @@ impl Tensors {
         &mut self,
         builder: &mut Builder,
         buffers: &mut Buffers,
-        name: Option<&str>,
+        names: &mut Names,
+        name: &str,
         tensor: &Tensor,
     ) -> Result<i32> {
         let parameters = match tensor.ty().quantization.as_deref() {
             Some(quantization @ Quantization { granularity: Granularity::Block(size), .. }) => {
-                let scales =
-                    self.constant(builder, buffers, None, &block_scales(quantization, tensor.shape(), *size)?)?;
+                let scales = block_scales(quantization, tensor.shape(), *size)?;
+                let scales_name = names.of_extra(&format!("{name}/scales"));
+                let scales = self.constant(builder, buffers, names, &scales_name, &scales)?;
                 let blocks = tflite::BlockwiseQuantization::create(builder, scales, -1, *size as i32, ());
                 let details = tflite::QuantizationDetails::create_blockwise_quantization(builder, blocks);
                 Some(tflite::QuantizationParameters::create(builder, (), (), details, 0))
@@ -62,14 +65,13 @@ impl Tensors {
     fn push(
         &mut self,
         builder: &mut Builder,
-        name: Option<&str>,
+        name: &str,
         ty: &TensorType,
         buffer: u32,
         parameters: Option<Parameters>,
     ) -> i32 {
         let shape: Vec<i32> = ty.shape.iter().map(|&size| size as i32).collect();
-        // Some tools read every tensor's name unchecked. The empty string is stored only once.
-        let (dtype, name) = (DTYPES.write(ty.dtype), name.unwrap_or_default());
+        let dtype = DTYPES.write(ty.dtype);
         self.tables.push(tflite::Tensor::create(
             builder,
             shape,

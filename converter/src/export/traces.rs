@@ -13,6 +13,8 @@ use crate::flatbuffer::TRACE_TAG;
 pub(super) struct Locations {
     pool: Vec<schema::Location>,
     positions: HashMap<LocationType, u32>,
+    /// The steps of an unrolled layer all have the same source.
+    sources: HashMap<Source, [u32; 2]>,
     operators: Vec<schema::OperatorDebugMetadata>,
 }
 
@@ -43,8 +45,17 @@ impl Locations {
         Bytes::copy_from_slice(planus::Builder::new().finish(root, None))
     }
 
-    /// Two named locations, as TensorFlow writes them: `Kind:`, then the name with its stack.
     fn source(&mut self, source: &Source) -> [u32; 2] {
+        if let Some(&known) = self.sources.get(source) {
+            return known;
+        }
+        let locations = self.kind_and_name(&source.published());
+        self.sources.insert(source.clone(), locations);
+        locations
+    }
+
+    /// Two named locations, as TensorFlow writes them: `Kind:`, then the name with its stack.
+    fn kind_and_name(&mut self, source: &Source) -> [u32; 2] {
         let unknown = self.intern(LocationType::UnknownLoc(Box::default()));
         let stack = source.frames.iter().rev().fold(None, |caller, frame| {
             let callee_index = self.frame(frame);

@@ -162,7 +162,7 @@ fn layer(pair: &Pair<'_>, probe: &Probe<'_>, observed: &Observed) -> Layer {
     Layer {
         name: input.filter(|_| node.op == Op::Quantize).or(trace.names().next()).unwrap_or("(unnamed)").to_owned(),
         op: node.op.name().to_owned(),
-        location: trace.location().map(ToString::to_string),
+        location: trace.published_location().map(|frame| frame.to_string()),
         sources: trace.sources().map(LayerSource::of).collect(),
         precision: precision(graph, node),
         shape: graph.shape(node.output()).to_vec(),
@@ -189,7 +189,7 @@ impl LayerSource {
         Self {
             name: source.name.to_string(),
             kind: source.kind.to_string(),
-            stack: source.user_frames().map(line).collect(),
+            stack: source.published().user_frames().map(line).collect(),
         }
     }
 }

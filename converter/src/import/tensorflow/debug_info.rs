@@ -34,10 +34,9 @@ impl DebugInfo {
             return Self::read(path).map_err(|error| error.or_help("give --debug-info a GraphDebugInfo file"));
         }
         Ok(match usual.into_iter().find(|path| path.is_file()) {
-            Some(path) => Self::read(&path).unwrap_or_else(|error| Self {
-                warning: Some(Warning::new(format!("source lines are left out: {}", error.message))),
-                ..Self::default()
-            }),
+            Some(path) => {
+                Self::read(&path).unwrap_or_else(|_| Self { warning: Some(unreadable(&path)), ..Self::default() })
+            }
             None => Self::new(graph.debug_info.clone().unwrap_or_default()),
         })
     }
@@ -76,6 +75,13 @@ impl DebugInfo {
         };
         under(&format!("{node}@{function}")).or_else(|| under(node).filter(|_| function.is_empty()))
     }
+}
+
+/// It names no folder, since warnings end up in reports.
+fn unreadable(path: &Path) -> Warning {
+    let name = path.file_name().unwrap_or_default().display();
+    Warning::new(format!("source lines are left out: {name} is damaged, or cannot be read"))
+        .help("give that file to --debug-info to see why")
 }
 
 fn frame(files: &[Arc<str>], at: &FileLineCol) -> Option<Frame> {
