@@ -2,7 +2,7 @@
 
 pub mod builtin;
 
-pub use flatbuffers::{debug_metadata, tflite};
+pub use flatbuffers::{debug_metadata, model_metadata, tflite};
 
 // The generated writers fill uninitialized buffers.
 #[allow(unsafe_code, warnings, clippy::all, clippy::undocumented_unsafe_blocks)]

@@ -8,6 +8,7 @@ mod onnx;
 #[cfg(test)]
 mod operators_page;
 mod options;
+mod signatures;
 mod source;
 mod tensorflow;
 mod tflite;
@@ -32,7 +33,10 @@ pub fn import(source: &ModelSource, options: &ImportOptions<'_>) -> Result<Model
         Format::Keras => keras::import(source, options),
         Format::Onnx => onnx::import(source, options),
     };
-    imported.map_err(|error| error.or_help("check that the model loads in its own framework, and export it again"))
+    let mut model = imported
+        .map_err(|error| error.or_help("check that the model loads in its own framework, and export it again"))?;
+    model.warnings.extend(signatures::unread_warning(&model));
+    Ok(model)
 }
 
 /// The files and folders beside a model that are part of it, or would be if they existed.

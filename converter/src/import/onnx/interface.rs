@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use itertools::Itertools;
-use quantize_graph::{Build, DType, Error, Result, TensorType, Trace, Warning};
+use quantize_graph::{Build, DType, Error, Normalization, Result, TensorType, Trace, Warning};
 use quantize_schemas::onnx::tensor_proto::DataType;
 use quantize_schemas::onnx::{GraphProto, ModelProto, NodeProto, ValueInfoProto};
 
@@ -14,7 +14,7 @@ use super::trace::trace;
 use super::walk::Walker;
 use crate::Model;
 use crate::import::options::{no_such_tensor, plain_name};
-use crate::import::{ImportOptions, ModelSource};
+use crate::import::{ImportOptions, InputSpec, ModelSource};
 
 pub(super) fn import(model: &ModelProto, source: &ModelSource, options: &ImportOptions<'_>) -> Result<Model> {
     let graph = model.graph.as_ref().ok_or_else(|| Error::model("the ONNX file holds no graph"))?;
@@ -28,7 +28,10 @@ pub(super) fn import(model: &ModelProto, source: &ModelSource, options: &ImportO
     if outputs.is_empty() {
         return Err(Error::model("the model has no outputs").help("name one with --output"));
     }
-    interface.between(&cuts, &outputs)
+    // Shapes are looked up under the names of tensors.
+    let named = options.inputs.iter().zip(&cuts);
+    let inputs = named.map(|(spec, name)| InputSpec { name: name.to_string(), shape: spec.shape.clone() }).collect();
+    Interface { options: &ImportOptions { inputs, ..options.clone() }, ..interface }.between(&cuts, &outputs)
 }
 
 struct Interface<'m> {
@@ -44,7 +47,22 @@ impl<'m> Interface<'m> {
         let names = || tensor_names(self.graph);
         let found = names().find(|known| *known == name);
         let found = found.or_else(|| names().find(|known| plain_name(known) == plain_name(name)));
-        found.ok_or_else(|| no_such_tensor(option, name, names()))
+        found.map_or_else(|| self.result_of_node(option, name), Ok)
+    }
+
+    /// Messages and traces name nodes, so a node stands for its result.
+    fn result_of_node(&self, option: &str, name: &str) -> Result<&'m str> {
+        let is_named = |node: &&NodeProto| node.name() == name || trace(node, &Trace::default()).joined_names() == name;
+        let results = self.graph.node.iter().filter(is_named).flat_map(|node| &node.output);
+        match results.map(String::as_str).filter(|result| !result.is_empty()).collect_vec()[..] {
+            [result] => Ok(result),
+            [] => {
+                let nodes = self.graph.node.iter().map(NodeProto::name).filter(|node| !node.is_empty());
+                Err(no_such_tensor(option, name, tensor_names(self.graph).chain(nodes)))
+            }
+            ref several => Err(Error::options(format!("{option} names the node {name}, which has several results"))
+                .help(format!("name the tensors that you want, of {}", several.join(", ")))),
+        }
     }
 
     /// Old exporters list the weights among the inputs too.
@@ -86,7 +104,24 @@ impl<'m> Interface<'m> {
             .listing(dynamic.map(|node| trace(node, &Trace::default()).label()))
             .help("convert the float model that it was made from, with --scheme dynamic");
         let warnings = [retyped, dynamic].into_iter().filter(|warning| !warning.details.is_empty()).collect();
-        Ok(Model { warnings, ..Model::new(walker.builder.finish()?) })
+        let mut graph = walker.builder.finish()?;
+        if let ([only], [], Some(normalization)) = (graph.inputs(), &inner_cuts[..], self.normalization()) {
+            graph.set_normalization(only.value, normalization);
+        }
+        Ok(Model { warnings, ..Model::new(graph) })
+    }
+
+    /// How pixels are scaled, by ONNX's standard metadata for images.
+    fn normalization(&self) -> Option<Normalization> {
+        let mut entries = self.model.metadata_props.iter();
+        let entry = entries.find(|entry| entry.key().eq_ignore_ascii_case("Image.NominalPixelRange"))?;
+        let (mean, std) = match entry.value().to_ascii_lowercase().as_str() {
+            "nominalrange_0_255" => (0.0, 1.0),
+            "normalized_0_1" => (0.0, 255.0),
+            "normalized_1_1" => (127.5, 127.5),
+            _ => return None,
+        };
+        Some(Normalization { mean: vec![mean], std: vec![std] })
     }
 
     fn check_output(&self, name: &str, computed: DType) -> Result<()> {

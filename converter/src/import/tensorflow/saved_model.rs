@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 use quantize_graph::{Error, Result};
-use quantize_schemas::tensorflow::{MetaGraphDef, SavedModel, SignatureDef, TensorInfo};
+use quantize_schemas::tensorflow::{MetaGraphDef, SavedModel, TensorInfo};
 
 use super::checkpoint::Checkpoint;
 use super::debug_info::DebugInfo;
@@ -12,27 +12,59 @@ use super::interpreter::{End, Interface, Interpreter};
 use super::tensor::declared;
 use crate::Model;
 use crate::import::source::read_file;
-use crate::import::{ImportOptions, ModelSource};
+use crate::import::{ImportOptions, ModelSource, signatures};
 
 const DEFAULT_SIGNATURE: &str = "serving_default";
 
 pub(in crate::import) fn import(source: &ModelSource, options: &ImportOptions<'_>) -> Result<Model> {
     let saved = read(source)?;
     let meta_graph = serving_graph(&saved)?;
-    let graph = meta_graph.graph_def.as_ref().ok_or_else(|| Error::model("the SavedModel has no graph"))?;
-    let (key, interface) = match signature(meta_graph, options)? {
-        Some((key, signature)) => {
-            let (inputs, outputs) = (ends(&signature.inputs)?, ends(&signature.outputs)?);
-            (Some(key.clone()), Interface { inputs, outputs, is_stated: true })
+    let keys = meta_graph.signature_def.keys().map(String::as_str);
+    let keys = keys.filter(|key| !key.starts_with("__saved_model_")).collect_vec();
+    let import = |key: &str| convert(meta_graph, Some(key), source, options);
+    let import_among_others = |key: &str| -> Result<Model> {
+        let model = import(key)?;
+        let others = keys.iter().copied().filter(|other| *other != key);
+        Ok(Model { unread_signatures: signatures::differing(&model, others, import), ..model })
+    };
+    let choose = || format!("choose one with --signature: {}", keys.join(", "));
+    match (options.signature.as_deref(), &keys[..]) {
+        (None, []) if !options.outputs.is_empty() && !options.inputs.is_empty() => {
+            convert(meta_graph, None, source, options)
         }
-        None => (None, Interface::default()),
+        (_, []) => Err(Error::model("the SavedModel has no signature")
+            .help("save it again with tf.saved_model.save(..., signatures=...), or with Keras's model.export")),
+        (Some(key), _) if keys.contains(&key) => import(key),
+        (Some(key), _) => Err(Error::options(format!("the SavedModel has no signature {key}")).help(choose())),
+        (None, [only]) => import(only),
+        (None, _) if keys.contains(&DEFAULT_SIGNATURE) => import_among_others(DEFAULT_SIGNATURE),
+        (None, [first, ..]) => match import_among_others(first) {
+            Ok(model) if model.unread_signatures.is_empty() => Ok(model),
+            _ => Err(Error::options("the SavedModel has several signatures and no default").help(choose())),
+        },
+    }
+}
+
+/// `key` is one of the graph's, or `None` for a model with no signature, whose ends the user has named.
+fn convert(
+    meta_graph: &MetaGraphDef,
+    key: Option<&str>,
+    source: &ModelSource,
+    options: &ImportOptions<'_>,
+) -> Result<Model> {
+    let graph = meta_graph.graph_def.as_ref().ok_or_else(|| Error::model("the SavedModel has no graph"))?;
+    let interface = match key.map(|key| &meta_graph.signature_def[key]) {
+        Some(signature) => {
+            Interface { inputs: ends(&signature.inputs)?, outputs: ends(&signature.outputs)?, is_stated: true }
+        }
+        None => Interface::default(),
     };
     let usual = source.folder().map(|folder| folder.join("debug").join("saved_model_debug_info.pb"));
     let mut interpreter = Interpreter::new(graph, DebugInfo::find(graph, usual, options)?, options);
     if let Some(saver) = &meta_graph.saver_def {
         interpreter.restore(&saver.restore_op_name, Checkpoint::open(source.folder()))?;
     }
-    Ok(Model { signature_key: key, ..interpreter.convert(interface)? })
+    Ok(Model { signature_key: key.map(str::to_owned), ..interpreter.convert(interface)? })
 }
 
 fn read(source: &ModelSource) -> Result<SavedModel> {
@@ -58,25 +90,6 @@ fn serving_graph(saved: &SavedModel) -> Result<&MetaGraphDef> {
             Err(Error::model(format!("none of the SavedModel's graphs is tagged serve; it has {known}"))
                 .help("export the model for serving"))
         }
-    }
-}
-
-/// `None` for a model with no signature, whose ends the user has named.
-fn signature<'m>(
-    graph: &'m MetaGraphDef,
-    options: &ImportOptions<'_>,
-) -> Result<Option<(&'m String, &'m SignatureDef)>> {
-    let all = graph.signature_def.iter().filter(|(key, _)| !key.starts_with("__saved_model_")).collect_vec();
-    let wanted = options.signature.as_deref();
-    let found = all.iter().find(|(key, _)| *key == wanted.unwrap_or(DEFAULT_SIGNATURE));
-    let choose = || format!("choose one with --signature: {}", all.iter().map(|(key, _)| key).join(", "));
-    match (found, wanted, &all[..]) {
-        (Some(signature), ..) | (None, None, [signature]) => Ok(Some(*signature)),
-        (None, None, []) if !options.outputs.is_empty() && !options.inputs.is_empty() => Ok(None),
-        (None, _, []) => Err(Error::model("the SavedModel has no signature")
-            .help("save it again with tf.saved_model.save(..., signatures=...), or with Keras's model.export")),
-        (None, Some(key), _) => Err(Error::options(format!("the SavedModel has no signature {key}")).help(choose())),
-        (None, None, _) => Err(Error::options("the SavedModel has several signatures and no default").help(choose())),
     }
 }
 

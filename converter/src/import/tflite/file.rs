@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use bytes::Bytes;
 use itertools::Itertools;
 use planus::{ReadAsRoot, Vector, VectorRead};
-use quantize_graph::{Error, Result, Warning};
+use quantize_graph::{Error, Result};
 use quantize_schemas::{builtin, tflite};
 
 /// Tables can share their lists and names, so a small file could stand for any amount of them.
@@ -20,6 +20,8 @@ pub(super) struct File<'f> {
     pub inputs: Vec<usize>,
     pub outputs: Vec<usize>,
     pub signature: Signature,
+    /// The keys of the model's other signatures.
+    pub other_signatures: Vec<String>,
     pub metadata: Vec<(String, Bytes)>,
     pub debug_index: i32,
 }
@@ -112,13 +114,15 @@ struct Reader<'f> {
 
 impl<'f> File<'f> {
     /// Reads the subgraph of the signature `key`, or the main one.
-    pub fn read(bytes: &'f Bytes, key: Option<&str>, warnings: &mut Vec<Warning>) -> Read<Self> {
+    pub fn read(bytes: &'f Bytes, key: Option<&str>) -> Read<Self> {
         let model = tflite::ModelRef::read_as_root(bytes)?;
         if model.version()? != 3 {
             return Err(damaged(format!("its format version is {}, not 3", model.version()?)));
         }
         let mut reader = Reader { bytes, model, budget: Budget::for_size(bytes.len()) };
-        let signature = choose(reader.signatures()?, key, warnings)?;
+        let mut signatures = reader.signatures()?;
+        let signature = take_chosen(&mut signatures, key)?;
+        let other_signatures = signatures.into_iter().filter_map(|other| other.key).collect();
         let subgraph = item(model.subgraphs()?, signature.subgraph, "subgraph")?;
         let tensors: Vec<_> = items(subgraph.tensors())?.map(|table| reader.tensor(table?)).try_collect()?;
         let count = tensors.len();
@@ -132,7 +136,17 @@ impl<'f> File<'f> {
         };
         let metadata = items(model.metadata())?.map(entry).try_collect()?;
         let debug_index = subgraph.debug_metadata_index()?;
-        Ok(Self { size: bytes.len(), tensors, operators, inputs, outputs, signature, metadata, debug_index })
+        Ok(Self {
+            size: bytes.len(),
+            tensors,
+            operators,
+            inputs,
+            outputs,
+            signature,
+            other_signatures,
+            metadata,
+            debug_index,
+        })
     }
 
     pub fn entry(&self, name: &str) -> Option<&Bytes> {
@@ -208,24 +222,18 @@ impl<'f> Reader<'f> {
     }
 }
 
-fn choose(mut signatures: Vec<Signature>, key: Option<&str>, warnings: &mut Vec<Warning>) -> Result<Signature> {
+fn take_chosen(signatures: &mut Vec<Signature>, key: Option<&str>) -> Result<Signature> {
     let keys = signatures.iter().filter_map(|signature| signature.key.as_deref()).join(", ");
     let is_wanted =
         |signature: &Signature| key.map_or(signature.subgraph == 0, |key| signature.key.as_deref() == Some(key));
-    let chosen = match (signatures.iter().position(is_wanted), key) {
-        (Some(position), _) => signatures.swap_remove(position),
-        (None, None) => Signature::default(),
+    match (signatures.iter().position(is_wanted), key) {
+        (Some(position), _) => Ok(signatures.remove(position)),
+        (None, None) => Ok(Signature::default()),
         (None, Some(key)) => {
             let help = if keys.is_empty() { "leave out --signature".to_owned() } else { format!("choose from {keys}") };
-            return Err(Error::options(format!("the model has no signature {key}")).help(help));
+            Err(Error::options(format!("the model has no signature {key}")).help(help))
         }
-    };
-    if key.is_none() && !signatures.is_empty() {
-        let used = chosen.key.as_deref().unwrap_or("its main subgraph");
-        let message = format!("the model has the signatures {keys}; only {used} is read");
-        warnings.push(Warning::new(message).help("choose one with --signature"));
     }
-    Ok(chosen)
 }
 
 fn item<'f, T>(list: Option<Vector<'f, planus::Result<T>>>, index: usize, what: &str) -> Read<T>

@@ -4,20 +4,21 @@ mod archive;
 mod file;
 mod interface;
 mod layers;
+mod metadata;
 mod operator;
 mod ops;
 mod sparse;
 mod tensors;
 mod traces;
 
-use quantize_graph::{ErrorKind, Result, Trace, ValueId, Warning};
+use quantize_graph::{ErrorKind, Normalization, Result, Trace, ValueId, Warning};
 
 use self::file::{File, StoredOperator};
 use self::interface::Interface;
 use self::operator::{Operator, Values};
 use super::builder::Builder;
 use super::unsupported::Unsupported;
-use super::{ImportOptions, ModelSource};
+use super::{ImportOptions, ModelSource, signatures};
 use crate::Model;
 use crate::flatbuffer::entry;
 
@@ -38,15 +39,25 @@ const FILE_METADATA: [&str; 9] = [
 const INTERFACE_METADATA: &str = "TFLITE_METADATA";
 
 pub(super) fn import(source: &ModelSource, options: &ImportOptions<'_>) -> Result<Model> {
+    let file = File::read(&source.bytes, options.signature.as_deref())?;
+    let mut model = convert(&file, options)?;
+    if options.signature.is_none() {
+        let others = file.other_signatures.iter().map(String::as_str);
+        model.unread_signatures =
+            signatures::differing(&model, others, |key| convert(&File::read(&source.bytes, Some(key))?, options));
+    }
+    Ok(Model { appended_files: archive::appended_files(&source.bytes)?, ..model })
+}
+
+fn convert(file: &File<'_>, options: &ImportOptions<'_>) -> Result<Model> {
     let mut warnings = Vec::new();
-    let file = File::read(&source.bytes, options.signature.as_deref(), &mut warnings)?;
-    let interface = Interface::choose(&file, options)?;
-    let traces = traces::of_operators(&file, &mut warnings);
+    let interface = Interface::choose(file, options)?;
+    let traces = traces::of_operators(file, &mut warnings);
 
     let mut builder = Builder::default();
-    let mut values = Values::new(&file);
+    let mut values = Values::new(file);
     for input in &interface.inputs {
-        values.set(input.tensor, builder.input(&input.name, input.ty(&file, options)?)?);
+        values.set(input.tensor, builder.input(&input.name, input.ty(file, options)?)?);
     }
     let needed = || file.operators.iter().zip(&traces).zip(&interface.needed).filter(|(_, needed)| **needed);
     translate(&mut builder, &mut values, needed().map(|(operator, _)| operator))?;
@@ -57,6 +68,11 @@ pub(super) fn import(source: &ModelSource, options: &ImportOptions<'_>) -> Resul
     let mut graph = builder.finish()?;
     let aliases = |ends: &[interface::End]| ends.iter().map(|end| end.alias.clone()).collect();
     graph.set_aliases(aliases(&interface.inputs), aliases(&interface.outputs));
+    for (input, port) in interface.inputs.iter().zip(graph.inputs().to_vec()) {
+        if let Some(normalization) = stated_normalization(file, input.tensor) {
+            graph.set_normalization(port.value, normalization);
+        }
+    }
 
     if needed().any(|((operator, _), _)| operator.name == layers::LSTM) {
         warnings.push(Warning::new(
@@ -68,8 +84,12 @@ pub(super) fn import(source: &ModelSource, options: &ImportOptions<'_>) -> Resul
     if interface.is_cut && metadata.extract_if(.., |(name, _)| name == INTERFACE_METADATA).count() > 0 {
         warnings.push(Warning::new("the model's metadata is left out, as it describes other inputs and outputs"));
     }
-    let appended_files = archive::appended_files(&source.bytes)?;
-    Ok(Model { graph, signature_key: file.signature.key.clone(), metadata, appended_files, warnings })
+    Ok(Model { signature_key: file.signature.key.clone(), metadata, warnings, ..Model::new(graph) })
+}
+
+fn stated_normalization(file: &File<'_>, tensor: usize) -> Option<Normalization> {
+    let position = file.inputs.iter().position(|&input| input == tensor)?;
+    metadata::normalization(file.entry(INTERFACE_METADATA)?, position)
 }
 
 fn translate<'f>(
@@ -117,7 +137,7 @@ pub(crate) fn supported_ops() -> Vec<&'static str> {
     let y = graph.add_input("x", TensorType::f32([1])).and_then(|x| graph.unary(Unary::Abs, x)).unwrap();
     graph.add_output("y", y);
     let bytes = crate::export(&Model::new(graph), &crate::ExportOptions::default()).unwrap().into();
-    let file = File::read(&bytes, None, &mut Vec::new()).map_err(|fault| fault.0).unwrap();
+    let file = File::read(&bytes, None).map_err(|fault| fault.0).unwrap();
     let is_known = |&name: &&'static str| {
         let table = &file.operators[0];
         let stored = StoredOperator {

@@ -3,7 +3,8 @@
 use std::rc::Rc;
 
 use quantize_graph::{Build, Error, Result, Tensor};
-use quantize_schemas::tensorflow::attr_value::ListValue;
+use quantize_schemas::tensorflow::FunctionDef;
+use quantize_schemas::tensorflow::attr_value::{ListValue, Value};
 
 use super::rules::Rule::Structure;
 use super::rules::Rules;
@@ -14,6 +15,9 @@ use crate::import::tensorflow::body::Body;
 /// This also bounds our own recursion.
 const MAX_CALL_DEPTH: usize = 64;
 const MAX_ITERATIONS: usize = 4096;
+
+/// The Object Detection API tags a function with this, for TensorFlow's converter to replace with a custom op.
+const DETECTION_POST_PROCESS: &str = "TFLite_Detection_PostProcess";
 
 pub(super) const RULES: Rules = &[
     (
@@ -30,6 +34,11 @@ pub(super) const RULES: Rules = &[
 impl<'m> Interpreter<'m> {
     /// Inlines `function`. Its nodes are named after the call, less the part that every call has.
     pub(super) fn call(&mut self, function: &'m str, call: &Call<'m, '_>) -> Result<Vec<Datum<'m>>> {
+        if self.library.get(function).is_some_and(|function| is_stand_in(function)) {
+            return Err(Error::unsupported(format!(
+                "it is a stand-in for {DETECTION_POST_PROCESS}, and gives only zeros"
+            )));
+        }
         let name = call.def.name.as_str();
         let name = if self.depth == 0 { name.trim_end_matches(|c: char| c == '_' || c.is_ascii_digit()) } else { name };
         let scope = match name.strip_suffix("StatefulPartitionedCall").or(name.strip_suffix("PartitionedCall")) {
@@ -114,5 +123,13 @@ fn merge<'m>(run: &mut Interpreter<'m>, call: &Call<'m, '_>) -> Result<Vec<Datum
             Ok(vec![datum.clone(), Datum::Tensor(run.builder.literal(Tensor::scalar(index)))])
         }
         _ => Err(Error::unsupported("its branch is chosen at run time")),
+    }
+}
+
+fn is_stand_in(function: &FunctionDef) -> bool {
+    match function.attr.get("_implements").and_then(|tag| tag.value.as_ref()) {
+        Some(Value::Func(tag)) => tag.name == DETECTION_POST_PROCESS,
+        Some(Value::S(tag)) => String::from_utf8_lossy(tag).contains(DETECTION_POST_PROCESS),
+        _ => false,
     }
 }
