@@ -150,7 +150,7 @@ fn merge(parts: &[PathBuf], out: &PathBuf, voice: Voice) -> Outcome {
     for path in &parts[1..] {
         merged.merge(&Statistics::open(path)?).map_err(|error| crate::Error(error.0.context(path.display())))?;
     }
-    save_statistics(&merged, out, &Warning::all(merged.gaps()), &Terminal::new(voice))
+    save_statistics(&merged, out, &Warning::all(merged.gaps().map(Into::into)), &Terminal::new(voice))
 }
 
 fn save_statistics(statistics: &Statistics, out: &Path, warnings: &[Warning], terminal: &Terminal) -> Outcome {

@@ -77,11 +77,10 @@ pub(crate) fn convert(job: &Job) -> Result<Conversion> {
     let saved = options.stats.as_ref().map(Statistics::open).transpose().map_err(|error| error.0)?;
     let statistics = job.statistics.as_deref().or(saved.as_ref()).filter(|_| options.needs_ranges());
 
-    let prepared = Prepared::new(job, statistics, statistics.is_some())?;
+    let mut prepared = Prepared::new(job, statistics, statistics.is_some())?;
     let mut settings = options.settings(&prepared.graph)?;
-    settings.statistics = statistics.map(|statistics| statistics.for_model(&prepared)).transpose()?;
+    settings.statistics = statistics.map(|statistics| statistics.for_model(&mut prepared, watcher)).transpose()?;
     let Prepared { float: mut model, graph, mut samples, ops_fused, mut warnings, .. } = prepared;
-    warnings.extend(statistics.and_then(Statistics::gaps));
     if let Some(samples) = samples.as_mut().filter(|_| options.labels.is_some()) {
         samples.label(&graph, options)?;
     }

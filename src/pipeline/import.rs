@@ -6,6 +6,7 @@ use quantize_converter::{self as converter, Format, PassOptions};
 use quantize_graph::{Error, Graph, Result, Warning};
 use quantize_quantizer::{self as quantizer, Progress};
 
+use super::plausibility::{self, Given};
 use crate::samples::{Catalog, SampleSet};
 use crate::statistics::model_hash;
 use crate::{Job, Statistics};
@@ -45,9 +46,8 @@ impl Prepared {
         let hash = if needs_hash { model_hash(&job.model, source) } else { String::new() };
         let mut warnings = std::mem::take(&mut float.warnings);
         let samples = catalog.bind(source, options, &mut warnings)?;
-        if let Some(samples) = &samples {
-            warnings.extend(quantizer::check_input_scale(source, samples)?);
-        }
+        let given = Given { model: &float, samples: samples.as_ref(), statistics, takes_ranges: needs_hash };
+        plausibility::check(&given, options, &mut warnings)?;
         watcher.advance()?;
 
         watcher.begin("simplifying", 0);

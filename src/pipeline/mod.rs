@@ -2,6 +2,7 @@
 
 mod convert;
 mod import;
+mod plausibility;
 
 pub use convert::Conversion;
 pub(crate) use convert::{convert, header_of};

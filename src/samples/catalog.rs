@@ -1,6 +1,6 @@
 //! Lists the chunks that the sources hold, and tells which input each is for.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
@@ -10,7 +10,7 @@ use super::chunk::{Chunk, Content, subfolder};
 use super::folder::{self, Kind};
 use super::growth::check_growth;
 use super::npy::NpyFile;
-use super::{Binding, Data, SampleSet, Source, csv};
+use super::{Binding, Data, SampleSet, Source, csv, rivals};
 use crate::Options;
 
 #[derive(Default)]
@@ -30,7 +30,13 @@ impl Catalog {
             match source {
                 Source::Array(array) => {
                     let (title, content) = ("the array".to_owned(), Ok(Content::Array(array.clone())));
-                    catalog.chunks.push(Chunk { binding: binding.clone(), title, file: PathBuf::new(), content });
+                    catalog.chunks.push(Chunk {
+                        binding: binding.clone(),
+                        title,
+                        file: PathBuf::new(),
+                        has_rivals: false,
+                        content,
+                    });
                 }
                 Source::Path(path) => {
                     catalog.add_path(binding, path)?;
@@ -46,14 +52,20 @@ impl Catalog {
             return self.add_file(binding, path, Kind::of(path)?, Path::new(path.file_name().unwrap_or_default()));
         }
         let files = folder::list(path, &mut self.warnings)?;
-        files
-            .iter()
-            .try_for_each(|(file, kind)| self.add_file(binding, file, *kind, file.strip_prefix(path).unwrap_or(file)))
+        let first = self.chunks.len();
+        for (file, kind) in &files {
+            self.add_file(binding, file, *kind, file.strip_prefix(path).unwrap_or(file))?;
+        }
+        let has_both_kinds = !self.chunks[first..].iter().map(Chunk::is_image).all_equal();
+        self.chunks[first..].iter_mut().for_each(|chunk| chunk.has_rivals = has_both_kinds);
+        Ok(())
     }
 
     fn add_file(&mut self, binding: &Binding, path: &Path, kind: Kind, file: &Path) -> Result<()> {
         let title = path.display().to_string();
-        let mut add = |binding, title, content| self.chunks.push(Chunk { binding, title, file: file.into(), content });
+        let mut add = |binding, title, content| {
+            self.chunks.push(Chunk { binding, title, file: file.into(), has_rivals: false, content })
+        };
         match kind {
             Kind::Image => add(binding.clone(), title, Ok(Content::Image(path.into()))),
             Kind::Npy => add(binding.clone(), title, NpyFile::open(path).map(Content::Npy)),
@@ -90,8 +102,7 @@ impl Catalog {
             Binding::Auto => false,
         };
         let is_filed = |chunk: &Chunk| {
-            let is_array = !matches!(chunk.content, Ok(Content::Image(_)));
-            let stem = chunk.file.file_stem().and_then(|stem| stem.to_str()).filter(|_| is_array);
+            let stem = chunk.file.file_stem().and_then(|stem| stem.to_str()).filter(|_| !chunk.is_image());
             chunk.binding == Binding::Auto && stem.into_iter().chain(subfolder(&chunk.file)).any(is_named)
         };
         let takes_unnamed = takes_unnamed && !self.chunks.iter().any(is_filed);
@@ -105,7 +116,6 @@ impl Catalog {
         if let Some((_, shape)) = self.known_shapes.iter().find(|(known, _)| same_name(known, name)) {
             return Some(shape.clone()).filter(|shape| declared.is_none_or(|declared| declared.len() == shape.len()));
         }
-        let own = self.chunks_for(&[name], None, false).first().copied();
         let agrees = |shape: &Vec<usize>| {
             let sizes = |declared: &[Option<usize>]| {
                 declared.iter().zip(shape).skip(1).all(|(known, size)| known.is_none_or(|known| known == *size))
@@ -113,9 +123,19 @@ impl Catalog {
             declared.is_none_or(|declared| declared.len() == shape.len() && sizes(declared))
         };
         // An input's place and signature name are not known yet. A wrong guess fails when the samples are bound.
-        let candidates =
-            own.map_or_else(|| self.chunks.iter().unique_by(|chunk| &chunk.binding).collect(), |chunk| vec![chunk]);
-        let shape = candidates.into_iter().flat_map(Chunk::suggested_shapes).find(agrees)?;
+        let mut candidates = self.chunks_for(&[name], None, false);
+        if candidates.is_empty() {
+            candidates = self.chunks.iter().collect();
+        }
+        // Where a folder has both kinds, an array of images comes before a plot, and a photo before labels.
+        candidates.sort_by_key(|chunk| match chunk.shape() {
+            _ if !chunk.has_rivals => 0,
+            Some(shape) if shape.len() >= 3 => 0,
+            None => 1,
+            Some(_) => 2,
+        });
+        let candidates = candidates.into_iter().unique_by(|chunk| (&chunk.binding, chunk.is_image()));
+        let shape = candidates.flat_map(Chunk::suggested_shapes).find(agrees)?;
         let known = |axis: usize| declared.and_then(|declared| declared[axis]);
         Some(shape.iter().enumerate().map(|(axis, &size)| known(axis).unwrap_or(size)).collect())
     }
@@ -136,16 +156,27 @@ impl Catalog {
                     .help(format!("its inputs are {}", all_names())));
             }
         }
-        let columns = inputs.iter().enumerate().map(|(position, port)| {
-            let chunks = self.chunks_for(&names(port), Some(position), inputs.len() == 1);
+        let mut columns = Vec::new();
+        for (position, port) in inputs.iter().enumerate() {
+            let mut chunks = self.chunks_for(&names(port), Some(position), inputs.len() == 1);
+            let others = if inputs.len() == 1 { self.chunks.iter().collect() } else { Vec::new() };
+            rivals::drop_strays(&mut chunks, &others, graph.shape(port.value));
             if chunks.is_empty() {
-                Err(self.missing(port).detail(format!("the model's inputs: {}", all_names())))
-            } else {
-                Ok(chunks)
+                return Err(self.missing(port).detail(format!("the model's inputs: {}", all_names())));
             }
-        });
+            columns.push(chunks);
+        }
         warnings.extend(self.warnings.iter().cloned());
-        SampleSet::new(graph, &columns.collect::<Result<Vec<_>>>()?, options, warnings).map(Some)
+        warnings.extend(self.passed_over(&columns));
+        SampleSet::new(graph, &columns, options, warnings).map(Some)
+    }
+
+    /// Lists the files that lost to their rivals.
+    fn passed_over(&self, columns: &[Vec<&Chunk>]) -> Option<Warning> {
+        let used: HashSet<&Path> = columns.iter().flatten().map(|chunk| chunk.file.as_path()).collect();
+        let contested = self.chunks.iter().filter(|chunk| chunk.has_rivals).map(|chunk| chunk.file.as_path());
+        let strays = contested.filter(|file| !used.contains(file)).dedup().collect_vec();
+        (!strays.is_empty()).then(|| folder::stray_warning(strays))
     }
 
     pub fn bind_required(&self, graph: &Graph, options: &Options, warnings: &mut Vec<Warning>) -> Result<SampleSet> {

@@ -17,6 +17,8 @@ pub(super) struct Chunk {
     pub title: String,
     /// Its path within the folder that was given, or its file name.
     pub file: PathBuf,
+    /// Whether its folder has both arrays and images, of which only one kind are samples.
+    pub has_rivals: bool,
     /// A fault counts only if an input needs this chunk.
     pub content: Result<Content>,
 }
@@ -32,6 +34,15 @@ pub(super) enum Content {
 impl Chunk {
     pub fn content(&self) -> Result<&Content> {
         self.content.as_ref().map_err(|error| error.clone().context(&self.title))
+    }
+
+    pub fn is_image(&self) -> bool {
+        matches!(self.content, Ok(Content::Image(_)))
+    }
+
+    /// Of an array that can be read.
+    pub fn shape(&self) -> Option<&[usize]> {
+        self.content.as_ref().ok()?.shape()
     }
 
     /// Input shapes that this chunk could be meant for, the likeliest first.
@@ -74,7 +85,7 @@ impl Chunk {
     /// Why it does not fit the input `name` of `shape`.
     pub fn misfit(&self, name: &str, shape: &[usize]) -> Error {
         let title = &self.title;
-        let Some(whole) = self.content.as_ref().ok().and_then(Content::shape) else {
+        let Some(whole) = self.shape() else {
             return Error::data(format!("{title} is an image, but input {name} has shape {shape:?}"))
                 .help("images fit an input with a height, a width and 1, 3 or 4 channels; give arrays for any other");
         };

@@ -4,12 +4,14 @@ use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use itertools::Itertools;
-use quantize_graph::{Result, Tensor, TensorType};
+use quantize_graph::{DType, Error, Graph, Port, Result, Tensor, TensorType};
 
 use super::array::StoredArray;
 use super::chunk::{Chunk, Content};
+use super::element::{Element, convert};
 use super::image::{Layout, Preprocessing};
 use super::npy::Spools;
+use super::scaling::{Channels, Scaling};
 use crate::Options;
 
 pub(super) struct Column {
@@ -19,6 +21,8 @@ pub(super) struct Column {
     parts: Vec<Part>,
     pub count: usize,
     preprocessing: Option<Preprocessing>,
+    /// What the options do to its arrays, if they apply to them.
+    array_scaling: Option<Scaling>,
 }
 
 struct Part {
@@ -36,15 +40,44 @@ enum Loaded {
     Image(PathBuf),
 }
 
+impl Loaded {
+    fn is_bytes(&self) -> bool {
+        matches!(self, Self::Array(array) if array.element == Element::of(DType::U8))
+    }
+}
+
+/// Hands `--mean`, `--std` and `--bgr` to the arrays that they are meant for, so that they are never ignored.
+pub(super) fn share_out_scaling(columns: &mut [Column], options: &Options) -> Result<()> {
+    if options.mean.is_empty() && options.std.is_empty() && !options.bgr {
+        return Ok(());
+    }
+    let is_meant: fn(&Column) -> bool = if columns.iter().any(Column::has_images) {
+        Column::has_images
+    } else if columns.len() <= 1 {
+        |_| true
+    } else if columns.iter().filter(|column| column.is_real()).count() == 1 {
+        Column::is_real
+    } else if columns.iter().any(|column| column.is_real() && column.has_bytes()) {
+        |column| column.is_real() && column.has_bytes()
+    } else {
+        return Err(Error::options(
+            "--mean, --std and --bgr are for pixels, but no input is given images or uint8 arrays",
+        )
+        .help("leave those options out, and give arrays that hold what the model takes"));
+    };
+    columns.iter_mut().filter(|column| is_meant(column)).try_for_each(|column| column.scale_arrays(options))
+}
+
 impl Column {
     pub fn new(
-        name: &str,
-        input: &TensorType,
+        graph: &Graph,
+        port: &Port,
         batch: usize,
         chunks: &[&Chunk],
         options: &Options,
         spools: &Spools,
     ) -> Result<Self> {
+        let (name, input) = (&port.name, graph.ty(port.value));
         let sample = input.with_shape(&input.shape[usize::from(batch > 1)..]);
         let (mut parts, mut count, mut preprocessing) = (Vec::new(), 0, None);
         for chunk in chunks {
@@ -58,8 +91,9 @@ impl Column {
                 }
                 Content::Image(path) => {
                     if preprocessing.is_none() {
-                        preprocessing =
-                            Layout::of(&sample.shape).map(|layout| Preprocessing::new(layout, options)).transpose()?;
+                        preprocessing = Layout::of(&sample.shape)
+                            .map(|layout| Preprocessing::new(layout, graph, port, options))
+                            .transpose()?;
                     }
                     Loaded::Image(path.clone())
                 }
@@ -67,11 +101,47 @@ impl Column {
             parts.push(Part { first: count, title: chunk.title.clone(), file: chunk.file.clone(), content });
             count += held;
         }
-        Ok(Self { input: input.clone(), sample, parts, count, preprocessing })
+        Ok(Self { input: input.clone(), sample, parts, count, preprocessing, array_scaling: None })
     }
 
     pub fn has_images(&self) -> bool {
         self.preprocessing.is_some()
+    }
+
+    /// Whether some of its arrays are of uint8, as pixels are.
+    fn has_bytes(&self) -> bool {
+        self.parts.iter().any(|part| part.content.is_bytes())
+    }
+
+    /// Whether the input takes real numbers, rather than ids or flags.
+    fn is_real(&self) -> bool {
+        self.input.dtype.is_float() || self.input.is_quantized()
+    }
+
+    pub fn image_scaling(&self) -> Option<&Scaling> {
+        self.preprocessing.as_ref().map(|preprocessing| &preprocessing.scaling)
+    }
+
+    /// Applies `--mean`, `--std` and `--bgr` to its arrays. Beside images, only arrays of uint8 count as pixels.
+    fn scale_arrays(&mut self, options: &Options) -> Result<()> {
+        let last_axis = Channels { count: self.sample.shape.last().copied().unwrap_or(1), run: 1, are_colours: false };
+        let colours = Layout::of(&self.sample.shape).map(Layout::channels).filter(|channels| channels.are_colours);
+        self.array_scaling = Some(Scaling::given(colours.unwrap_or(last_axis), options)?);
+        Ok(())
+    }
+
+    /// The file of a sample that is an image.
+    pub fn image(&self, number: usize) -> Option<&Path> {
+        if let Loaded::Image(path) = &self.part(number).content { Some(path) } else { None }
+    }
+
+    /// A sample as its array holds it, if the options will scale it.
+    pub fn values_to_scale(&self, number: usize) -> Result<Option<Vec<f32>>> {
+        let content = &self.part(number).content;
+        if self.array_scaling.is_none() || (self.has_images() && !content.is_bytes()) {
+            return Ok(None);
+        }
+        Ok(Some(self.read(number, &TensorType::f32(self.sample.shape.clone()))?.to_f32().into_owned()))
     }
 
     /// The file of each sample, within the folder that was given.
@@ -94,27 +164,36 @@ impl Column {
         Tensor::from_bytes(self.input.clone(), bytes.into())
     }
 
-    fn sample(&self, number: usize) -> Result<Tensor> {
-        let Part { first, title, content, .. } =
-            &self.parts[self.parts.partition_point(|part| part.first <= number) - 1];
+    pub fn sample(&self, number: usize) -> Result<Tensor> {
+        let Some((scaling, values)) = self.array_scaling.as_ref().zip(self.values_to_scale(number)?) else {
+            return self.read(number, &self.sample);
+        };
+        let Part { first, title, .. } = self.part(number);
+        convert(&Tensor::new(self.sample.shape.clone(), scaling.apply(&values)), &self.sample)
+            .map_err(|error| error.context(format!("sample {} of {title}, once scaled", number - first)))
+    }
+
+    fn part(&self, number: usize) -> &Part {
+        &self.parts[self.parts.partition_point(|part| part.first <= number) - 1]
+    }
+
+    fn read(&self, number: usize, ty: &TensorType) -> Result<Tensor> {
+        let Part { first, title, content, .. } = self.part(number);
         match content {
             Loaded::Array(array) => {
                 let (index, length) = (number - first, self.sample.elements() * array.element.size);
-                let tensor = array.element.tensor(array.storage.read(index * length, length)?, &self.sample);
+                let tensor = array.element.tensor(array.storage.read(index * length, length)?, ty);
                 tensor.map_err(|error| error.context(format!("sample {index} of {title}")))
             }
             Loaded::Table(array, columns) => {
                 let (index, size) = (number - first, array.element.size);
                 let row = array.storage.read(index * array.shape[1] * size, array.shape[1] * size)?;
                 let cells: Bytes = columns.iter().flat_map(|column| &row[column * size..][..size]).copied().collect();
-                array
-                    .element
-                    .tensor(cells, &self.sample)
-                    .map_err(|error| error.context(format!("sample {index} of {title}")))
+                array.element.tensor(cells, ty).map_err(|error| error.context(format!("sample {index} of {title}")))
             }
             Loaded::Image(path) => {
                 let preprocessing = self.preprocessing.as_ref().expect("made with the first image");
-                preprocessing.tensor(path, &self.sample).map_err(|error| error.context(title))
+                preprocessing.tensor(path, ty).map_err(|error| error.context(title))
             }
         }
     }

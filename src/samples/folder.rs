@@ -43,7 +43,7 @@ impl Kind {
     }
 }
 
-/// The sample files in `folder` and below, sorted by path. A warning counts the others.
+/// The arrays and images in `folder` and below, sorted by path. A warning counts the others.
 pub(super) fn list(folder: &Path, warnings: &mut Vec<Warning>) -> Result<Vec<(PathBuf, Kind)>> {
     let (mut files, mut strays) = (Vec::new(), Vec::new());
     let walk = WalkDir::new(folder).follow_links(true).sort_by_file_name().min_depth(1).into_iter();
@@ -65,16 +65,10 @@ pub(super) fn list(folder: &Path, warnings: &mut Vec<Warning>) -> Result<Vec<(Pa
             }
         }
     }
-    // A labels.npy among photos is no sample, and nor is a plot among arrays.
-    let count = |kinds: &[Kind]| files.iter().filter(|(_, kind)| kinds.contains(kind)).count();
-    let (images, arrays) = (&[Kind::Image][..], &[Kind::Npy, Kind::Npz][..]);
-    let wanted = if count(images) > count(arrays) { images } else { arrays };
-    strays.extend(files.extract_if(.., |(_, kind)| !wanted.contains(kind)).map(|(path, _)| path));
+    strays.extend(files.extract_if(.., |(_, kind)| *kind == Kind::Other).map(|(path, _)| path));
     strays.sort();
 
-    let names = strays.iter().map(|path| path.strip_prefix(folder).unwrap_or(path).display().to_string());
-    let skipped =
-        Warning::new(format!("skipped {} in {}", counted(strays.len(), "stray file"), folder.display())).listing(names);
+    let skipped = stray_warning(strays.iter().map(|path| path.strip_prefix(folder).unwrap_or(path)).collect());
     if files.is_empty() {
         let error = Error::data(format!("there are no samples in {}", folder.display()))
             .help("put .npy or .npz arrays there, or JPEG, PNG, BMP, GIF, TIFF or WebP images");
@@ -82,6 +76,12 @@ pub(super) fn list(folder: &Path, warnings: &mut Vec<Warning>) -> Result<Vec<(Pa
     }
     warnings.extend((!strays.is_empty()).then_some(skipped));
     Ok(files)
+}
+
+/// `files` are relative to the folder that was given. Its own path stays out, since warnings end up in reports.
+pub(super) fn stray_warning(files: Vec<&Path>) -> Warning {
+    Warning::new(format!("skipped {} among the samples", counted(files.len(), "stray file")))
+        .listing(files.iter().map(|file| file.display().to_string()))
 }
 
 fn is_hidden(entry: &DirEntry) -> bool {

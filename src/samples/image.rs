@@ -4,12 +4,13 @@ use std::io::Cursor;
 use std::path::Path;
 
 use fast_image_resize::images::{TypedImage, TypedImageRef};
-use fast_image_resize::pixels::{U8, U8x3, U8x4};
+use fast_image_resize::pixels::{F32, U8, U8x3, U8x4};
 use fast_image_resize::{FilterType, PixelTrait, ResizeAlg, ResizeOptions, Resizer};
-use image::{DynamicImage, ImageDecoder, ImageError, ImageReader, Limits};
-use quantize_graph::{DType, Error, Result, Tensor, TensorType};
+use image::{ColorType, DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader, Limits};
+use quantize_graph::{DType, Error, Graph, Port, Result, Tensor, TensorType};
 
 use super::element::convert;
+use super::scaling::{Authority, Channels, Scaling};
 use crate::error::cannot_read;
 use crate::{Options, Resize};
 
@@ -18,10 +19,7 @@ use crate::{Options, Resize};
 pub(super) struct Preprocessing {
     layout: Layout,
     resize: Resize,
-    bgr: bool,
-    /// For each channel, the value of each pixel level.
-    levels: Vec<[f32; 256]>,
-    is_normalized: bool,
+    pub scaling: Scaling,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -50,46 +48,39 @@ impl Layout {
         };
         (height > 1 && width > 1).then_some(Self { height, width, channels, channels_first })
     }
+
+    pub fn channels(self) -> Channels {
+        let run = if self.channels_first { self.height * self.width } else { 1 };
+        Channels { count: self.channels, run, are_colours: self.channels >= 3 }
+    }
 }
 
 impl Preprocessing {
-    pub fn new(layout: Layout, options: &Options) -> Result<Self> {
-        let by_channel = |flag: &str, values: &[f32], default: f32| match values {
-            [] => Ok(vec![default; layout.channels]),
-            [value] => Ok(vec![*value; layout.channels]),
-            _ if values.len() == layout.channels => Ok(values.to_vec()),
-            _ => Err(Error::options(format!("{flag} has {} values, for {} channels", values.len(), layout.channels))
-                .help("give one value, or one for each channel")),
-        };
-        let pairs = by_channel("--mean", &options.mean, 0.0)?.into_iter().zip(by_channel("--std", &options.std, 1.0)?);
-        Ok(Self {
-            layout,
-            resize: options.resize.unwrap_or(Resize::Stretch),
-            bgr: options.bgr && layout.channels >= 3,
-            levels: pairs.map(|(mean, std)| std::array::from_fn(|level| (level as f32 - mean) / std)).collect(),
-            is_normalized: !(options.mean.is_empty() && options.std.is_empty()),
-        })
+    pub fn new(layout: Layout, graph: &Graph, port: &Port, options: &Options) -> Result<Self> {
+        let scaling = Scaling::for_images(layout.channels(), graph, port, options)?;
+        Ok(Self { layout, resize: options.resize.unwrap_or(Resize::Stretch), scaling })
     }
 
     pub fn tensor(&self, path: &Path, ty: &TensorType) -> Result<Tensor> {
-        let Layout { height, width, channels, channels_first } = self.layout;
-        let pixels = self.resized(decode(path)?)?;
-        let mut values = vec![0.0; pixels.len()];
-        for (channel, levels) in self.levels.iter().enumerate() {
-            let from = if self.bgr && channel < 3 { 2 - channel } else { channel };
-            let (first, step) = if channels_first { (channel * height * width, 1) } else { (channel, channels) };
-            for (value, pixel) in values[first..].iter_mut().step_by(step).zip(pixels.chunks_exact(channels)) {
-                *value = levels[usize::from(pixel[from])];
-            }
+        let mut pixels = self.resized(decode(path)?)?;
+        if self.layout.channels_first {
+            let channels = self.layout.channels;
+            pixels = (0..channels).flat_map(|channel| pixels[channel..].iter().step_by(channels)).copied().collect();
         }
-        if ty.dtype == DType::U8 && !self.is_normalized {
-            return Ok(Tensor::from_i64(ty.clone(), values.into_iter().map(|value| value as i64)));
+        if ty.dtype != DType::U8 || self.scaling.authority == Authority::Options {
+            return convert(&Tensor::new(ty.shape.clone(), self.scaling.apply(&pixels)), ty);
         }
-        convert(&Tensor::new(ty.shape.clone(), values), ty)
+        // A uint8 input takes pixels as they are, whatever its scale.
+        let pixels = self.scaling.unscaled().apply(&pixels);
+        if pixels.iter().any(|pixel| pixel.fract() != 0.0 || !(0.0..=255.0).contains(pixel)) {
+            return Err(Error::data("the image has 16 or more bits a channel, which a uint8 input cannot take")
+                .help("save it with 8 bits"));
+        }
+        Ok(Tensor::from_i64(ty.clone(), pixels.into_iter().map(|pixel| pixel as i64)))
     }
 
-    /// Interleaved 8-bit pixels, at the input's size and with its number of channels.
-    fn resized(&self, image: DynamicImage) -> Result<Vec<u8>> {
+    /// Interleaved pixels with the file's own values, at the input's size and with its number of channels.
+    fn resized(&self, image: DynamicImage) -> Result<Vec<f32>> {
         let Layout { height, width, channels, .. } = self.layout;
         let (from_width, from_height) = (image.width(), image.height());
         let scale = (width as f64 / f64::from(from_width)).min(height as f64 / f64::from(from_height));
@@ -105,13 +96,13 @@ impl Preprocessing {
             options = options.fit_into_destination(None);
         }
         let sizes = [[from_width, from_height], [inner_width as u32, inner_height as u32]];
-        let inner = match channels {
-            1 => resize::<U8>(&Vec::from_iter(image.into_rgb8().pixels().map(|pixel| luma(pixel.0))), sizes, &options),
-            3 => resize::<U8x3>(&image.into_rgb8(), sizes, &options),
-            _ => resize::<U8x4>(&image.into_rgba8(), sizes, &options),
-        }?;
+        let inner = if is_deep_colour(image.color()) {
+            resize_deep(image, channels, sizes, &options)?
+        } else {
+            resize_bytes(image, channels, sizes, &options)?
+        };
 
-        let mut whole = vec![0; height * width * channels];
+        let mut whole = vec![0.0; height * width * channels];
         let rows = whole.chunks_exact_mut(width * channels).skip((height - inner_height) / 2);
         for (row, pixels) in rows.zip(inner.chunks_exact(inner_width * channels)) {
             row[(width - inner_width) / 2 * channels..][..pixels.len()].copy_from_slice(pixels);
@@ -120,12 +111,48 @@ impl Preprocessing {
     }
 }
 
-/// From the first width and height to the second. Naming the pixel type keeps megabytes of other kernels out of the binary.
-fn resize<P: PixelTrait>(pixels: &[u8], [from, to]: [[u32; 2]; 2], options: &ResizeOptions) -> Result<Vec<u8>> {
-    let mut resized = vec![0; to[0] as usize * to[1] as usize * size_of::<P>()];
-    let source = TypedImageRef::<P>::from_buffer(from[0], from[1], pixels).map_err(damaged)?;
-    let mut target = TypedImage::<P>::from_buffer(to[0], to[1], &mut resized).map_err(damaged)?;
-    Resizer::new().resize_typed(&source, &mut target, options).map_err(damaged)?;
+/// The width and height that an image has, then those that it is to have.
+type Sizes = [[u32; 2]; 2];
+
+fn resize_bytes(image: DynamicImage, channels: usize, sizes: Sizes, options: &ResizeOptions) -> Result<Vec<f32>> {
+    let resized = match channels {
+        1 => resize::<U8, u8>(&Vec::from_iter(image.into_rgb8().pixels().map(|pixel| luma(pixel.0))), sizes, options),
+        3 => resize::<U8x3, u8>(&image.into_rgb8(), sizes, options),
+        _ => resize::<U8x4, u8>(&image.into_rgba8(), sizes, options),
+    }?;
+    Ok(resized.into_iter().map(f32::from).collect())
+}
+
+/// Keeps the values of 16-bit and float images, which are often measurements, such as millimetres of depth.
+fn resize_deep(image: DynamicImage, channels: usize, sizes: Sizes, options: &ResizeOptions) -> Result<Vec<f32>> {
+    let (is_float, is_grey) =
+        (matches!(image.color(), ColorType::Rgb32F | ColorType::Rgba32F), !image.color().has_color());
+    let pixels: Vec<[f32; 4]> = if is_float {
+        image.into_rgba32f().pixels().map(|pixel| pixel.0).collect()
+    } else {
+        image.into_rgba16().pixels().map(|pixel| pixel.0.map(f32::from)).collect()
+    };
+    let mut interleaved = vec![0.0; sizes[1][0] as usize * sizes[1][1] as usize * channels];
+    for channel in 0..channels {
+        let plane: Vec<f32> = if channels == 1 && !is_grey {
+            pixels.iter().map(|[red, green, blue, _]| 0.299 * red + 0.587 * green + 0.114 * blue).collect()
+        } else {
+            pixels.iter().map(|pixel| pixel[channel]).collect()
+        };
+        let slots = interleaved[channel..].iter_mut().step_by(channels);
+        for (slot, value) in slots.zip(resize::<F32, f32>(&plane, sizes, options)?) {
+            *slot = if is_float { value } else { value.round() };
+        }
+    }
+    Ok(interleaved)
+}
+
+/// Pixels of type `P`, which are made of `T`s. Naming the pixel type keeps megabytes of other kernels out of the binary.
+fn resize<P: PixelTrait, T: bytemuck::Pod>(pixels: &[T], [from, to]: Sizes, options: &ResizeOptions) -> Result<Vec<T>> {
+    let mut resized = vec![T::zeroed(); to[0] as usize * to[1] as usize * size_of::<P>() / size_of::<T>()];
+    let source = TypedImageRef::<P>::from_buffer(from[0], from[1], bytemuck::cast_slice(pixels)).map_err(damaged)?;
+    let target = TypedImage::<P>::from_buffer(to[0], to[1], bytemuck::cast_slice_mut(&mut resized));
+    Resizer::new().resize_typed(&source, &mut target.map_err(damaged)?, options).map_err(damaged)?;
     Ok(resized)
 }
 
@@ -160,6 +187,18 @@ pub(super) fn decode(path: &Path) -> Result<DynamicImage> {
         }
         error => damaged(error),
     })
+}
+
+/// Whether its header says that it has more than 8 bits a channel. A fault is reported when it is decoded.
+pub(super) fn is_deep(path: &Path) -> bool {
+    let Ok(reader) = ImageReader::open(path).and_then(ImageReader::with_guessed_format) else { return false };
+    // The other formats have 8 bits, and their decoders may read the whole file.
+    matches!(reader.format(), Some(ImageFormat::Png | ImageFormat::Tiff))
+        && reader.into_decoder().is_ok_and(|decoder| is_deep_colour(decoder.color_type()))
+}
+
+fn is_deep_colour(colour: ColorType) -> bool {
+    colour.bytes_per_pixel() > colour.channel_count()
 }
 
 pub(super) fn has_header(path: &Path) -> bool {

@@ -5,7 +5,8 @@ use quantize_graph::{Error, Graph, Op, Result, Tensor, TensorType, Warning, shap
 use quantize_quantizer::{Samples, spread};
 
 use super::chunk::Chunk;
-use super::column::Column;
+use super::column::{Column, share_out_scaling};
+use super::doubts;
 use super::labels::Labels;
 use super::npy::Spools;
 use crate::Options;
@@ -22,6 +23,8 @@ pub(crate) struct SampleSet {
     /// For each input, the transpose from the source's layout to the graph's.
     permutations: Vec<Option<Vec<usize>>>,
     labels: Option<Labels>,
+    /// Signs that the samples are wrongly scaled. They were given as warnings too.
+    doubts: Vec<Error>,
 }
 
 impl SampleSet {
@@ -38,8 +41,9 @@ impl SampleSet {
             .inputs()
             .iter()
             .zip(chunks)
-            .map(|(port, chunks)| Column::new(&port.name, graph.ty(port.value), batch, chunks, options, &spools));
-        let columns: Vec<Column> = columns.try_collect()?;
+            .map(|(port, chunks)| Column::new(graph, port, batch, chunks, options, &spools));
+        let mut columns: Vec<Column> = columns.try_collect()?;
+        share_out_scaling(&mut columns, options)?;
         let count = match columns.iter().map(|column| column.count).all_equal_value() {
             Ok(0) => return Err(Error::data("there are no samples: the data is empty").help("give at least one")),
             Ok(count) => count,
@@ -58,16 +62,25 @@ impl SampleSet {
             return Err(Error::data(format!("the model takes batches of {batch}, but there are only {count} samples"))
                 .help("give a whole batch, or set a smaller one with --input"));
         }
-        let is_for_images =
-            !options.mean.is_empty() || !options.std.is_empty() || options.bgr || options.resize.is_some();
-        if is_for_images && columns.iter().all(|column| !column.has_images()) {
-            warnings.push(
-                Warning::new("--mean, --std, --resize and --bgr were not applied: they are for images, and these samples are arrays")
-                    .help("arrays must hold exactly what the model takes"),
-            );
+        if options.resize.is_some() && !columns.iter().any(Column::has_images) {
+            warnings.push(Warning::new("--resize was not applied: it is for images, and these samples are arrays"));
         }
         let (chosen, permutations) = (spread(count, options.samples.unwrap_or(count)), vec![None; columns.len()]);
-        Ok(Self { columns, chosen, batch, permutations, labels: None })
+        let mut doubts = Vec::new();
+        for (column, port) in columns.iter().zip(graph.inputs()) {
+            doubts.extend(doubts::about(column, &chosen, graph, port)?);
+        }
+        warnings.extend(doubts.iter().cloned().map(Warning::from));
+        Ok(Self { columns, chosen, batch, permutations, labels: None, doubts })
+    }
+
+    pub fn doubts(&self) -> &[Error] {
+        &self.doubts
+    }
+
+    /// One tensor for each input: the sample in use at `place`, in the source's layout and in no batch.
+    pub fn single(&self, place: usize) -> Result<Vec<Tensor>> {
+        self.columns.iter().map(|column| column.sample(self.chosen[place])).collect()
     }
 
     /// The same samples for a graph whose inputs were transposed.

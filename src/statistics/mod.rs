@@ -8,8 +8,8 @@ use std::fmt;
 use std::path::Path;
 
 use itertools::Itertools;
-use quantize_graph::{self as graph, DType, Error, Graph, Result, Tensor};
-use quantize_quantizer::{self as quantizer, Samples, spread};
+use quantize_graph::{Error, Graph, Result, Tensor};
+use quantize_quantizer::{self as quantizer, Progress, Samples, spread};
 use serde::{Deserialize, Serialize};
 pub use shard::Shard;
 use xxhash_rust::xxh3::Xxh3;
@@ -90,26 +90,21 @@ impl Statistics {
     }
 
     /// Counts the shards, if some are absent.
-    pub(crate) fn gaps(&self) -> Option<graph::Warning> {
+    pub(crate) fn gaps(&self) -> Option<Error> {
         let shares = self.parts.iter().map(|part| (&part.data, part.shard.share())).into_grouping_map().sum();
         let shards = self.parts.iter().filter(|part| shares[&part.data] < 1.0 - 1e-9).map(|part| part.shard).join(", ");
-        let warning = graph::Warning::new(format!("some shards are missing: the statistics have only {shards}"));
-        (!shards.is_empty()).then(|| warning.help("merge the others in, so that the ranges cover every sample"))
+        let error = Error::data(format!("some shards are missing: the statistics have only {shards}"));
+        (!shards.is_empty()).then(|| error.help("merge the others in, so that the ranges cover every sample"))
     }
 
     /// What the quantizer takes, once it is sure to be about this graph.
-    pub(crate) fn for_model(&self, prepared: &Prepared) -> Result<quantizer::Statistics> {
+    pub(crate) fn for_model(&self, prepared: &mut Prepared, progress: &dyn Progress) -> Result<quantizer::Statistics> {
         self.check_model(&prepared.hash, &prepared.input_shapes)?;
-        let graph = &prepared.graph;
-        let is_activation = |&value: &_| graph.ty(value).dtype == DType::F32 && graph.constant(value).is_none();
-        // Tensors of one name are told apart by their order, so none may be left over.
-        if graph.value_ids().filter(is_activation).count() != self.observed.tensors.len() {
-            return Err(Error::data("the statistics were made with options that give another graph").help(SAME_OPTIONS));
-        }
         if self.samples() == 0 {
             return Err(Error::data("the statistics cover no samples").help("merge in the other shards"));
         }
-        Ok(self.observed.clone())
+        let samples = prepared.samples.as_ref().map(|samples| samples as &dyn Samples);
+        self.observed.migrated(&prepared.graph, samples, progress, &mut prepared.warnings)
     }
 
     fn check_model(&self, hash: &str, inputs: &BTreeMap<String, Vec<usize>>) -> Result<()> {

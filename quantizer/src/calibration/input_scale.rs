@@ -1,60 +1,158 @@
-//! Notices samples that are scaled unlike the training data.
+//! Notices samples that are scaled unlike the training data, whose mean and variance a batch norm remembers.
 
 use quantize_engine::{Kernels, Program};
-use quantize_graph::{Graph, Op, Result, Warning};
+use quantize_graph::{Error, Graph, Node, Op, Result, ValueId};
 
 use crate::Samples;
 use crate::samples::spread;
 
-const SAMPLES: usize = 8;
+/// How many samples are looked at, and how many must then confirm a suspicion.
+const SAMPLE_COUNTS: [usize; 2] = [8, 64];
 
 /// Real data strays from a batch norm's statistics by a factor of two or three; 0..255 for −1..1 by 100.
-const SUSPICIOUS_FACTOR: f32 = 10.0;
+const SUSPICIOUS_FACTOR: f64 = 10.0;
 
-/// Compares what reaches the first batch norm with what it saw in training. `graph` is as imported,
-/// since simplifying folds the statistics away.
-pub fn check_input_scale(graph: &Graph, samples: &dyn Samples) -> Result<Option<Warning>> {
-    let Some((norm, axis)) = graph.nodes().find_map(|node| match node.op {
-        Op::BatchNorm { axis, .. } => Some((node, axis)),
-        _ => None,
-    }) else {
-        return Ok(None);
-    };
-    let (Some(means), Some(variances)) = (graph.constant(norm.input(3)), graph.constant(norm.input(4))) else {
-        return Ok(None);
-    };
-    let (means, variances) = (means.to_f32(), variances.to_f32());
-    let is_untrained = variances.iter().all(|variance| *variance == variances[0]);
-    if is_untrained || samples.count() == 0 {
-        return Ok(None);
+/// Faint samples vary less than the training data did. The mildest mix-up of scalings makes that 58 times less.
+const SUSPICIOUS_FAINTNESS: f64 = 30.0;
+
+/// What varies less than this is constant, as a state of zeros is, and has no scale.
+const LEAST_DEVIATION: f64 = 1e-6;
+
+/// Fewer values of a channel may lie close together by chance.
+const LEAST_VALUES: usize = 8;
+
+/// A channel with less variance was dead in training.
+const LEAST_VARIANCE: f32 = 1e-10;
+
+/// Compares what reaches the first batch norm after each input with what it saw in training, and describes a
+/// mismatch. `graph` is as imported, since simplifying folds the statistics away.
+pub fn check_input_scale(graph: &Graph, samples: &dyn Samples) -> Result<Option<Error>> {
+    let mut norms: Vec<&Node> = graph.inputs().iter().filter_map(|port| first_norm(graph, port.value)).collect();
+    norms.sort_by_key(|norm| norm.id);
+    norms.dedup_by_key(|norm| norm.id);
+    for node in norms {
+        let Some(norm) = TrainedNorm::of(graph, node) else { continue };
+        let program = Program::new(&graph.cut_at(&[(String::new(), node.input(0))])?, Kernels::Reference)?;
+        let [few, many] = SAMPLE_COUNTS;
+        if norm.mismatch(&program, samples, few)?.is_some()
+            && let Some(how) = norm.mismatch(&program, samples, many)?
+        {
+            let message = format!(
+                "the samples are wrongly scaled: the first batch norm sees values about {how} than in training"
+            );
+            let error = Error::data(message).detail(node.trace.label());
+            return Ok(Some(error.help("preprocess the samples as in training; for images, set --mean and --std")));
+        }
+    }
+    Ok(None)
+}
+
+fn first_norm(graph: &Graph, input: ValueId) -> Option<&Node> {
+    let mut is_reached = vec![false; graph.value_count()];
+    is_reached[input.index()] = true;
+    for node in graph.nodes() {
+        if node.inputs.iter().any(|operand| is_reached[operand.index()]) {
+            if matches!(node.op, Op::BatchNorm { .. }) {
+                return Some(node);
+            }
+            node.outputs.iter().for_each(|output| is_reached[output.index()] = true);
+        }
+    }
+    None
+}
+
+struct TrainedNorm {
+    means: Vec<f32>,
+    variances: Vec<f32>,
+    /// How many neighbouring elements belong to one channel.
+    run: usize,
+}
+
+/// Of one channel's values, in standard deviations from their mean in training.
+#[derive(Clone, Copy, Default)]
+struct Moments {
+    count: usize,
+    sum: f64,
+    squares: f64,
+}
+
+impl TrainedNorm {
+    /// `None` if the variances are still the one value that they started from.
+    fn of(graph: &Graph, node: &Node) -> Option<Self> {
+        let Op::BatchNorm { axis, .. } = node.op else { return None };
+        let means = graph.constant(node.input(3))?.to_f32().into_owned();
+        let variances = graph.constant(node.input(4))?.to_f32().into_owned();
+        let is_trained = match variances[..] {
+            [only] => only != 1.0,
+            _ => variances.iter().any(|variance| *variance != variances[0]),
+        };
+        let run = graph.shape(node.input(0))[axis + 1..].iter().product::<usize>().max(1);
+        is_trained.then_some(Self { means, variances, run })
     }
 
-    let program = Program::new(&graph.cut_at(&[(String::new(), norm.input(0))])?, Kernels::Reference)?;
-    let run: usize = graph.shape(norm.input(0))[axis + 1..].iter().product();
-    let (mut session, mut squares, mut count) = (program.session(), vec![0.0; means.len()], 0);
-    for index in spread(samples.count(), SAMPLES) {
-        let reached = session.run(&samples.get(index)?)?.remove(0);
-        for (values, channel) in reached.to_f32().chunks(run.max(1)).zip((0..means.len()).cycle()) {
-            squares[channel] += values.iter().map(|value| (value - means[channel]).powi(2)).sum::<f32>();
+    /// How far off up to `most` samples are, in words, if they are far off. `program` computes what the norm reads.
+    fn mismatch(&self, program: &Program, samples: &dyn Samples, most: usize) -> Result<Option<String>> {
+        let mut session = program.session();
+        let mut pooled = vec![Moments::default(); self.means.len()];
+        let mut distances = Vec::new();
+        for index in spread(samples.count(), most) {
+            let channels = self.moments(&session.run(&samples.get(index)?)?.remove(0).to_f32());
+            distances.extend(median_channel(&channels, Moments::distance));
+            pooled.iter_mut().zip(&channels).for_each(|(pooled, channel)| pooled.add(channel));
         }
-        count += reached.elements() / means.len();
+        // The median, so that an outlier does not condemn the other samples.
+        if let Some(distance) = median(distances).filter(|&distance| distance > SUSPICIOUS_FACTOR) {
+            return Ok(Some(format!("{distance:.0} times larger")));
+        }
+        pooled.retain(|channel| channel.count >= LEAST_VALUES);
+        let (Some(distance), Some(deviation)) =
+            (median_channel(&pooled, Moments::distance), median_channel(&pooled, Moments::deviation))
+        else {
+            return Ok(None);
+        };
+        let is_faint = distance < 1.0 / SUSPICIOUS_FACTOR || deviation < 1.0 / SUSPICIOUS_FAINTNESS;
+        Ok((is_faint && deviation > LEAST_DEVIATION).then(|| format!("{:.0} times smaller", 1.0 / deviation)))
     }
-    let alive = squares.iter().zip(variances.iter()).filter(|(_, variance)| **variance > 1e-10);
-    let mut factors: Vec<f32> = alive.map(|(square, variance)| (square / count as f32 / variance).sqrt()).collect();
-    factors.sort_by(f32::total_cmp);
-    let how = match factors.get(factors.len() / 2) {
-        Some(&factor) if factor > SUSPICIOUS_FACTOR => format!("{factor:.0} times larger"),
-        Some(&factor) if factor < 1.0 / SUSPICIOUS_FACTOR && factor > 0.0 => {
-            format!("{:.0} times smaller", 1.0 / factor)
+
+    /// By channel. Dead ones count no values.
+    fn moments(&self, values: &[f32]) -> Vec<Moments> {
+        let mut channels = vec![Moments::default(); self.means.len()];
+        for (values, channel) in values.chunks(self.run).zip((0..self.means.len()).cycle()) {
+            let (mean, variance) = (self.means[channel], self.variances[channel]);
+            if variance > LEAST_VARIANCE {
+                for value in values {
+                    let score = f64::from((value - mean) / variance.sqrt());
+                    channels[channel].add(&Moments { count: 1, sum: score, squares: score * score });
+                }
+            }
         }
-        _ => return Ok(None),
-    };
-    let warning = Warning::new(format!(
-        "the samples look wrongly scaled: the first batch norm sees values about {how} than in training"
-    ));
-    Ok(Some(
-        warning
-            .listing([norm.trace.label()])
-            .help("preprocess the samples as in training; for images, set --mean and --std"),
-    ))
+        channels
+    }
+}
+
+impl Moments {
+    fn add(&mut self, other: &Self) {
+        self.count += other.count;
+        self.sum += other.sum;
+        self.squares += other.squares;
+    }
+
+    /// The root mean square about the mean in training. It is 1 for the training data.
+    fn distance(&self) -> f64 {
+        (self.squares / self.count as f64).sqrt()
+    }
+
+    /// The standard deviation about their own mean. It is 1 for the training data too.
+    fn deviation(&self) -> f64 {
+        (self.distance().powi(2) - (self.sum / self.count as f64).powi(2)).max(0.0).sqrt()
+    }
+}
+
+fn median_channel(channels: &[Moments], measure: fn(&Moments) -> f64) -> Option<f64> {
+    median(channels.iter().filter(|channel| channel.count > 0).map(measure).collect())
+}
+
+fn median(mut values: Vec<f64>) -> Option<f64> {
+    values.sort_by(f64::total_cmp);
+    values.get(values.len() / 2).copied()
 }

@@ -1,7 +1,9 @@
 //! Runs the float graph on samples, and notes what each tensor holds.
 
+mod bounds;
 mod histogram;
 mod input_scale;
+mod migration;
 mod statistics;
 
 use std::borrow::Cow;

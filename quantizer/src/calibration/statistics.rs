@@ -71,7 +71,7 @@ impl TensorStatistics {
     }
 }
 
-fn channel_count(shape: &[usize]) -> usize {
+pub(super) fn channel_count(shape: &[usize]) -> usize {
     shape.last().copied().unwrap_or(1).max(1)
 }
 
@@ -118,12 +118,12 @@ impl Statistics {
     }
 }
 
-fn mismatch(message: impl Into<String>) -> Error {
+pub(super) fn mismatch(message: impl Into<String>) -> Error {
     Error::data(message).help("calibrate again, with the same model and the same --input, --output and layout options")
 }
 
 /// Names each activation after the last source node that it stands for, and the op that makes it.
-fn keys(graph: &Graph) -> impl Iterator<Item = (ValueId, String)> {
+pub(super) fn keys(graph: &Graph) -> impl Iterator<Item = (ValueId, String)> {
     let mut seen: HashMap<String, usize> = HashMap::new();
     graph.value_ids().filter(|&value| is_activation(graph, value)).map(move |value| {
         let name = match graph.producer(value) {
