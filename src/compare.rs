@@ -3,6 +3,7 @@
 use quantize_graph::Result;
 use quantize_quantizer::{Progress, Samples};
 
+use crate::pipeline::Loaded;
 use crate::report::{Pair, poor_accuracy};
 use crate::samples::Catalog;
 use crate::{Inspection, Job, Model, Options, Report, Warning};
@@ -11,12 +12,11 @@ pub(crate) fn compare(job: &Job, other: &Model) -> Result<Report> {
     let Job { options, watcher, .. } = job;
     watcher.begin("reading the models", 0);
     let catalog = Catalog::open(&job.data)?;
-    let source = job.model.load(options, &catalog)?;
+    let Loaded { graph: source, mut samples, reference, mut warnings } = Loaded::new(job, &catalog)?;
     let converted = other.load(&Options::default(), &catalog)?;
-    let mut warnings = [source.warnings, converted.warnings].concat();
-    let (source, converted) = (source.graph, converted.graph);
+    warnings.extend(converted.warnings);
+    let converted = converted.graph;
 
-    let mut samples = catalog.bind_required(&source, options, &mut warnings)?;
     warnings.extend(samples.label(&source, options)?);
     let pair = Pair::by_name(&source, &converted, options, &mut warnings)?;
     #[cfg(feature = "onnx-check")]
@@ -25,6 +25,7 @@ pub(crate) fn compare(job: &Job, other: &Model) -> Result<Report> {
 
     let mut report = Report::new(Inspection::of(&job.model, &source)?, Inspection::of(other, &converted)?);
     report.measure_outputs(&pair, &samples, &runs, watcher)?;
+    reference.bound_figures(&mut report.outputs);
     report.measure_layers(&pair, &samples, &runs, watcher)?;
     report.advise(options);
     warnings.extend(poor_accuracy(&report, options));

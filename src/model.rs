@@ -75,7 +75,7 @@ impl Model {
         converter::import(&self.0, &options)
     }
 
-    /// Reads the model to run or describe it: a `.tflite` op for op, and any other as it would be converted.
+    /// Reads the model to describe or measure it: a `.tflite` op for op, and any other as it would be converted.
     pub(crate) fn load(&self, options: &Options, samples: &Catalog) -> Result<converter::Model> {
         let mut model = self.import(options, samples)?;
         if self.format()? != Format::TfLite {

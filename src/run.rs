@@ -11,6 +11,7 @@ use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipWriter};
 
 use crate::error::counted;
+use crate::pipeline::Loaded;
 use crate::samples::Catalog;
 use crate::{Array, Job, Kernels, Warning, files};
 
@@ -51,10 +52,7 @@ impl Outputs {
 
 pub(crate) fn run(job: &Job, kernels: Kernels) -> Result<Outputs> {
     job.watcher.begin("reading the model", 0);
-    let catalog = Catalog::open(&job.data)?;
-    let model = job.model.load(&job.options, &catalog)?;
-    let (graph, mut warnings) = (model.graph, model.warnings);
-    let samples = catalog.bind_required(&graph, &job.options, &mut warnings)?;
+    let Loaded { graph, samples, mut warnings, .. } = Loaded::new(job, &Catalog::open(&job.data)?)?;
     warnings.extend(inexact(&graph, kernels));
 
     let program = Program::new(&graph, kernels.inner())?;

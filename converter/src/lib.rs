@@ -13,5 +13,5 @@ mod target;
 pub use export::{ExportOptions, export};
 pub use import::{Format, ImportOptions, InputSpec, ModelSource, ShapeHint, companions, import};
 pub use model::Model;
-pub use passes::{PassOptions, Simplified, simplify};
+pub use passes::{PassOptions, Simplified, avoid_runtime_faults, simplify};
 pub use target::{CArray, arena_bytes, check_target, op_resolver};

@@ -1,10 +1,11 @@
 //! Runs a graph one node at a time, for models too large to have all their weights packed at once.
 
+use itertools::izip;
 use quantize_graph::{Error, Graph, Node, Op, Result, Tensor, TensorType, storage};
 use rayon::prelude::*;
 
 use crate::kernel::{Task, run_once};
-use crate::{Kernels, Operand, evaluate};
+use crate::{Kernels, Operand, Perturbation, evaluate};
 
 /// The weights of a dense layer are packed in blocks of about this many.
 const BLOCK_ELEMENTS: usize = 1 << 21;
@@ -34,13 +35,20 @@ impl Held {
 
 /// The outputs for each of `samples`, as a [`Program`](crate::Program) gives them.
 pub fn run_by_node(graph: &Graph, kernels: Kernels, samples: &[Vec<Tensor>]) -> Result<Vec<Vec<Tensor>>> {
-    Runner { graph, kernels, block_elements: BLOCK_ELEMENTS }.run(samples)
+    Runner { graph, kernels, block_elements: BLOCK_ELEMENTS, perturbation: None }.run(samples)
+}
+
+/// Likewise, with small random errors in every float op that rounds.
+pub fn run_perturbed(graph: &Graph, perturbation: Perturbation, samples: &[Vec<Tensor>]) -> Result<Vec<Vec<Tensor>>> {
+    let (kernels, perturbation) = (Kernels::Reference, Some(perturbation));
+    Runner { graph, kernels, block_elements: BLOCK_ELEMENTS, perturbation }.run(samples)
 }
 
 struct Runner<'g> {
     graph: &'g Graph,
     kernels: Kernels,
     block_elements: usize,
+    perturbation: Option<Perturbation>,
 }
 
 impl Runner<'_> {
@@ -58,7 +66,11 @@ impl Runner<'_> {
         let missing = || Error::internal("a value is read before it is computed");
         for node in graph.nodes() {
             let operands: Option<Vec<_>> = node.inputs.iter().map(|input| held[input.index()].as_ref()).collect();
-            let results = self.node(node, &operands.ok_or_else(missing)?);
+            let operands = operands.ok_or_else(missing)?;
+            let results = match self.perturbation {
+                Some(perturbation) => self.perturbed_node(node, &operands, perturbation, samples.len()),
+                None => self.node(node, &operands),
+            };
             let results = results.map_err(|error| error.context(node.op.name()).at(&node.trace))?;
             node.outputs.iter().zip(results).for_each(|(output, result)| held[output.index()] = Some(result));
             for input in &node.inputs {
@@ -69,6 +81,32 @@ impl Runner<'_> {
         let outputs: Option<Vec<_>> = graph.outputs().iter().map(|port| held[port.value.index()].as_ref()).collect();
         let outputs = outputs.ok_or_else(missing)?;
         Ok((0..samples.len()).map(|sample| outputs.iter().map(|output| output.of(sample).clone()).collect()).collect())
+    }
+
+    fn perturbed_node(
+        &self,
+        node: &Node,
+        operands: &[&Held],
+        perturbation: Perturbation,
+        samples: usize,
+    ) -> Result<Vec<Held>> {
+        let errors: Option<Vec<_>> = (0..samples).map(|sample| perturbation.of(node, sample)).collect();
+        let Some(mut errors) = errors else { return self.node(node, operands) };
+        let exact: Vec<Vec<_>> =
+            (0..samples).map(|sample| operands.iter().map(|held| held.of(sample)).collect()).collect();
+        let read: Vec<_> =
+            izip!(&mut errors, &exact).map(|(errors, exact)| errors.in_operands(self.graph, node, exact)).collect();
+        let moved = operands.iter().enumerate().map(|(index, &held)| match held {
+            Held::Constant(_) => held.clone(),
+            Held::Varying(_) => Held::Varying(read.iter().map(|operands| operands[index].clone()).collect()),
+        });
+        let mut results = self.node(node, &Vec::from_iter(&moved.collect::<Vec<_>>()))?;
+        if let Held::Varying(tensors) = &mut results[0] {
+            for (tensor, errors, exact) in izip!(tensors, &mut errors, &exact) {
+                *tensor = errors.in_result(&node.op, exact, tensor);
+            }
+        }
+        Ok(results)
     }
 
     fn node(&self, node: &Node, operands: &[&Held]) -> Result<Vec<Held>> {
@@ -146,7 +184,9 @@ mod tests {
             [y, square].into_iter().for_each(|output| graph.add_output("y", output));
         }
         let samples = [0.3, 1.1].map(|rate| vec![Tensor::new([2, 32], wave(64, rate))]);
-        let got = Runner { graph: &graph, kernels: Kernels::Reference, block_elements: 96 }.run(&samples).unwrap();
+        let got = Runner { graph: &graph, kernels: Kernels::Reference, block_elements: 96, perturbation: None }
+            .run(&samples)
+            .unwrap();
         let program = Program::new(&graph, Kernels::Reference).unwrap();
         assert_eq!(got, samples.map(|inputs| program.session().run(&inputs).unwrap()));
     }

@@ -22,6 +22,7 @@ mod kernel;
 mod linear;
 mod loops;
 mod movement;
+mod perturbation;
 mod plain;
 mod program;
 mod simd;
@@ -31,7 +32,8 @@ mod tests;
 pub mod vector;
 mod walk;
 
-pub use by_node::run_by_node;
+pub use by_node::{run_by_node, run_perturbed};
 pub use kernel::{Kernel, Kernels, Operand, evaluate, inexact_nodes};
 pub use movement::transposed;
+pub use perturbation::Perturbation;
 pub use program::{Program, Session};

@@ -1,5 +1,6 @@
 //! Nodes, the values between them, and the model's interface.
 
+use crate::history::History;
 use crate::{Op, Result, Tensor, TensorType, Trace, infer};
 
 /// Ids are dense indices, and hold until the graph is next rewritten or pruned.
@@ -105,6 +106,7 @@ pub struct Graph {
     pub(crate) outputs: Vec<Port>,
     /// Whether nothing has changed since it was last pruned. Most passes change nothing.
     pub(crate) is_pruned: bool,
+    pub(crate) history: History,
 }
 
 impl Graph {
@@ -258,6 +260,21 @@ impl Graph {
     /// The node that makes `id`, if just one node reads it: the two can be merged.
     pub fn sole_producer(&self, id: ValueId) -> Option<&Node> {
         self.sole_user(id).and(self.producer(id))
+    }
+
+    /// Whether `id` holds the numbers of an input as they were given, which no arithmetic has rounded yet.
+    pub fn is_moved_input(&self, id: ValueId) -> bool {
+        const MAX_VISITS: usize = 64;
+        let mut pending = vec![id];
+        for _ in 0..MAX_VISITS {
+            let Some(value) = pending.pop() else { break };
+            match self.producer(value) {
+                Some(node) if node.op.only_moves() || matches!(node.op, Op::Cast(_)) => pending.extend(&node.inputs),
+                Some(_) => return false,
+                None => {}
+            }
+        }
+        pending.is_empty()
     }
 
     /// Whether its constants are so large that no step should hold another copy of them all.

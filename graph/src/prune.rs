@@ -34,6 +34,7 @@ impl Graph {
         }
         let order = self.schedule()?;
         let mut old = std::mem::take(self);
+        self.history = std::mem::take(&mut old.history);
         self.nodes.reserve(order.len());
         self.values.reserve(old.values.len());
         let mut renamed: Vec<Option<ValueId>> = vec![None; old.values.len()];

@@ -53,6 +53,12 @@ impl<'a> Rule<'a> {
         let Self { name, apply } = self;
         Self { name, apply: Box::new(move |graph, node| condition(graph, node).then(|| apply(graph, node))?) }
     }
+
+    /// The same rule, but for the nodes that meet `exception`. That is only tested after a match, so it may be slow.
+    pub fn unless(self, exception: impl Fn(&Graph, &Node) -> bool + 'a) -> Self {
+        let Self { name, apply } = self;
+        Self { name, apply: Box::new(move |graph, node| apply(graph, node).filter(|_| !exception(graph, node))) }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -94,11 +100,15 @@ pub fn rewrite(graph: &mut Graph, pass: &str, rules: &[Rule<'_>]) -> Result<Rewr
                     refusals.insert(id, Refusal { rule: rule.name, reason, trace: node.trace.clone() });
                 }
                 Some(Outcome::Replace(edit)) => {
+                    if graph.history.is_at_limit() {
+                        return Err(Error::internal("the graph takes no more patches"));
+                    }
                     let (place, trace) = (node.place, node.trace.clone());
                     let blame = |error: Error| error.detail(format!("while applying {pass}/{}", rule.name)).at(&trace);
                     edits_left =
                         edits_left.checked_sub(1).ok_or_else(|| blame(Error::internal("the rules never settle")))?;
                     worklist.visit(edit.and_then(|edit| graph.apply(edit, place)).map_err(blame)?);
+                    graph.history.record(pass, rule.name, &trace);
                     *applied.entry(rule.name).or_default() += 1;
                     break;
                 }

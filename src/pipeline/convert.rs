@@ -80,7 +80,7 @@ pub(crate) fn convert(job: &Job) -> Result<Conversion> {
     let mut prepared = Prepared::new(job, statistics, statistics.is_some())?;
     let mut settings = options.settings(&prepared.graph)?;
     settings.statistics = statistics.map(|statistics| statistics.for_model(&mut prepared, watcher)).transpose()?;
-    let Prepared { float: mut model, graph, mut samples, ops_fused, mut warnings, .. } = prepared;
+    let Prepared { float: mut model, graph, mut samples, reference, ops_fused, mut warnings, .. } = prepared;
     if let Some(samples) = samples.as_mut().filter(|_| options.labels.is_some()) {
         samples.label(&graph, options)?;
     }
@@ -88,6 +88,7 @@ pub(crate) fn convert(job: &Job) -> Result<Conversion> {
     let given = samples.as_ref().map(|samples| samples as &dyn Samples);
     let mut quantized = quantize(&graph, given, &settings, job)?;
     warnings.append(&mut quantized.warnings);
+    converter::avoid_runtime_faults(&mut quantized.graph)?;
     warnings.extend(converter::check_target(&quantized.graph, settings.target, settings.runtime)?);
 
     watcher.begin("writing", 0);
@@ -105,6 +106,7 @@ pub(crate) fn convert(job: &Job) -> Result<Conversion> {
         };
         let pair = Pair::in_order(&float, &written, options);
         report.measure_outputs(&pair, samples, &checked, watcher)?;
+        reference.bound_figures(&mut report.outputs);
         if options.labels.is_some() {
             report.measure_accuracy(&pair, samples, watcher)?;
         }

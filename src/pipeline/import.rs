@@ -4,20 +4,23 @@ use std::collections::BTreeMap;
 
 use quantize_converter::{self as converter, Format, PassOptions};
 use quantize_graph::{Error, Graph, Result, Warning};
-use quantize_quantizer::{self as quantizer, Progress};
+use quantize_quantizer::{self as quantizer, Progress, Samples};
 
 use super::plausibility::{self, Given};
+use super::simplify::{Checked, Simplifier};
+use super::verify::Reference;
 use crate::samples::{Catalog, SampleSet};
 use crate::statistics::model_hash;
 use crate::{Job, Statistics};
 
 pub(crate) struct Prepared {
-    /// Simplified, and what the result is checked against.
+    /// Simplified, held against `reference`, and what the result is measured against.
     pub float: converter::Model,
     /// The same function, readied for the quantizer.
     pub graph: Graph,
     /// In the layout of those two.
     pub samples: Option<SampleSet>,
+    pub reference: Reference,
     /// In the source's layout.
     pub input_shapes: BTreeMap<String, Vec<usize>>,
     /// Of the model, if statistics are made or used.
@@ -51,14 +54,40 @@ impl Prepared {
         watcher.advance()?;
 
         watcher.begin("simplifying", 0);
-        let passes =
-            PassOptions { channels_last: options.channels_last, target: options.target(), runtime: options.runtime()? };
-        let simplified = converter::simplify(&mut float.graph, &passes)?;
+        let passes = PassOptions {
+            channels_last: options.channels_last,
+            target: options.target(),
+            runtime: options.runtime()?,
+            assume_sizable_norms: options.needs_ranges(),
+        };
+        let simplifier = Simplifier { job, catalog: &catalog, passes, scheme: Some(options.scheme().inner()) };
+        let Checked { simplified, prepared: graph, reference } =
+            simplifier.run(&mut float.graph, samples.as_ref().map(|samples| samples as &dyn Samples))?;
         warnings.extend(simplified.warnings);
         let samples = samples.map(|samples| samples.transposed(simplified.input_permutations));
-        let mut graph = float.graph.clone();
-        quantizer::prepare(&mut graph, options.scheme().inner(), options.target())?;
         watcher.advance()?;
-        Ok(Self { float, graph, samples, input_shapes, hash, ops_fused: simplified.ops_fused, warnings })
+        Ok(Self { float, graph, samples, reference, input_shapes, hash, ops_fused: simplified.ops_fused, warnings })
+    }
+}
+
+/// A model to run on samples: a `.tflite` op for op, and any other simplified and checked.
+pub(crate) struct Loaded {
+    pub graph: Graph,
+    pub samples: SampleSet,
+    pub reference: Reference,
+    pub warnings: Vec<Warning>,
+}
+
+impl Loaded {
+    pub fn new(job: &Job, catalog: &Catalog) -> Result<Self> {
+        let converter::Model { mut graph, mut warnings, .. } = job.model.import(&job.options, catalog)?;
+        let samples = catalog.bind_required(&graph, &job.options, &mut warnings)?;
+        if job.model.format()? == Format::TfLite {
+            return Ok(Self { graph, samples, reference: Reference::default(), warnings });
+        }
+        let simplifier = Simplifier { job, catalog, passes: PassOptions::default(), scheme: None };
+        let Checked { simplified, reference, .. } = simplifier.run(&mut graph, Some(&samples))?;
+        warnings.extend(simplified.warnings);
+        Ok(Self { graph, samples, reference, warnings })
     }
 }

@@ -3,7 +3,9 @@
 mod convert;
 mod import;
 mod plausibility;
+mod simplify;
+mod verify;
 
 pub use convert::Conversion;
 pub(crate) use convert::{convert, header_of};
-pub(crate) use import::Prepared;
+pub(crate) use import::{Loaded, Prepared};

@@ -7,6 +7,10 @@ use super::matching::{is_float, keeps_shape, require};
 
 /// Larger constants are masks or rounding tricks, which regrouping would break.
 const MAX_MAGNITUDE: f32 = 4e6;
+/// `(x − m) · a` as `x · a − m · a` subtracts two rounded terms of the size of `m · a`. Past this, too much cancels.
+pub(super) const MAX_CANCELLED: f32 = 256.0;
+/// The same for an input, which has no rounding error of that size already.
+const MAX_CANCELLED_IN_INPUT: f32 = 8.0;
 
 /// The map `x · scale + shift`.
 #[derive(Clone, Debug, PartialEq)]
@@ -57,12 +61,14 @@ impl Affine {
         Some(Self { scale: rearrange(&self.scale)?, shift: rearrange(&self.shift)? })
     }
 
-    /// This map, and then `next`.
-    fn then(&self, next: &Self) -> Option<Self> {
+    /// This map, and then `next`, unless that takes this one's shift past `max_cancelled`.
+    fn then(&self, next: &Self, max_cancelled: f32) -> Option<Self> {
         // A factor and its rounded reciprocal cancel.
         let product = |a: f32, b: f32| if (a * b - 1.0).abs() <= 2.0 * f32::EPSILON { 1.0 } else { a * b };
         let scale = self.scale.zip(&next.scale, product)?;
-        let shift = self.shift.zip(&next.scale, |a, b| a * b)?.zip(&next.shift, |a, b| a + b)?;
+        let carried = self.shift.zip(&next.scale, |a, b| a * b)?;
+        require!(carried.all(|shift| shift.abs() <= max_cancelled));
+        let shift = carried.zip(&next.shift, |a, b| a + b)?;
         Self { scale, shift }.if_moderate()
     }
 
@@ -114,7 +120,13 @@ impl<'g> Run<'g> {
 
     fn extended(&self, graph: &'g Graph) -> Option<Self> {
         let mut longer = Self::of(graph, graph.sole_producer(self.x)?)?;
-        longer.affine = longer.affine.then(&self.affine)?;
+        let max_cancelled = match graph.is_moved_input(longer.x) {
+            // Without a scale, nothing tells how little is left of an input once it is centred.
+            true if !self.affine.scales() => 0.0,
+            true => MAX_CANCELLED_IN_INPUT,
+            false => MAX_CANCELLED,
+        };
+        longer.affine = longer.affine.then(&self.affine, max_cancelled)?;
         longer.nodes.extend(&self.nodes);
         Some(longer)
     }
@@ -129,26 +141,8 @@ fn arithmetic(graph: &Graph, node: &Node, kind: Binary) -> Option<(ValueId, Affi
         (Binary::Mul, _) => Affine::scaling(constant),
         (Binary::Sub, false) => Affine::shifting(constant.map(|value| -value)),
         (Binary::Sub, true) => Affine { scale: (-1.0).into(), shift: constant },
-        (Binary::Div, false) if !is_rounded(graph, node.output()) => Affine::scaling(constant.map(f32::recip)),
+        (Binary::Div, false) => Affine::scaling(constant.map(f32::recip)),
         _ => return None,
     };
     Some((x, affine))
-}
-
-/// Whether `value` soon goes into a step function, where the last bit of a quotient decides the result.
-fn is_rounded(graph: &Graph, value: ValueId) -> bool {
-    const MAX_USERS: usize = 8;
-    let mut users: Vec<_> = graph.users(value).take(MAX_USERS).collect();
-    for index in 0..MAX_USERS {
-        let Some(user) = users.get(index) else { break };
-        match user.op {
-            Op::Unary(Unary::Floor | Unary::Ceil | Unary::Round) | Op::Cast(_) | Op::Compare(_) => return true,
-            Op::Binary { kind: Binary::FloorDiv | Binary::FloorMod, .. } => return true,
-            Op::Binary { .. } | Op::Clamp { .. } | Op::Reshape { .. } | Op::Transpose { .. } => {
-                users.extend(graph.users(user.output()).take(MAX_USERS));
-            }
-            _ => {}
-        }
-    }
-    false
 }

@@ -5,6 +5,7 @@ use quantize_graph::{
     Activation, Binary, Build, DType, Graph, Node, Op, Pool, Reduction, Result, Rewrite, Unary, rewrite,
 };
 
+use super::infinities::open_idle_bounds;
 use super::matching::{either_order, extent, is_float, keeps_shape, number, operands, require};
 use super::share;
 
@@ -13,6 +14,7 @@ pub(super) fn run(graph: &mut Graph) -> Result<()> {
         expand_batch_norm,
         detach_activation,
         clamp_for_extreme,
+        open_idle_bounds,
         dense_for_constant_matmul,
         matmul_for_computed_weights,
         detach_computed_bias,

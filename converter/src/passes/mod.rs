@@ -11,11 +11,14 @@ mod affine;
 mod coefficient;
 mod expand;
 mod fuse;
+mod infinities;
 mod layout;
 mod legalize;
 mod matching;
 mod patterns;
+mod runtime_faults;
 mod share;
+mod steps;
 mod target;
 #[cfg(test)]
 mod tests;
@@ -23,6 +26,8 @@ mod tidy;
 mod traces;
 
 use quantize_graph::{Graph, Result, Rule, RuntimeVersion, Target, Warning, rewrite};
+
+pub use self::runtime_faults::avoid_runtime_faults;
 
 type Rules = Vec<Rule<'static>>;
 
@@ -33,6 +38,9 @@ pub struct PassOptions {
     pub target: Target,
     /// The oldest LiteRT that must load the model.
     pub runtime: Option<RuntimeVersion>,
+    /// Takes it that no vector shorter than 1e-6 is normalized, so that the builtin serves for any L2 normalization.
+    /// In integers the builtin is far more accurate than its parts.
+    pub assume_sizable_norms: bool,
 }
 
 /// What [`simplify`] did.
@@ -73,7 +81,9 @@ pub fn simplify(graph: &mut Graph, options: &PassOptions) -> Result<Simplified> 
 
     run(graph, "tidy", Rules::new())?;
     expand::run(graph)?;
-    until_settled(|| Ok(layout::run(graph)? | patterns::run(graph)? | fuse::run(graph)? | share::run(graph)?))?;
+    until_settled(|| {
+        Ok(layout::run(graph)? | patterns::run(graph, options)? | fuse::run(graph)? | share::run(graph)?)
+    })?;
     simplified.warnings.extend(legalize::run(graph)?);
     simplified.warnings.extend(target::run(graph, options)?);
     share::run(graph)?;

@@ -78,14 +78,14 @@ fn remove_identity(graph: &Graph, node: &Node) -> Rewrite {
         Op::Transpose { permutation } => permutation.is_sorted(),
         Op::Reverse { axis } => graph.shape(x)[*axis] == 1,
         Op::Pool { size, activation, .. } => *size == [1, 1] && *activation == Activation::None,
-        Op::Clamp { min, max } => *min <= f32::MIN && *max >= f32::MAX,
+        Op::Clamp { min: f32::NEG_INFINITY, max: f32::INFINITY } => true,
         Op::FakeQuant(_) => graph.producer(x).is_some_and(|inner| inner.op == node.op),
         _ => false,
     });
     graph.replace(&[node], |_| Ok(x))
 }
 
-/// `x + 0`, `x − 0`, `x · 1` and `x / 1` are `x`, unless they broadcast it.
+/// `x + 0`, `x − 0`, `x · 1`, `x / 1`, `max(x, −∞)` and `min(x, ∞)` are `x`, unless they broadcast it.
 fn remove_neutral_operand(graph: &Graph, node: &Node) -> Rewrite {
     let Op::Binary { kind, .. } = node.op else { return None };
     let (neutral, orders) = match kind {
@@ -93,6 +93,8 @@ fn remove_neutral_operand(graph: &Graph, node: &Node) -> Rewrite {
         Binary::Sub => (0.0, 1),
         Binary::Mul => (1.0, 2),
         Binary::Div | Binary::Pow => (1.0, 1),
+        Binary::Maximum => (f32::NEG_INFINITY, 2),
+        Binary::Minimum => (f32::INFINITY, 2),
         _ => return None,
     };
     let is_neutral = |value| graph.constant(value).and_then(Tensor::splat) == Some(neutral);

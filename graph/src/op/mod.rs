@@ -235,6 +235,16 @@ impl Op {
         }
     }
 
+    /// Whether it cuts real numbers into whole ones, so that its result jumps.
+    pub fn rounds_to_whole(&self) -> bool {
+        match self {
+            Self::Unary(kind) => matches!(kind, Unary::Floor | Unary::Ceil | Unary::Round),
+            Self::Binary { kind, .. } => matches!(kind, Binary::FloorDiv | Binary::FloorMod),
+            Self::Cast(dtype) => !dtype.is_float(),
+            _ => false,
+        }
+    }
+
     /// The TFLite builtin's name, which is how users know the op from Netron and from runtimes.
     pub fn name(&self) -> &'static str {
         match self {

@@ -5,7 +5,7 @@ use quantize_graph::{
     Activation, Build, Graph, Node, Op, Patch, Result, Tensor, ValueId, has_clustered_weights, storage,
 };
 
-use crate::passes::affine::Affine;
+use crate::passes::affine::{Affine, MAX_CANCELLED};
 use crate::passes::matching::{extent, require};
 
 /// Weights share a scale across input channels, so uneven factors there cost the small ones their precision.
@@ -51,8 +51,17 @@ impl<'g> Layer<'g> {
         let keeps_grid = affine.scale.number().is_some()
             || (self.weights.grid().is_none() && !has_clustered_weights(self.graph, self.node));
         let takes_scale = self.can_rescale() && keeps_grid && affine.scale.spread() <= MAX_INPUT_SPREAD;
-        let takes_shift = self.reads_no_padding() && affine.shift.all(|shift| shift.abs() <= MAX_INPUT_SHIFT);
-        affine.is_per_channel() && (!affine.scales() || takes_scale) && (!affine.shifts() || takes_shift)
+        affine.is_per_channel() && (!affine.scales() || takes_scale) && (!affine.shifts() || self.takes_shift(affine))
+    }
+
+    fn takes_shift(&self, affine: &Affine) -> bool {
+        if !self.reads_no_padding() || !affine.shift.all(|shift| shift.abs() <= MAX_INPUT_SHIFT) {
+            return false;
+        }
+        // Large weights may hold a normalization's scale, and then cancel against the new bias.
+        let largest = self.weights.to_f32().iter().fold(0.0, |largest: f32, weight| largest.max(weight.abs()));
+        storage::release(self.weights.bytes());
+        affine.shift.all(|shift| shift.abs() * largest <= MAX_CANCELLED)
     }
 
     fn reads_no_padding(&self) -> bool {

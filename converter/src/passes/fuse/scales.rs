@@ -1,6 +1,6 @@
 //! Folds constant scales and shifts, and so batch norms, into weights and biases.
 
-use quantize_graph::{Binary, Build, Graph, Node, Op, Rewrite, Trace, ValueId};
+use quantize_graph::{Binary, Build, Graph, Node, Op, Rewrite, Rule, Trace, ValueId};
 
 use super::REACH;
 use super::commute::{Route, carried_past, routes};
@@ -8,15 +8,16 @@ use super::layer::Layer;
 use crate::passes::Rules;
 use crate::passes::affine::{Affine, Run};
 use crate::passes::matching::{operands, require, with_operand};
+use crate::passes::steps::{is_rounded, is_rounded_or_compared};
 
 pub(super) fn rules() -> Rules {
-    rules![
-        fold_into_layer_before,
-        shorten_run,
-        hoist_towards_layer,
-        fold_into_layer_after,
-        sink_towards_layer,
-        multiply_by_reciprocal,
+    vec![
+        Rule::new(fold_into_layer_before).unless(is_rounded),
+        Rule::new(shorten_run).unless(is_rounded_or_compared),
+        Rule::new(hoist_towards_layer).unless(is_rounded),
+        Rule::new(fold_into_layer_after),
+        Rule::new(sink_towards_layer),
+        Rule::new(multiply_by_reciprocal).unless(is_rounded_or_compared),
     ]
 }
 

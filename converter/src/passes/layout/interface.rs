@@ -126,5 +126,6 @@ fn with_transposed_ports(old: &Graph, inputs: &[Option<Vec<usize>>], outputs: &[
         graph.add_output(&port.name, output);
     }
     graph.copy_aliases(old);
+    graph.copy_history(old);
     Ok(graph)
 }

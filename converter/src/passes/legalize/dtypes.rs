@@ -1,26 +1,12 @@
 //! Moves ops to element types that their kernels have.
 
-use quantize_graph::{Binary, Build, DType, Graph, Node, Op, Result, Rewrite, Unary, Warning};
+use quantize_graph::{Binary, Build, DType, Graph, Node, Op, Result, Rewrite, Unary};
 
 use crate::passes::Rules;
 use crate::passes::matching::{replace_outputs, require};
 
 pub(super) fn rules() -> Rules {
     rules![spell_out_for_int64, compute_in_another_type]
-}
-
-/// Lists the ops that [`rules`] will move from int64 to int32, which is exact only while their values fit.
-pub(super) fn narrowing_warning(graph: &Graph) -> Option<Warning> {
-    let narrows = |node: &&Node| {
-        graph.ty(node.input(0)).dtype == DType::I64
-            && !matches!(node.op, Op::ScatterNd { .. })
-            && stand_in(&node.op, DType::I64).is_some()
-    };
-    let narrowed: Vec<_> =
-        graph.nodes().filter(narrows).map(|node| format!("{}  {}", node.op.name(), node.trace.label())).collect();
-    require!(!narrowed.is_empty());
-    let warning = Warning::new("TFLite has no int64 kernel for these operators, so they compute in int32");
-    Some(warning.listing(narrowed).help("their results are right only while their values fit in 32 bits"))
 }
 
 /// The type to run `op` in, if it has no kernel for a first operand of plain `dtype`.
@@ -44,7 +30,7 @@ fn stand_in(op: &Op, dtype: DType) -> Option<DType> {
     lacks_kernel.then_some(DType::I32)
 }
 
-/// An op without a kernel for its type runs between casts.
+/// An op without a kernel for its type runs between casts. Those whose values might not fit are [gone](super::wide).
 fn compute_in_another_type(graph: &Graph, node: &Node) -> Rewrite {
     let own = graph.ty(node.input(0)).dtype;
     let other = stand_in(&node.op, own)?;

@@ -3,11 +3,13 @@
 use quantize_graph::{Activation, Binary, Build, Graph, Node, Op, Result, Rewrite, Unary};
 
 use crate::passes::Rules;
+use crate::passes::infinities::test_for_greatest_float;
 use crate::passes::matching::{is_float, operand, replace_outputs, require};
 
 pub(super) fn rules() -> Rules {
     rules![
         spell_out_clamp,
+        test_for_greatest_float,
         approximate_erf,
         multiply_for_negation,
         multiply_for_square,
@@ -25,10 +27,10 @@ fn spell_out_clamp(graph: &Graph, node: &Node) -> Rewrite {
     graph.replace(&[node], |patch| {
         let raised = match min {
             0.0 if is_float => patch.clamp(node.input(0), 0.0, f32::INFINITY)?,
-            ..=f32::MIN => node.input(0),
+            f32::NEG_INFINITY => node.input(0),
             _ => patch.binary_number(Binary::Maximum, node.input(0), min.into())?,
         };
-        if max >= f32::MAX { Ok(raised) } else { patch.binary_number(Binary::Minimum, raised, max.into()) }
+        if max == f32::INFINITY { Ok(raised) } else { patch.binary_number(Binary::Minimum, raised, max.into()) }
     })
 }
 

@@ -2,15 +2,16 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
-use quantize_graph::{Binary, Build, Graph, Node, Op, Rewrite, Unary, ValueId};
+use quantize_graph::{Binary, Build, Graph, Node, Op, Rewrite, Rule, Unary, ValueId};
 
 use super::polynomial::{Cubic, is_arithmetic, polynomial};
 use crate::passes::Rules;
 use crate::passes::affine::Run;
 use crate::passes::matching::{Upstream, ancestors, either_order, is_float, keeps_shape, operands, require};
+use crate::passes::steps::is_rounded_or_compared;
 
 pub(super) fn rules() -> Rules {
-    rules![recognize_gated_activation, relu6_for_hard_sigmoid]
+    vec![Rule::new(recognize_gated_activation), Rule::new(relu6_for_hard_sigmoid).unless(is_rounded_or_compared)]
 }
 
 /// Sources round constants such as √2 and 1/6 to as few as five digits.

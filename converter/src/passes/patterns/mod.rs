@@ -10,16 +10,17 @@ mod upsampling;
 
 use quantize_graph::{Graph, Result};
 
+use super::PassOptions;
 use super::fuse::merge_clamps;
 
 /// Returns whether anything changed.
-pub(super) fn run(graph: &mut Graph) -> Result<bool> {
+pub(super) fn run(graph: &mut Graph, options: &PassOptions) -> Result<bool> {
     let rules = [
         rules![merge_clamps],
         powers::rules(),
         activations::rules(),
         rectifiers::rules(),
-        norms::rules(),
+        norms::rules(options.assume_sizable_norms),
         focus::rules(),
         upsampling::rules(),
     ];

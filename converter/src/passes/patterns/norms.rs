@@ -1,20 +1,25 @@
 //! Softmax, L2 normalization and layer norm.
 
-use quantize_graph::{Binary, Build, Graph, Node, Op, Reduction, Rewrite, Unary, ValueId};
+use quantize_graph::{Binary, Build, Graph, Node, Op, Reduction, Rewrite, Rule, Unary, ValueId};
 
 use super::powers::squared;
 use crate::passes::Rules;
 use crate::passes::matching::{
     Upstream, either_order, is_float, is_reshape, keeps_shape, number, operand, operands, require,
 };
+use crate::passes::steps::is_rounded;
 
-pub(super) fn rules() -> Rules {
-    rules![
-        recognize_softmax,
-        recognize_l2_normalization,
-        centre_before_scaling,
-        apply_gain_last,
-        centre_before_squaring
+pub(super) fn rules(assume_sizable_norms: bool) -> Rules {
+    vec![
+        Rule::new(recognize_softmax),
+        if assume_sizable_norms {
+            Rule::new(recognize_any_l2_normalization)
+        } else {
+            Rule::new(recognize_l2_normalization)
+        },
+        Rule::new(centre_before_scaling).unless(is_rounded),
+        Rule::new(apply_gain_last).unless(is_rounded),
+        Rule::new(centre_before_squaring),
     ]
 }
 
@@ -40,25 +45,41 @@ fn recognize_softmax(graph: &Graph, div: &Node) -> Rewrite {
     graph.replace(&nodes, |patch| patch.add(Op::Softmax { beta: 1.0 }, &[x]))
 }
 
-/// `x · rsqrt(Σ x²)` is an L2 normalization, if its guard against zero is no coarser than the builtin's.
+/// The builtin divides by the norm, or by this if that is more.
+const BUILTIN_LEAST_NORM: f32 = 1e-6;
+/// Sources state that bound, its square or its inverse.
+const LEAST_NORM_SLACK: f32 = 1.001;
+
+/// `x · rsqrt(max(Σ x², 1e-12))` is the builtin L2 normalization.
 fn recognize_l2_normalization(graph: &Graph, mul: &Node) -> Rewrite {
-    const SMALLEST_NORM: f32 = 1.001e-6;
-    let is_guard = |node: &Node| match node.op {
-        Op::Clamp { min, max: f32::MAX.. } => min <= SMALLEST_NORM * SMALLEST_NORM,
-        _ => operands(node, Binary::Add)
-            .and_then(|[_, tiny]| number(graph, tiny))
-            .is_some_and(|tiny| (0.0..=SMALLEST_NORM * SMALLEST_NORM).contains(&tiny)),
-    };
+    l2_normalization(graph, mul, BUILTIN_LEAST_NORM / LEAST_NORM_SLACK)
+}
+
+/// So is one with a finer guard against zero, or with none, for all but the faintest vectors.
+fn recognize_any_l2_normalization(graph: &Graph, mul: &Node) -> Rewrite {
+    l2_normalization(graph, mul, 0.0)
+}
+
+/// Matches where the source divides by at least `finest_guard`, and its guard is no coarser than the builtin's.
+fn l2_normalization(graph: &Graph, mul: &Node, finest_guard: f32) -> Rewrite {
+    const COARSEST_GUARD: f32 = BUILTIN_LEAST_NORM * LEAST_NORM_SLACK;
     let (x, walk) = either_order(operands(mul, Binary::Mul)?).into_iter().find_map(|[x, factor]| {
-        let mut walk = Upstream::default();
+        let (mut walk, mut least_norm) = (Upstream::default(), 0.0);
         let mut root = walk.producer(graph, factor)?;
-        if matches!(root.op, Op::Clamp { min: ..=0.0, max } if max * SMALLEST_NORM >= 1.0) {
+        if let Op::Clamp { min: ..=0.0, max: max @ 1.0.. } = root.op {
+            least_norm = max.recip();
             root = walk.producer(graph, root.input(0))?;
         }
         let mut sum = walk.producer(graph, operand(root, Unary::Rsqrt)?)?;
-        if is_guard(sum) {
+        if let Op::Clamp { min, max: f32::MAX.. } = sum.op {
+            least_norm = min.max(0.0).sqrt().max(least_norm);
             sum = walk.producer(graph, sum.input(0))?;
+        } else if let Some([total, epsilon]) = operands(sum, Binary::Add) {
+            // An added epsilon is not the builtin's guard, whatever its size.
+            require!(finest_guard == 0.0 && number(graph, epsilon)?.sqrt() <= COARSEST_GUARD);
+            sum = walk.producer(graph, total)?;
         }
+        require!((finest_guard..=COARSEST_GUARD).contains(&least_norm));
         let square = walk.producer(graph, reduced_row(graph, sum, Reduction::Sum)?)?;
         (squared(square)? == x && keeps_shape(graph, mul, x)).then_some((x, walk))
     })?;

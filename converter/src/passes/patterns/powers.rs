@@ -1,12 +1,18 @@
 //! Powers, roots and squares, in the forms that have integer kernels.
 
-use quantize_graph::{Binary, Build, Graph, Node, Op, Rewrite, Unary, ValueId};
+use quantize_graph::{Binary, Build, Graph, Node, Op, Rewrite, Rule, Unary, ValueId};
 
 use crate::passes::Rules;
 use crate::passes::matching::{is_float, keeps_shape, number, operand, operands, require};
+use crate::passes::steps::is_rounded;
 
 pub(super) fn rules() -> Rules {
-    rules![spell_out_power, multiply_by_inverse_root, fuse_squared_difference, reuse_difference]
+    vec![
+        Rule::new(spell_out_power),
+        Rule::new(multiply_by_inverse_root).unless(is_rounded),
+        Rule::new(fuse_squared_difference),
+        Rule::new(reuse_difference),
+    ]
 }
 
 /// What `node` squares.

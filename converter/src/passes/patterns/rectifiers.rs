@@ -1,13 +1,14 @@
 //! PReLU and leaky ReLU, however they are spelled.
 
-use quantize_graph::{Binary, Build, Comparison, Graph, Node, Op, Rewrite, Unary, ValueId};
+use quantize_graph::{Binary, Build, Comparison, Graph, Node, Op, Rewrite, Rule, Unary, ValueId};
 
 use crate::passes::Rules;
 use crate::passes::coefficient::Coefficient;
 use crate::passes::matching::{Upstream, ancestors, is_float, keeps_shape, number, operands, require};
+use crate::passes::steps::is_rounded;
 
 pub(super) fn rules() -> Rules {
-    rules![recognize_rectifier, leaky_relu_for_one_slope]
+    vec![Rule::new(recognize_rectifier).unless(is_rounded), Rule::new(leaky_relu_for_one_slope)]
 }
 
 /// A function of `x` that is a straight line through zero on either side of zero.

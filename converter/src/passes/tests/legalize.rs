@@ -73,12 +73,14 @@ fn erf_is_accurate_over_its_whole_range() {
 }
 
 #[test]
-fn narrowing_int64_is_announced() {
-    let source = Net::build(0, |net| {
-        let x = net.typed_input(DType::I64, &[8]);
-        net.chain(x, &[(FloorDiv, 3.0)])
-    });
-    let (graph, done) = simplified(&source, &PassOptions::default()).unwrap();
-    assert_eq!(op_names(&graph), "CAST FLOOR_DIV CAST");
-    assert_eq!(done.warnings[0].details, ["FLOOR_DIV  floor_div_0"]);
+fn int64_is_narrowed_only_where_it_is_known_to_fit() {
+    let divided = |dtype| {
+        let source = Net::build(0, |net| {
+            let x = net.typed_input(dtype, &[8]);
+            net.cast(x, DType::I64).and_then(|x| net.chain(x, &[(FloorDiv, 3.0)]))
+        });
+        op_names(&simplified(&source, &PassOptions::default()).unwrap().0)
+    };
+    assert_eq!(divided(DType::I32), "FLOOR_DIV CAST");
+    assert!(!divided(DType::I64).contains("DIV"));
 }

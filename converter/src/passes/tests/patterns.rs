@@ -135,7 +135,7 @@ const COMPOSITES: &[Case] = &[
     ("L2 normalization", "L2_NORMALIZATION", |net| {
         let x = net.image();
         let sum = net.binary(Mul, x, x).and_then(|squares| net.reduce(Reduction::Sum, squares, &[3], true))?;
-        net.chain(sum, &[(Pow, 0.5), (Maximum, 1e-12)]).and_then(|norm| net.binary(Div, x, norm))
+        net.chain(sum, &[(Pow, 0.5), (Maximum, 1e-6)]).and_then(|norm| net.binary(Div, x, norm))
     }),
     ("softmax", "SOFTMAX", |net| {
         let x = net.image();

@@ -263,7 +263,7 @@ fn each_pass_by_itself_keeps_values() {
         ("share", &[], |graph| share::run(graph).map(drop)),
         ("expand", &[], expand),
         ("layout", &[expand], |graph| layout::run(graph).map(drop)),
-        ("patterns", &[expand], |graph| patterns::run(graph).map(drop)),
+        ("patterns", &[expand], |graph| patterns::run(graph, &PassOptions::default()).map(drop)),
         ("fuse", &[expand], |graph| fuse::run(graph).map(drop)),
         ("legalize", &[expand], legalize),
         ("micro", &[expand, legalize], |graph| for_target(graph, Target::Micro)),

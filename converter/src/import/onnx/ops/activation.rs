@@ -42,8 +42,6 @@ fn clip(b: &mut Builder, call: &Call<'_>) -> Result<ValueId> {
     let min = known(low, call.float("min", f32::NEG_INFINITY)?);
     let max = known(high, call.float("max", f32::INFINITY)?);
     if let (Some(min), Some(max), DType::F32) = (min, max, b.dtype_of(x)) {
-        // Exporters write the greatest float for "no bound".
-        let [min, max] = [min, max].map(|bound| if bound.abs() == f32::MAX { bound * 2.0 } else { bound });
         if min <= max {
             return b.clamp(x, min, max);
         }
