@@ -1,7 +1,7 @@
 //! A graph, and what travels with it from the source file to the output.
 
 use bytes::Bytes;
-use quantize_graph::{Graph, Warning};
+use quantize_graph::{Graph, SpelledOutNorm, Warning};
 
 #[derive(Clone, Debug, Default)]
 pub struct Model {
@@ -14,6 +14,8 @@ pub struct Model {
     pub metadata: Vec<(String, Bytes)>,
     /// Files in the archive that was appended to a `.tflite` source, such as labels.
     pub appended_files: Vec<(String, Bytes)>,
+    /// Of the graph as it was imported.
+    pub spelled_out_norms: Vec<SpelledOutNorm>,
     /// What the importer wants the user to know.
     pub warnings: Vec<Warning>,
 }

@@ -13,6 +13,7 @@ mod diagnostic;
 mod graph;
 mod history;
 mod infer;
+mod norms;
 mod op;
 mod patch;
 mod prune;
@@ -35,6 +36,7 @@ pub use diagnostic::{Error, ErrorKind, Result, Warning, nearest_name, printable}
 pub use graph::{Graph, Node, NodeId, Normalization, Origin, Port, Value, ValueId};
 pub use history::AppliedPatch;
 pub use infer::infer;
+pub use norms::SpelledOutNorm;
 pub use op::*;
 pub use patch::Patch;
 pub use quantization::{Granularity, Grid, Quantization};

@@ -19,12 +19,12 @@ pub(super) struct Given<'a> {
 
 pub(super) fn check(given: &Given<'_>, options: &Options, warnings: &mut Vec<Warning>) -> Result<()> {
     check_signatures(given.model)?;
-    let graph = &given.model.graph;
+    let Model { graph, spelled_out_norms: norms, .. } = given.model;
     let mut faults = Vec::from_iter(constant_outputs(graph));
     faults.extend(given.statistics.and_then(Statistics::gaps));
     if let Some(samples) = given.samples {
         if !given.takes_ranges && !fits_to_samples(options) {
-            warnings.extend(check_input_scale(graph, samples)?.map(Warning::from));
+            warnings.extend(check_input_scale(graph, norms, samples)?.map(Warning::from));
         } else if let Some(doubt) = samples.doubts().first() {
             // Binding the samples has warned of it already.
             if !options.allow_poor {
@@ -33,7 +33,7 @@ pub(super) fn check(given: &Given<'_>, options: &Options, warnings: &mut Vec<War
         } else if let Some(fault) = lack_of_variety(samples)? {
             faults.push(fault);
         } else {
-            faults.extend(check_input_scale(graph, samples)?);
+            faults.extend(check_input_scale(graph, norms, samples)?);
         }
     }
     match faults.first() {

@@ -1,7 +1,10 @@
 //! Notices samples that are scaled unlike the training data, whose mean and variance a batch norm remembers.
 
+use std::collections::HashMap;
+
+use itertools::Itertools;
 use quantize_engine::{Kernels, Program};
-use quantize_graph::{Error, Graph, Node, Op, Result, ValueId};
+use quantize_graph::{Error, Graph, Node, Op, Result, SpelledOutNorm, ValueId};
 
 use crate::Samples;
 use crate::samples::spread;
@@ -26,12 +29,14 @@ const LEAST_VARIANCE: f32 = 1e-10;
 
 /// Compares what reaches the first batch norm after each input with what it saw in training, and describes a
 /// mismatch. `graph` is as imported, since simplifying folds the statistics away.
-pub fn check_input_scale(graph: &Graph, samples: &dyn Samples) -> Result<Option<Error>> {
-    let mut norms: Vec<&Node> = graph.inputs().iter().filter_map(|port| first_norm(graph, port.value)).collect();
-    norms.sort_by_key(|norm| norm.id);
-    norms.dedup_by_key(|norm| norm.id);
-    for node in norms {
-        let Some(norm) = TrainedNorm::of(graph, node) else { continue };
+pub fn check_input_scale(
+    graph: &Graph,
+    spelled_out: &[SpelledOutNorm],
+    samples: &dyn Samples,
+) -> Result<Option<Error>> {
+    let spelled_out = spelled_out.iter().map(|norm| (norm.product.as_str(), norm)).collect();
+    let norms = graph.inputs().iter().filter_map(|port| first_norm(graph, port.value, &spelled_out));
+    for (node, norm) in norms.unique_by(|(node, _)| node.id).filter(|(_, norm)| norm.is_trained()) {
         let program = Program::new(&graph.cut_at(&[(String::new(), node.input(0))])?, Kernels::Reference)?;
         let [few, many] = SAMPLE_COUNTS;
         if norm.mismatch(&program, samples, few)?.is_some()
@@ -47,13 +52,16 @@ pub fn check_input_scale(graph: &Graph, samples: &dyn Samples) -> Result<Option<
     Ok(None)
 }
 
-fn first_norm(graph: &Graph, input: ValueId) -> Option<&Node> {
+/// By the source names of their products.
+type SpelledOut<'n> = HashMap<&'n str, &'n SpelledOutNorm>;
+
+fn first_norm<'g>(graph: &'g Graph, input: ValueId, spelled_out: &SpelledOut<'_>) -> Option<(&'g Node, Norm)> {
     let mut is_reached = vec![false; graph.value_count()];
     is_reached[input.index()] = true;
     for node in graph.nodes() {
         if node.inputs.iter().any(|operand| is_reached[operand.index()]) {
-            if matches!(node.op, Op::BatchNorm { .. }) {
-                return Some(node);
+            if let Some(norm) = Norm::of(graph, node, spelled_out) {
+                return Some((node, norm));
             }
             node.outputs.iter().for_each(|output| is_reached[output.index()] = true);
         }
@@ -61,7 +69,7 @@ fn first_norm(graph: &Graph, input: ValueId) -> Option<&Node> {
     None
 }
 
-struct TrainedNorm {
+struct Norm {
     means: Vec<f32>,
     variances: Vec<f32>,
     /// How many neighbouring elements belong to one channel.
@@ -76,18 +84,31 @@ struct Moments {
     squares: f64,
 }
 
-impl TrainedNorm {
-    /// `None` if the variances are still the one value that they started from.
-    fn of(graph: &Graph, node: &Node) -> Option<Self> {
-        let Op::BatchNorm { axis, .. } = node.op else { return None };
-        let means = graph.constant(node.input(3))?.to_f32().into_owned();
-        let variances = graph.constant(node.input(4))?.to_f32().into_owned();
-        let is_trained = match variances[..] {
-            [only] => only != 1.0,
-            _ => variances.iter().any(|variance| *variance != variances[0]),
+impl Norm {
+    fn of(graph: &Graph, node: &Node, spelled_out: &SpelledOut<'_>) -> Option<Self> {
+        let sizes = graph.shape(node.input(0));
+        let (means, variances, inner_axes) = if let Op::BatchNorm { axis, .. } = node.op {
+            (graph.constant(node.input(3))?, graph.constant(node.input(4))?, sizes.len() - 1 - axis)
+        } else {
+            let SpelledOutNorm { mean, variance, .. } = spelled_out.get(node.trace.names().next()?)?;
+            (mean, variance, variance.shape().iter().rev().take_while(|&&size| size == 1).count())
         };
-        let run = graph.shape(node.input(0))[axis + 1..].iter().product::<usize>().max(1);
-        is_trained.then_some(Self { means, variances, run })
+        let (outer, inner) = sizes.split_at(sizes.len().checked_sub(inner_axes)?);
+        let channels = means.elements();
+        let is_per_channel = variances.elements() == channels && (channels == 1 || outer.last() == Some(&channels));
+        is_per_channel.then(|| Self {
+            means: means.to_f32().into_owned(),
+            variances: variances.to_f32().into_owned(),
+            run: inner.iter().product::<usize>().max(1),
+        })
+    }
+
+    /// Whether the variances have moved from the one value that they started from.
+    fn is_trained(&self) -> bool {
+        match self.variances[..] {
+            [only] => only != 1.0,
+            _ => !self.variances.iter().all_equal(),
+        }
     }
 
     /// How far off up to `most` samples are, in words, if they are far off. `program` computes what the norm reads.

@@ -2,18 +2,22 @@
 //!
 //! A key names a source node and an op, and says nothing of what the op computes. So where a source node is now made of
 //! other ops, even a key that still exists may stand for another tensor. Only the node's result is sure to be the same.
+//! And a tensor under an unchanged key may hold other values, if a scale no longer moves past it or a mask was tamed.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use itertools::Itertools;
-use quantize_graph::{Error, Graph, Result, ValueId, Warning};
+use quantize_graph::{Binary, Error, Graph, Op, Result, ValueId, Warning};
 
+use super::bounds::{Bound, Fit};
 use super::statistics::{channel_count, keys, mismatch};
-use super::{Statistics, TensorStatistics, bounds, calibrate};
+use super::{Statistics, TensorStatistics, calibrate};
 use crate::{Progress, Samples};
 
-/// The statistics that are known so far.
-pub(super) type Known = HashMap<ValueId, TensorStatistics>;
+/// A saved range that is this many times wider than its operands allow was made with other constants.
+const STALE_FACTOR: f32 = 2.0;
+
+type Saved = HashMap<ValueId, TensorStatistics>;
 
 /// What tells a tensor from the others of its source node.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,29 +38,47 @@ impl Statistics {
         warnings: &mut Vec<Warning>,
     ) -> Result<Self> {
         let keys = keys(graph).collect_vec();
-        let mut known = self.still_valid(graph, &keys)?;
-        let lacking = keys.iter().filter(|(value, _)| !known.contains_key(value)).collect_vec();
-        if let Some(samples) = samples.filter(|_| !lacking.is_empty()) {
-            let mut measured = calibrate(graph, samples, progress)?.tensors;
-            known.extend(lacking.iter().filter_map(|(value, key)| Some((*value, measured.remove(key)?))));
-            let warning = Warning::new("the statistics lack these tensors, so their ranges are those of --data")
-                .listing(lacking.iter().map(|(value, _)| graph.label(*value)).dedup());
+        let mut saved = self.matched(graph, &keys)?;
+        let mut known: HashMap<ValueId, Bound> = HashMap::new();
+        let mut replaced = BTreeSet::new();
+        let mut measured = None;
+        // Operands come before their readers.
+        for (value, key) in &keys {
+            let follows_change =
+                graph.producer(*value).is_some_and(|node| node.inputs.iter().any(|input| replaced.contains(input)));
+            let saved = saved.remove(value);
+            let has_saved = saved.is_some();
+            let needs_bound = !has_saved || follows_change || may_hold_mask(graph, *value);
+            let bound = if needs_bound { Bound::from_operands(graph, *value, &known) } else { None };
+            let is_doubtful = |saved: &_| bound.as_ref().is_some_and(|bound| contradicts(bound, saved, follows_change));
+            if let Some(saved) = saved.filter(|saved| !is_doubtful(saved)) {
+                known.insert(*value, Bound::observed(saved));
+                continue;
+            }
+            if let Some(samples) = samples.filter(|_| measured.is_none()) {
+                measured = Some(calibrate(graph, samples, progress)?.tensors);
+            }
+            let replacement = match &mut measured {
+                Some(measured) => measured.remove(key).map(Bound::observed),
+                None => bound.filter(|bound| bound.fit != Fit::Loose || has_saved),
+            };
+            known.insert(*value, replacement.ok_or_else(|| underivable(graph, *value))?);
+            replaced.insert(*value);
+        }
+        if !replaced.is_empty() {
+            let origin = if measured.is_some() { "come from --data" } else { "follow from their operands'" };
+            let warning =
+                Warning::new(format!("the statistics are of another graph, so the ranges of these layers {origin}"))
+                    .listing(replaced.iter().map(|&value| graph.label(value)).dedup());
             warnings.push(warning.help("calibrate again, with this release and these options"));
         }
-        // Operands come before their readers.
-        for &&(value, _) in &lacking {
-            if !known.contains_key(&value) {
-                let derived = bounds::from_operands(graph, value, &known).ok_or_else(|| underivable(graph, value))?;
-                known.insert(value, derived);
-            }
-        }
-        let tensors = keys.iter().filter_map(|(value, key)| Some((key.clone(), known.remove(value)?))).collect();
-        Ok(Self { samples: self.samples, tensors })
+        let tensors = keys.iter().filter_map(|(value, key)| Some((key.clone(), known.remove(value)?.statistics)));
+        Ok(Self { samples: self.samples, tensors: tensors.collect() })
     }
 
-    /// The saved statistics that are sure to be about tensors of `graph`.
-    fn still_valid(&self, graph: &Graph, keys: &[(ValueId, String)]) -> Result<Known> {
-        let mut known = Known::new();
+    /// The saved statistics whose keys point to tensors of `graph`.
+    fn matched(&self, graph: &Graph, keys: &[(ValueId, String)]) -> Result<Saved> {
+        let mut known = Saved::new();
         let mut saved: BTreeMap<&str, &TensorStatistics> =
             self.tensors.iter().map(|(key, tensor)| (key.as_str(), tensor)).collect();
         let mut wanted: HashMap<&str, BTreeMap<Place<'_>, ValueId>> = HashMap::new();
@@ -88,6 +110,20 @@ impl Statistics {
         }
         Ok(known)
     }
+}
+
+/// Whether `value` adds, scales or selects a constant.
+fn may_hold_mask(graph: &Graph, value: ValueId) -> bool {
+    graph.producer(value).is_some_and(|node| {
+        matches!(node.op, Op::Binary { kind: Binary::Add | Binary::Sub | Binary::Mul, .. } | Op::Select)
+            && node.inputs.iter().any(|&input| graph.constant(input).is_some())
+    })
+}
+
+/// Whether `saved` is less to be trusted than `bound`. After a changed operand, any bound that will do is preferred.
+fn contradicts(bound: &Bound, saved: &TensorStatistics, follows_change: bool) -> bool {
+    (follows_change && bound.fit != Fit::Loose)
+        || saved.range().width() > STALE_FACTOR * bound.statistics.range().width()
 }
 
 /// The one tensor that other nodes read from `source`, with its saved statistics if it is clear which those are.

@@ -102,7 +102,8 @@ impl<'m> Interpreter<'m> {
         }
         let other_floats = "the model computes in float16, bfloat16 or float64; the converted model uses float32 there";
         let other_floats = self.computes_in_other_floats.then(|| Warning::new(other_floats));
-        Ok(Model { warnings: self.debug_info.warning.into_iter().chain(other_floats).collect(), ..Model::new(graph) })
+        let warnings = self.debug_info.warning.into_iter().chain(other_floats).collect();
+        Ok(Model { spelled_out_norms: self.norms.finish(), warnings, ..Model::new(graph) })
     }
 
     fn choose_cuts(&mut self, interface: &Interface) {

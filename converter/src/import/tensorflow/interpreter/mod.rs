@@ -9,6 +9,7 @@ mod control_flow;
 mod ends;
 mod failures;
 mod lists;
+mod norms;
 mod rules;
 mod spectra;
 mod variables;
@@ -26,6 +27,7 @@ pub(crate) use rules::supported_ops;
 use self::constants::Constants;
 use self::ends::Cuts;
 use self::failures::{FailureId, Failures, Site};
+use self::norms::Norms;
 use self::rules::Rule;
 use self::variables::{Saved, Variables};
 use super::attributes::{Attributes, TypeCode};
@@ -123,6 +125,7 @@ pub(super) struct Interpreter<'m> {
     variables: Variables<'m>,
     cuts: Cuts<'m>,
     failures: Failures,
+    norms: Norms,
     depth: usize,
     expanded_nodes: usize,
     /// A limit that was passed, which ends the run.
@@ -143,6 +146,7 @@ impl<'m> Interpreter<'m> {
             variables: Variables::default(),
             cuts: Cuts::default(),
             failures: Failures::default(),
+            norms: Norms::default(),
             depth: 0,
             expanded_nodes: 0,
             fatal: None,
@@ -186,6 +190,7 @@ impl<'m> Interpreter<'m> {
                 Outputs::all(Datum::Failed(failure))
             }
         };
+        self.note_norm(&name, &call);
         self.apply_cuts(&name, &call, &mut outputs);
         outputs
     }
