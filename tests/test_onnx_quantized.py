@@ -5,7 +5,7 @@ import onnx
 import pytest
 from onnxruntime import quantization
 
-from support import INT8_DB, assert_matches, convert, onnx_graph, onnx_source, scratch, weights
+from support import INT8_DB, XNNPACK, assert_matches, convert, onnx_graph, onnx_source, scratch, weights
 
 WEIGHT_SCALES = np.float32([0.003, 0.004, 0.005, 0.0061])
 LEVELS = np.random.default_rng(0).integers(-100, 100, (4, 3, 3, 3), np.int8)
@@ -109,3 +109,14 @@ def test_a_dynamically_quantized_model_converts_as_float(classifier):
     model = convert(source, "--scheme", "float32")
     assert "quantizes at run time" in model.stderr
     assert_matches(model, source, 40)
+
+
+@pytest.mark.parametrize(("kind", "low", "high"), [(np.uint8, 0, 15), (np.int8, -7, 7), (np.int8, -2, None)])
+def test_a_clip_between_the_pair_is_a_grid_of_fewer_levels(kind, low, high):
+    bounds = {"low": kind(low)} | ({"high": kind(high)} if high else {})
+    clipped = f"yc = Clip (yq, {', '.join(bounds)})  y = DequantizeLinear (yc,"
+    body = CONVOLUTION.replace("y = DequantizeLinear (yq,", clipped)
+    source = onnx_graph(body, LEARNED | bounds | {"y_scale": np.float32(0.0713), "y_zero": kind(0)}, x=(1, 3, 6, 6))
+    model = convert(source, "--io", "int8", data=None)
+    assert model.float_ops == [] and model.only("CONV_2D").outputs[0].scales[0] == np.float32(0.0713)
+    assert_matches(model, source, 35, [XNNPACK])

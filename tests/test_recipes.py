@@ -64,6 +64,8 @@ BAD_RECIPES = {
     "did you mean precision?": QUICK | {"rules": [{"op": "CONV_2D", "percision": "int16"}]},
     "did you mean stem/Conv2D?": QUICK | {"rules": [{"name": "stem/Conv2", "precision": "int16"}]},
     "did you mean FULLY_CONNECTED?": QUICK | {"rules": [{"op": "FULY_CONNECTED", "precision": "int16"}]},
+    "did you mean image?": QUICK | {"rules": [{"name": "imag", "range": [0, 1]}]},
+    "only the \"range\"": QUICK | {"rules": [{"name": "image", "precision": "int16"}]},
     "selects nothing": QUICK | {"rules": [{"precision": "int16"}]},
     "sets nothing": QUICK | {"rules": [{"op": "CONV_2D"}]},
     "empty or endless range": QUICK | {"rules": [{"op": "CONV_2D", "range": [1, 1]}]},
@@ -76,3 +78,11 @@ BAD_RECIPES = {
 @pytest.mark.parametrize("cause", BAD_RECIPES)
 def test_a_bad_recipe_is_refused_with_the_remedy(cause):
     assert cause in refusal(MODEL, "--recipe", recipe(BAD_RECIPES[cause]), data=DATA)
+
+
+@pytest.mark.parametrize("effort", ["fast", "balanced"])
+@pytest.mark.parametrize("name", ["image", "ima*"])
+def test_a_rule_pins_the_range_of_an_input(name, effort):
+    path = recipe(QUICK | {"effort": effort, "io": "int8", "rules": [{"name": name, "range": [-1, 3]}]})
+    image = convert(MODEL, "--recipe", path, data=DATA).inputs["image"]
+    assert (image.scales[0], image.zero_points[0]) == (pytest.approx(4 / 255), -64)

@@ -6,8 +6,10 @@ use crate::{Graph, Node};
 /// More values than this compress little better than any int8 weights.
 const MOST_CLUSTERS: usize = 64;
 
-/// The largest share of the nonzero weights that may differ from all others before them.
-const MOST_DISTINCT: f64 = 0.6;
+/// How many weights must share each value, on average: more than this many. Equalization's twin channels repeat a
+/// weight up to twice within a channel, and up to four times in all.
+const REPEATS_IN_CHANNEL: usize = 2;
+const REPEATS_IN_LAYER: usize = 4;
 
 /// Whether a layer's weights take only a few values: all together, or in each output channel, as they do once a batch
 /// norm is folded in. A factor for each input channel, or a refit, would undo that.
@@ -22,12 +24,13 @@ pub fn has_clustered_weights(graph: &Graph, layer: &Node) -> bool {
     }
     let run = strides(weights.shape())[axis];
     let of_channel = |channel: usize| values.chunks(run).skip(channel).step_by(channels).flatten();
-    are_clustered([values.iter()].into_iter()) || are_clustered((0..channels).map(of_channel))
+    are_clustered([values.iter()].into_iter(), REPEATS_IN_LAYER)
+        || are_clustered((0..channels).map(of_channel), REPEATS_IN_CHANNEL)
 }
 
 /// Zeros do not count, since pruning and padding repeat them too.
-fn are_clustered<'a>(groups: impl Iterator<Item = impl Iterator<Item = &'a f32>>) -> bool {
-    let (mut nonzero, mut distinct) = (0usize, 0);
+fn are_clustered<'a>(groups: impl Iterator<Item = impl Iterator<Item = &'a f32>>, repeats: usize) -> bool {
+    let (mut nonzero, mut distinct) = (0, 0);
     for group in groups {
         let mut centroids = Vec::new();
         for weight in group.filter(|&&weight| weight != 0.0) {
@@ -41,5 +44,5 @@ fn are_clustered<'a>(groups: impl Iterator<Item = impl Iterator<Item = &'a f32>>
         }
         distinct += centroids.len();
     }
-    nonzero > 0 && distinct as f64 <= MOST_DISTINCT * nonzero as f64
+    nonzero > repeats * distinct
 }

@@ -26,8 +26,10 @@ pub(super) struct Solved {
 
 pub(super) fn solve(graph: &Graph, precisions: &[Precision], ranges: &Ranges, settings: &Settings) -> Result<Solved> {
     let mut groups = Groups::new(graph, ranges, pinned_ranges(graph, settings));
+    let exempt = settings.io.map(|io| index_ports(graph, ranges, io)).unwrap_or_default();
+    let reads_float = |node: &Node| settings.io.is_none() || exempt.contains(&node.input(0));
     let mut place = |node: &Node| match precisions[node.id.index()].integer_type() {
-        Some(dtype) if settings.io.is_none() && cuts_narrow_part_of_input(graph, ranges, node) => {
+        Some(dtype) if reads_float(node) && cuts_narrow_part_of_input(graph, ranges, node) => {
             let own = vec![Some(groups.of(node.output(), dtype))];
             Slots { operands: own.clone(), results: own }
         }
@@ -35,7 +37,6 @@ pub(super) fn solve(graph: &Graph, precisions: &[Precision], ranges: &Ranges, se
         None => Slots { operands: vec![None; node.inputs.len()], results: vec![None; node.outputs.len()] },
     };
     let mut slots: Vec<_> = graph.nodes().map(&mut place).collect();
-    let exempt = settings.io.map(|io| index_ports(graph, ranges, io)).unwrap_or_default();
     let mut ports = interface_groups(graph, &mut groups, settings, &exempt);
     for slots in slots.iter_mut().chain([&mut ports]) {
         slots.operands.iter_mut().chain(&mut slots.results).flatten().for_each(|id| *id = groups.leader(*id));

@@ -31,12 +31,13 @@ pub(crate) fn needed_ranges(graph: &Graph, observed: &Observed, dtype: DType, sa
         let (min, max) = node.op.activation().unwrap_or_default().bounds();
         let results = outputs.unwrap_or(Range::ALL).clamped(Range::new(min, max));
         for &input in &node.inputs {
-            let is_masked = || observed.of(input).is_some_and(|seen| seen.range().min < MASKED / 2.0);
             let range = match node.op {
-                Op::Softmax { .. } if saturation == Saturation::Smooth || is_masked() => {
+                Op::Softmax { .. } if saturation == Saturation::Smooth || is_masked(observed, input) => {
                     softmax(graph, observed, node, tail)
                 }
-                _ if saturation == Saturation::Exact => through(graph, node, input, results),
+                _ if saturation == Saturation::Exact => {
+                    through(graph, node, input, results).or_else(|| beside_mask(observed, node, input, results))
+                }
                 _ => through(graph, node, input, results)
                     .or_else(|| curve(graph, node, input, tail))
                     .or_else(|| beside(observed, node, input, results)),
@@ -46,6 +47,22 @@ pub(crate) fn needed_ranges(graph: &Graph, observed: &Observed, dtype: DType, sa
         }
     }
     needed.into_iter().map(|range| range.unwrap_or(Range::ALL)).collect()
+}
+
+/// Whether some of a softmax's `scores` lie far lower than scores do by themselves. Swin's masks are −100.
+fn is_masked(observed: &Observed, scores: ValueId) -> bool {
+    const FAR_BELOW: f32 = 64.0;
+    observed.of(scores).is_some_and(|seen| {
+        let least = seen.range().min;
+        least < MASKED / 2.0 || seen.lowest_peak.is_some_and(|peak| least < peak - FAR_BELOW)
+    })
+}
+
+/// For the term of a sum whose other term is a mask, which can only lower it.
+fn beside_mask(observed: &Observed, node: &Node, input: ValueId, results: Range) -> Option<Range> {
+    let other = node.inputs.iter().find(|&&other| other != input && node.op == Op::binary(Binary::Add))?;
+    let added = observed.of(*other)?.range();
+    (added.max == 0.0 && added.min < MASKED / 2.0).then_some(Range::new(results.min, f32::INFINITY))
 }
 
 /// The inputs that give the `results` that are needed, for ops where that is exact.

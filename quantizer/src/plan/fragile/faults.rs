@@ -9,6 +9,10 @@ use crate::prepare::is_long_sum;
 /// The kernels sum int16 in 32 bits.
 const MOST_INT16_TERMS: usize = 1 << 16;
 
+/// Half of what 32 bits hold, for inputs unlike the samples.
+const MOST_INT32_SUM: f32 = (1 << 30) as f32;
+const INT8_STEPS: f32 = 255.0;
+
 /// How far, in pixels of its input, a bilinear resize may sample from the right place. On white noise that is about
 /// 30 dB for int8, and 48 dB for int16.
 const TOLERABLE_DRIFT: [f64; 2] = [1.0 / 32.0, 1.0 / 256.0];
@@ -29,6 +33,11 @@ fn is_faulty(sparing: &Sparing<'_>, node: &Node) -> bool {
         }
         // The integer schemes have split these. One is left where only a recipe's rule asks for int8.
         Op::Reduce { .. } => is_long_sum(graph, node),
+        // A layer's weights get a scale that keeps its sums in 32 bits. Two activations have no such freedom.
+        Op::BatchMatMul { .. } if !is_int16 => {
+            let [left, right] = [0, 1].map(|operand| sparing.width(node.input(operand)) / INT8_STEPS);
+            left * right > 0.0 && sparing.magnitude(node.output()) > MOST_INT32_SUM * left * right
+        }
         Op::Resize { kind: Resize::Bilinear, size, align_corners, .. } => {
             let from = &graph.shape(node.input(0))[1..3];
             from.iter()

@@ -82,6 +82,11 @@ impl Sparing<'_> {
         self.extremes(value).map_or(0.0, Range::magnitude)
     }
 
+    /// The range that its integers would cover: the extremes, as far as its readers can tell values apart.
+    fn rounded(&self, value: ValueId) -> Range {
+        self.ranges.of(value, DType::I8).unwrap_or(Range::ZERO)
+    }
+
     /// A grid that the source learned stays: its rounding is part of the model.
     fn raise(&mut self, node: &Node, precision: Precision) {
         let present = &mut self.precisions[node.id.index()];
@@ -91,7 +96,10 @@ impl Sparing<'_> {
     }
 
     fn keep_in_float(&mut self, node: &Node) {
-        self.raise(node, Precision::Float32);
+        // An NPU has a few ops that the processor beside it lacks.
+        if self.settings.target.has_plain_kernel(&node.op, DType::F32) {
+            self.raise(node, Precision::Float32);
+        }
     }
 
     /// Every op on the way to `value`, from the inputs or from where floats are made of integers.
@@ -134,7 +142,7 @@ fn depths(graph: &Graph) -> Vec<usize> {
             Op::Unary(Unary::HardSwish | Unary::Gelu | Unary::GeluTanh) => DEEP,
             Op::Binary { kind: Binary::PRelu, .. } | Op::Softmax { .. } | Op::FakeQuant(_) => DEEP,
             Op::EmbeddingLookup => DEEP,
-            Op::Gather { .. } | Op::GatherNd if is_float_table(graph, node.input(0)) => DEEP,
+            Op::Gather { .. } | Op::GatherNd if is_float_constant(graph, node.input(0)) => DEEP,
             _ if !is_layer(graph, node) => deepest,
             _ if node.op.activation().is_some_and(|activation| activation != Activation::None) => DEEP,
             _ => deepest.saturating_add(1),
@@ -144,6 +152,6 @@ fn depths(graph: &Graph) -> Vec<usize> {
     depths
 }
 
-fn is_float_table(graph: &Graph, value: ValueId) -> bool {
-    graph.constant(value).is_some_and(|table| table.dtype() == DType::F32)
+fn is_float_constant(graph: &Graph, value: ValueId) -> bool {
+    graph.constant(value).is_some_and(|constant| constant.dtype() == DType::F32)
 }

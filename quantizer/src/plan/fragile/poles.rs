@@ -57,6 +57,8 @@ fn spare_pole(sparing: &mut Sparing<'_>, pole: &Node, operand: ValueId) {
     let is_rectified = statistic.iter().any(|node| rectifies(node));
     let is_wide = spread(sparing, operand) > tolerable_spread(sparing, pole);
     let is_fragile = match pole.op {
+        // The integer kernels stop the model at a negative operand, which the select is there to allow.
+        Op::Unary(Unary::Sqrt | Unary::Rsqrt) if graph.users(pole.output()).any(|user| user.op == Op::Select) => true,
         Op::Unary(Unary::Sqrt) => {
             let is_negative = sparing.extremes(operand).is_some_and(|seen| seen.min < 0.0);
             is_negative || (is_wide && is_rectified && !sparing.settings.target.is_npu())

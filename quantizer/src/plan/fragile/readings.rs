@@ -5,9 +5,8 @@
 
 use quantize_graph::{Activation, Binary, DType, Node, Op, Unary, ValueId};
 
-use super::{Sparing, activations_of, scales_channels};
+use super::{Sparing, index_ports, scales_channels};
 use crate::Precision;
-use crate::ranges::Range;
 
 /// Two of eight bits may be lost.
 const TOLERABLE_GAIN: f32 = 4.0;
@@ -17,38 +16,42 @@ const INT16_STEPS: f32 = 256.0;
 
 pub(super) fn spare_raw_readings(sparing: &mut Sparing<'_>) {
     let graph = sparing.graph;
-    let mut inherited = vec![0.0; graph.value_count()];
-    if !is_rounded_by_caller(sparing) {
-        graph.inputs().iter().for_each(|port| inherited[port.value.index()] = rounded_width(sparing, port.value));
+    // By value index; absent where nothing raw reaches.
+    let mut inherited = vec![None; graph.value_count()];
+    for input in raw_inputs(sparing) {
+        inherited[input.index()] = Some(sparing.rounded(input).width());
     }
     for node in graph.nodes() {
-        if sparing.depth(node.output()) > 0 {
+        let from_operand = |&input: &ValueId| Some(inherited[input.index()]? * slope(sparing, node, input));
+        let is_before_layers = sparing.depth(node.output()) == 0;
+        let Some(carried) = node.inputs.iter().filter(|_| is_before_layers).filter_map(from_operand).reduce(f32::max)
+        else {
             continue;
-        }
-        let from_operand = |input: ValueId| inherited[input.index()] * slope(sparing, node, input);
-        let carried = activations_of(graph, node).map(from_operand).fold(0.0, f32::max);
+        };
         let steps = if sparing.precision(node) == Precision::Int16 { INT16_STEPS } else { 1.0 };
         let own = sparing.width(node.output());
-        if !node.op.only_picks() && own > 0.0 && carried > TOLERABLE_GAIN * steps * own {
+        let magnifies = !node.op.only_picks() && own > 0.0 && carried > TOLERABLE_GAIN * steps * own;
+        // Calibration does not see the norms inside this op, so a faint row may be magnified without bound.
+        if magnifies || node.op == Op::L2Normalize {
             sparing.keep_upstream_in_float(node.output());
         }
-        let is_raw = carried > 0.0 || matches!(node.op, Op::Cast(_));
-        for &output in node.outputs.iter().filter(|_| is_raw) {
-            inherited[output.index()] = carried.max(rounded_width(sparing, output));
+        for &output in &node.outputs {
+            inherited[output.index()] = Some(carried.max(sparing.rounded(output).width()));
         }
     }
 }
 
-/// Floats cannot win back what an integer input has lost, unless it has more bits than the activations.
-fn is_rounded_by_caller(sparing: &Sparing<'_>) -> bool {
-    match sparing.settings.io {
-        Some(DType::I16) => sparing.settings.scheme.precision() == Precision::Int16,
-        io => io.is_some(),
+/// Floats cannot win back what `--io` has rounded away, unless it leaves more bits than the activations have.
+fn raw_inputs(sparing: &Sparing<'_>) -> Vec<ValueId> {
+    let Sparing { graph, ranges, settings, .. } = *sparing;
+    let inputs = graph.inputs().iter().map(|port| port.value);
+    match settings.io {
+        Some(io) if io != DType::I16 || settings.scheme.precision() == Precision::Int16 => {
+            let exempt = index_ports(graph, ranges, io);
+            inputs.filter(|input| graph.ty(*input).dtype != DType::F32 || exempt.contains(input)).collect()
+        }
+        _ => inputs.collect(),
     }
-}
-
-fn rounded_width(sparing: &Sparing<'_>, value: ValueId) -> f32 {
-    sparing.ranges.of(value, DType::I8).map_or(0.0, Range::width)
 }
 
 /// The most by which `node` multiplies an error of `input`. Zero for the ops that are no part of a normalization.
@@ -58,7 +61,8 @@ fn slope(sparing: &Sparing<'_>, node: &Node, input: ValueId) -> f32 {
         graph.constant(**other).is_some() || graph.ty(**other).elements() < graph.ty(input).elements()
     };
     match node.op {
-        _ if node.op.activation().is_some_and(|activation| activation != Activation::None) => 0.0,
+        // A hard gate.
+        _ if node.op.activation() == Some(Activation::Relu6) => 0.0,
         Op::Binary { kind: Binary::Add | Binary::Sub, .. } | Op::Unary(Unary::Sin | Unary::Cos) => 1.0,
         Op::Binary { kind: Binary::Mul, .. } => {
             node.inputs.iter().find(is_factor).map_or(0.0, |&factor| sparing.magnitude(factor))

@@ -2,10 +2,10 @@
 //! QUANTIZE overflows on them, so they stay floats until an op absorbs them.
 
 use itertools::Itertools;
-use quantize_graph::{Binary, Node, Op, PadMode};
+use quantize_graph::{Binary, Node, Op, PadMode, ValueId};
 
-use super::{Sparing, activations_of, is_layer};
-use crate::prepare::{HUGE, pads_maximum};
+use super::{Sparing, activations_of, is_float_constant, is_layer};
+use crate::prepare::{HUGE, MASKED, pads_maximum};
 
 /// A constant of this size is a sentinel, whatever it is joined to.
 const SENTINEL: f32 = 1e6;
@@ -13,29 +13,35 @@ const SENTINEL: f32 = 1e6;
 /// So is any value of this size. Calibration notes infinities and NaN as the largest floats.
 const ENDLESS: f32 = 1e20;
 
-/// The levels of int8.
-const LEVELS: f32 = 256.0;
+/// An operand that spans less than this share of a range has no more than eight of its levels.
+const SWAMPED: f32 = 1.0 / 32.0;
 
 pub(super) fn spare_sentinels(sparing: &mut Sparing<'_>) {
     let graph = sparing.graph;
     let mut holds_sentinel = vec![false; graph.value_count()];
     for node in graph.nodes().filter(|node| !pads_maximum(graph, node)) {
         let reads = activations_of(graph, node).any(|input| holds_sentinel[input.index()]);
-        let makes = node.outputs.iter().any(|&output| sparing.magnitude(output) >= ENDLESS);
+        let overflows = node.outputs.iter().any(|&output| sparing.magnitude(output) >= ENDLESS);
         let constant = largest_joined_constant(sparing, node);
-        if !(reads || makes || constant >= SENTINEL || swamps_operand(sparing, node)) {
+        let makes = overflows || constant >= SENTINEL || swamps_operand(sparing, node) || masks_by_bias(sparing, node);
+        if !reads && !makes {
             continue;
         }
         sparing.keep_in_float(node);
-        let least = if is_layer(graph, node) { ENDLESS } else { HUGE };
         for &output in &node.outputs {
-            let is_large = match sparing.extremes(output) {
-                Some(seen) => seen.magnitude() >= least,
+            holds_sentinel[output.index()] = match sparing.extremes(output) {
+                _ if constant >= ENDLESS => true,
+                // What a layer makes of large values is only large.
+                Some(_) => is_mask_sized(sparing, output) && (makes || !is_layer(graph, node)),
                 None => joins(&node.op) || node.op.only_moves(),
             };
-            holds_sentinel[output.index()] = is_large || constant >= ENDLESS;
         }
     }
+}
+
+/// A moderate mask counts only where its readers would not let it saturate.
+fn is_mask_sized(sparing: &Sparing<'_>, value: ValueId) -> bool {
+    sparing.magnitude(value) >= HUGE || sparing.rounded(value).min < MASKED / 2.0
 }
 
 /// Whether the values of all operands reach the result at their own size.
@@ -44,22 +50,39 @@ fn joins(op: &Op) -> bool {
 }
 
 fn largest_joined_constant(sparing: &Sparing<'_>, node: &Node) -> f32 {
+    let constants = node.inputs.iter().copied().filter(|&input| is_float_constant(sparing.graph, input));
     match node.op {
         Op::Pad { mode: PadMode::Constant(filler), .. } => filler.abs(),
+        // A table may be too large to search, so what was taken from it speaks for it.
+        Op::Gather { .. } | Op::GatherNd => constants.map(|_| sparing.magnitude(node.output())).fold(0.0, f32::max),
         _ if joins(&node.op) || matches!(node.op, Op::Concat { .. }) => {
-            let constants = node.inputs.iter().filter(|&&input| sparing.graph.constant(input).is_some());
-            constants.map(|&constant| sparing.magnitude(constant)).fold(0.0, f32::max)
+            constants.map(|constant| sparing.magnitude(constant)).fold(0.0, f32::max)
         }
         _ => 0.0,
     }
 }
 
-/// Whether `node` joins an operand to values so large that all of it would lie within one step of the result.
+/// Whether `node` gives an operand one scale with values so large that it is left only a few levels.
 fn swamps_operand(sparing: &Sparing<'_>, node: &Node) -> bool {
-    let step = sparing.width(node.output()) / LEVELS;
-    joins(&node.op)
-        && sparing.magnitude(node.output()) >= HUGE
-        && activations_of(sparing.graph, node).any(|input| (f32::MIN_POSITIVE..step).contains(&sparing.width(input)))
+    let operands = activations_of(sparing.graph, node);
+    let widest = match node.op {
+        Op::Binary { kind: Binary::Maximum | Binary::Minimum, .. } => {
+            let sharing = operands.clone().chain([node.output()]);
+            sharing.max_by(|&a, &b| sparing.width(a).total_cmp(&sparing.width(b)))
+        }
+        _ => Some(node.output()).filter(|_| joins(&node.op)),
+    };
+    let Some(widest) = widest.filter(|&widest| is_mask_sized(sparing, widest)) else { return false };
+    let swamped = f32::MIN_POSITIVE..SWAMPED * sparing.width(widest);
+    operands.into_iter().any(|operand| swamped.contains(&sparing.width(operand)))
+}
+
+/// A mask for some channels is folded into the bias of the layer before it.
+fn masks_by_bias(sparing: &Sparing<'_>, node: &Node) -> bool {
+    let bias = node.op.weight_axis().and_then(|_| sparing.graph.constant(node.input(2))?.values::<f32>());
+    let (Some(bias), rounded) = (bias, sparing.rounded(node.output())) else { return false };
+    let swamps_others = rounded.min <= -HUGE && rounded.max.abs() < -SWAMPED * rounded.min;
+    swamps_others && bias.iter().any(|&term| term <= -HUGE)
 }
 
 /// In `where(x > 1, 1 / x, 0)` the range of a branch is that of the elements that are not chosen.

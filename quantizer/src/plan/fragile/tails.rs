@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use quantize_graph::{Binary, DType, Graph, Node, Op, Pool, Reduction};
+use quantize_graph::{Binary, DType, Graph, Node, Op, Pool, Reduction, Target, Unary};
 
 use super::Sparing;
 use crate::Precision;
@@ -14,8 +14,8 @@ const LEAST_LOG_PROBABILITY: f32 = -12.0;
 const LONGEST_INT8_ROW: usize = 128;
 const LONGEST_INT16_ROW: usize = 4096;
 
-/// An NPU loses more by leaving int8, so it keeps to that until an even share would round to zero.
-const LONGEST_NPU_ROW: usize = 511;
+/// Past this an even share rounds to zero in int8, and TFLite Micro's kernel aborts on it.
+const LONGEST_SAFE_ROW: usize = 511;
 
 /// Sixteen steps of int8.
 const LEAST_PEAK: f32 = 1.0 / 16.0;
@@ -27,6 +27,7 @@ pub(super) fn spare_small_probabilities(sparing: &mut Sparing<'_>) {
                 sparing.keep_in_float(node);
             }
             Op::Softmax { .. } => spare_long_softmax(sparing, node),
+            Op::Binary { kind: Binary::Div, .. } => spare_long_shares(sparing, node),
             _ => {}
         }
     }
@@ -37,25 +38,45 @@ pub(super) fn spare_small_probabilities(sparing: &mut Sparing<'_>) {
 fn spare_long_softmax(sparing: &mut Sparing<'_>, softmax: &Node) {
     let (graph, settings) = (sparing.graph, sparing.settings);
     let length = graph.shape(softmax.output()).last().copied().unwrap_or(1);
-    let longest = match sparing.precision(softmax) {
-        Precision::Int16 => LONGEST_INT16_ROW,
-        _ if settings.target.is_npu() => LONGEST_NPU_ROW,
-        _ => LONGEST_INT8_ROW,
-    };
-    if length <= longest {
+    if length <= longest_row(sparing.precision(softmax)) {
         return;
     }
-    let readers = readers_up_to_sums(graph, softmax);
+    let mut fragile = readers_up_to_sums(graph, softmax);
+    let is_summed = fragile.iter().any(|reader| adds_up(&reader.op));
     let is_flat = sparing.extremes(softmax.output()).is_some_and(|seen| seen.max < LEAST_PEAK);
-    if !is_flat && !readers.iter().any(|reader| adds_up(&reader.op)) {
+    let may_abort = settings.target == Target::Micro && length > LONGEST_SAFE_ROW;
+    fragile.push(softmax);
+    let would_leave_npu =
+        settings.target.is_npu() && fragile.iter().any(|node| !settings.target.npu_has(&node.op, DType::I16));
+    if !(is_summed || is_flat || may_abort) || (would_leave_npu && length <= LONGEST_SAFE_ROW) {
         return;
     }
     // LiteRT runs float faster than int16.
     let suits_int16 = settings.target.is_microcontroller() && length <= LONGEST_INT16_ROW;
-    for node in readers.into_iter().chain([softmax]) {
-        let takes_int16 = suits_int16 && settings.has_integer_kernel(&node.op, DType::I16);
-        sparing.raise(node, if takes_int16 { Precision::Int16 } else { Precision::Float32 });
+    for node in fragile {
+        if suits_int16 && settings.has_integer_kernel(&node.op, DType::I16) {
+            sparing.raise(node, Precision::Int16);
+        } else {
+            sparing.keep_in_float(node);
+        }
     }
+}
+
+/// `x / Σ x` has the same tail, and is what is left of a softmax over several axes.
+fn spare_long_shares(sparing: &mut Sparing<'_>, div: &Node) {
+    let (graph, terms) = (sparing.graph, div.input(0));
+    let is_sum = |maker: &&Node| matches!(maker.op, Op::Reduce { kind: Reduction::Sum, .. }) && maker.input(0) == terms;
+    let Some(sum) = graph.producer(div.input(1)).filter(is_sum) else { return };
+    let length = graph.ty(terms).elements() / graph.ty(sum.output()).elements().max(1);
+    let readers = readers_up_to_sums(graph, div);
+    if length > longest_row(sparing.precision(sum)) && readers.iter().any(|reader| adds_up(&reader.op)) {
+        let exp = graph.producer(terms).filter(|maker| maker.op == Op::Unary(Unary::Exp));
+        readers.into_iter().chain(exp).chain([sum]).for_each(|node| sparing.keep_in_float(node));
+    }
+}
+
+fn longest_row(precision: Precision) -> usize {
+    if precision == Precision::Int16 { LONGEST_INT16_ROW } else { LONGEST_INT8_ROW }
 }
 
 /// The ops that move or weigh the probabilities, and the first that add them up.
