@@ -24,7 +24,7 @@ pub(crate) fn compare(job: &Job, other: &Model) -> Result<Report> {
     let runs: Vec<usize> = (0..samples.count()).collect();
 
     let mut report = Report::new(Inspection::of(&job.model, &source)?, Inspection::of(other, &converted)?);
-    report.measure_outputs(&pair, &samples, &runs, watcher)?;
+    report.measure_outputs(&pair, &samples, [&runs, &[]], options, watcher)?;
     reference.bound_figures(&mut report.outputs);
     report.measure_layers(&pair, &samples, &runs, watcher)?;
     report.advise(options);

@@ -23,7 +23,7 @@ pub enum ErrorKind {
     Data,
     /// The options contradict each other or the model.
     Options,
-    /// The accuracy asked for is out of reach.
+    /// Quantization ruins the model, or the accuracy asked for is out of reach.
     Accuracy,
     /// A file could not be read or written.
     Io,

@@ -7,7 +7,7 @@ use quantize_graph::Result;
 
 use crate::progress::Watcher;
 use crate::{
-    Conversion, Data, Error, Inspection, Kernels, Model, Options, Outputs, Progress, Report, Shard, Statistics,
+    Conversion, Data, Error, Inspection, Kernels, Model, Options, Outputs, Progress, Refusal, Report, Shard, Statistics,
 };
 
 /// A model with its options and samples.
@@ -17,6 +17,7 @@ pub struct Job {
     pub(crate) model: Model,
     pub(crate) options: Options,
     pub(crate) data: Data,
+    validation: Data,
     pub(crate) statistics: Option<Arc<Statistics>>,
     pub(crate) measures_layers: bool,
     pub(crate) watcher: Watcher,
@@ -29,6 +30,7 @@ impl Job {
             model,
             options: Options::default(),
             data: Data::new(),
+            validation: Data::new(),
             statistics: None,
             measures_layers: false,
             watcher: Watcher::default(),
@@ -43,6 +45,12 @@ impl Job {
     /// Sets the samples.
     pub fn data(self, data: Data) -> Self {
         Self { data, ..self }
+    }
+
+    /// Sets samples that are never fitted, as [`Options::validation`] does from files. They give a conversion's figures
+    /// and its verdict, and [`Options::labels`] then belongs to them.
+    pub fn validation(self, validation: Data) -> Self {
+        Self { validation, ..self }
     }
 
     /// Sets saved calibration to convert from, as [`Options::stats`] does from a file.
@@ -61,7 +69,14 @@ impl Job {
     }
 
     /// Converts and quantizes the model, then reads the result back and checks it on some samples.
+    ///
+    /// A model that quantization ruins is mended where the options allow it, and is otherwise an error.
     pub fn convert(&self) -> Result<Conversion, Error> {
+        self.convert_or_refuse()?.map_err(|refusal| refusal.error)
+    }
+
+    /// Like [`Job::convert`], but the error for a ruined model comes with that model's report.
+    pub fn convert_or_refuse(&self) -> Result<Result<Conversion, Refusal>, Error> {
         self.perform(crate::pipeline::convert)
     }
 
@@ -103,9 +118,17 @@ impl Job {
         pool.install(|| work(&job)).map_err(Error)
     }
 
+    /// The validation samples, however they were given.
+    pub(crate) fn validation_data(&self) -> Data {
+        let mut data = self.validation.clone();
+        self.options.validation.iter().for_each(|argument| data.add_argument(argument.as_os_str()));
+        data
+    }
+
     /// The files and folders that the job reads.
     pub(crate) fn inputs(&self) -> Vec<PathBuf> {
-        let paths = self.data.paths().chain(self.options.paths());
+        let validation = self.validation_data();
+        let paths = self.data.paths().chain(validation.paths()).chain(self.options.paths());
         paths.cloned().chain(self.model.files()).collect()
     }
 }

@@ -48,7 +48,7 @@ pub use model::Model;
 pub use options::{
     Effort, Input, IoType, Kernels, Method, Options, Precision, Resize, Rule, Scheme, Target, Technique,
 };
-pub use pipeline::Conversion;
+pub use pipeline::{Conversion, Refusal};
 pub use progress::Progress;
 pub use report::{Histogram, Layer, LayerSource, Microcontroller, OutputError, Process, RaisedLayer, Report};
 pub use run::Outputs;

@@ -8,7 +8,7 @@ from typing import Literal, Unpack
 import numpy as np
 
 from . import _native
-from ._errors import DataError, OptionsError
+from ._errors import AccuracyError, DataError, OptionsError
 from ._job import Model, content_or_path, start, warn
 from ._options import Options, Path, ReadOptions
 from ._results import Inspection, Report, Result, Statistics
@@ -19,6 +19,7 @@ def convert(
     model: Model,
     data: Data | None = None,
     *,
+    validation: Data | None = None,
     stats: Statistics | Path | None = None,
     report: Path | None = None,
     save_recipe: Path | None = None,
@@ -31,17 +32,27 @@ def convert(
         data: samples in the source model's layout. A path; an array, whose first axis counts samples; a dict of
             those by input name; any iterable of those; or a `representative_dataset` function as written for
             `TFLiteConverter`. An array is anything with `__array__`.
+        validation: samples in any of those forms that are never fitted. They give the figures and the verdict, and
+            `labels` then belongs to them.
         stats: saved calibration, in place of `data` or beside it.
         report: where to write the report as HTML.
         save_recipe: where to write what this run chose.
         options: those of the command line, with `_` for `-`, such as `scheme="int16x8"` or `channels_last=True`.
 
     Raises:
+        AccuracyError: quantization ruins the model, and it was not mended. `report` is still written.
         Error: a subclass of it, with the cause and the remedy. An exception in your generator comes back as itself.
     """
     saved = stats._native if isinstance(stats, Statistics) else None
-    with start(model, data, {**options, "stats": None if saved else stats}, saved) as job:
+    with start(model, data, {**options, "validation": validation, "stats": None if saved else stats}, saved) as job:
         conversion = job.perform(_native.Job.convert)
+    if isinstance(conversion, tuple):
+        message, facts = conversion
+        refusal = AccuracyError(message)
+        refusal.report = Report(facts)
+        if report is not None:
+            job.native.write_file(report, refusal.report.to_html())
+        raise refusal
     result = Result(conversion)
     if report is not None:
         job.native.write_file(report, result.report.to_html())

@@ -1,5 +1,10 @@
 """What a failure raises."""
 
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ._results import Report
+
 
 class Error(Exception):
     """A job failed. The message gives the cause, where it is in your source, and the remedy."""
@@ -22,7 +27,13 @@ class OptionsError(Error):
 
 
 class AccuracyError(Error):
-    """The accuracy that `min_sqnr` asks for is out of reach."""
+    """Quantization ruins the model, or the accuracy that `min_sqnr` asks for is out of reach.
+
+    Attributes:
+        report: of a ruined model, what it would have been.
+    """
+
+    report: "Report | None" = None
 
 
 class FileError(Error):

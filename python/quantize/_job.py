@@ -52,12 +52,16 @@ def start(
         if not isinstance(labels, str | os.PathLike | None):
             options["labels"] = os.path.join(stack.enter_context(tempfile.TemporaryDirectory()), "labels.npy")
             np.save(options["labels"], np.asarray(labels))
+        validation = options.pop("validation", None)
         json = to_json(options)
         _native.Job.check_options(json)
         reader = SampleReader(options.get("samples") or None, options.get("signature"), bar)
         if data is not None:
             reader.read(data)
-        yield Job(_native.Job(source, json, reader.data, statistics), bar)
+        validation_reader = SampleReader(None, options.get("signature"), bar)
+        if validation is not None:
+            validation_reader.read(validation)
+        yield Job(_native.Job(source, json, reader.data, validation_reader.data, statistics), bar)
 
 
 def content_or_path(model: Model) -> Path | bytes:

@@ -66,8 +66,9 @@ class Report(_Facts):
     """How a converted model differs from its source. It prints as a summary, and shows as a page in a notebook.
 
     Attributes:
-        outputs: by name, each output's `sqnr` in dB and `max_error`; for class scores also `top1_agreement` and,
-            with labels, `source_accuracy` and `converted_accuracy`. Empty without samples.
+        outputs: by name, each output's `sqnr` and `judged_sqnr` in dB, and `max_error`; for class scores also
+            `top1_agreement` and, with labels, `source_accuracy` and `converted_accuracy`. Empty without samples.
+        checked_indices: the places, among the given samples, of those behind these figures.
         layers: each layer's source names, precision, range and error, in execution order.
         advice: what to try next.
     """
@@ -76,6 +77,7 @@ class Report(_Facts):
     converted: Inspection
     process: Figures | None
     checked_samples: int
+    checked_indices: list[int]
     outputs: dict[str, Figures]
     layers: list[Figures]
     advice: list[str]

@@ -106,6 +106,14 @@ impl Progress for Watch {
 /// An output's name, element type, shape and content.
 type Output = (String, String, Vec<usize>, Py<PyByteArray>);
 
+#[derive(IntoPyObject)]
+#[expect(clippy::large_enum_variant, reason = "there is one for each job")]
+enum Outcome {
+    Converted(Conversion),
+    /// The error's text, and the ruined model's report.
+    Refused(String, String),
+}
+
 #[pyclass(frozen, module = "quantize._native")]
 pub struct Job {
     job: quantize::Job,
@@ -115,9 +123,16 @@ pub struct Job {
 #[pymethods]
 impl Job {
     #[new]
-    fn new(model: Model, options: &str, data: &Data, statistics: Option<&Statistics>) -> Result<Self> {
+    fn new(
+        model: Model,
+        options: &str,
+        data: &Data,
+        validation: &Data,
+        statistics: Option<&Statistics>,
+    ) -> Result<Self> {
         let watch = Arc::new(Watch::default());
         let mut job = quantize::Job::new(model.open()?).options(Options::from_json(options)?).data(data.0.clone());
+        job = job.validation(validation.0.clone());
         if let Some(statistics) = statistics {
             job = job.statistics(statistics.0.clone());
         }
@@ -138,8 +153,11 @@ impl Job {
         self.watch.cancelled.store(true, Ordering::Relaxed);
     }
 
-    fn convert(&self, py: Python<'_>) -> Result<Conversion> {
-        Ok(Conversion(py.detach(|| self.job.convert())?))
+    fn convert(&self, py: Python<'_>) -> Result<Outcome> {
+        Ok(match py.detach(|| self.job.convert_or_refuse())? {
+            Ok(conversion) => Outcome::Converted(Conversion(conversion)),
+            Err(refusal) => Outcome::Refused(refusal.error.to_string(), to_string(&refusal.report)?),
+        })
     }
 
     fn inspect(&self, py: Python<'_>) -> Result<(String, Vec<String>)> {

@@ -6,7 +6,9 @@ mod calibration;
 mod cost;
 mod layout;
 mod lower;
+mod measure;
 mod mixed;
+mod partition;
 mod pipeline;
 mod plan;
 mod prepare;
@@ -19,12 +21,16 @@ mod sets;
 mod settings;
 
 pub use calibration::{Histogram, Statistics, TensorStatistics, calibrate, check_input_scale};
+pub use measure::{BEST_DECIBELS, Fault, Figure, Measure, RUINED_BELOW, Reading, given_picks, joined_parts};
+pub use mixed::{Aim, Raising};
+pub use partition::{Partition, count_copies};
 pub use pipeline::quantize;
 pub use prepare::prepare;
 use quantize_graph::{Graph, Warning};
 pub use ranges::telling_ranges;
 pub use recovery::free_gates;
 pub use samples::{Progress, Samples, Silent, spread};
+pub use sensitivity::effects_on_outputs;
 pub use settings::{Effort, Method, Override, Precision, Scheme, Settings, Technique};
 
 /// A quantized graph, and what was learned on the way to it.
@@ -34,15 +40,13 @@ pub struct Quantized {
     pub graph: Graph,
     /// The float graph that it was made from. Equalization may have scaled the channels of inner tensors.
     pub float_graph: Graph,
-    /// The samples to check the result on.
-    pub check_samples: Vec<usize>,
-    /// Whether those were kept out of all fitting.
-    pub held_out: bool,
-    /// Each output's SQNR on those samples under plain min/max, when something else was tried.
+    /// The samples so far beyond the others that the ranges leave them out.
+    pub clipped_outliers: Vec<usize>,
+    /// Each output's SQNR on the held-out samples under plain min/max, when something else was tried.
     pub minmax_sqnr: Option<Vec<f64>>,
     /// The accuracy recovery steps that were kept.
     pub steps: Vec<Technique>,
-    /// The layers that [`Settings::min_sqnr`] raised.
+    /// The layers that a [`Raising`] raised.
     pub raised: Vec<Raised>,
     pub warnings: Vec<Warning>,
 }
@@ -52,6 +56,6 @@ pub struct Quantized {
 pub struct Raised {
     pub name: String,
     pub precision: Precision,
-    /// The worst output's SQNR when this layer alone is quantized: why it rose.
+    /// The worst output's figure when this layer alone is quantized: why it rose.
     pub sqnr_alone: f64,
 }

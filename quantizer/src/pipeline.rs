@@ -1,47 +1,35 @@
 //! Calibrate, plan, recover accuracy, insert quantize and dequantize pairs, lower.
 
-use quantize_graph::{Error, Graph, Result, Warning};
+use quantize_graph::{Graph, Result, Warning};
 
 use crate::calibration::{Detail, Observed, Observer};
 use crate::lower::lower;
 use crate::plan::{Plan, assign_precisions, float_warning};
 use crate::qdq::insert_qdq;
 use crate::ranges::{Clipping, Ranges, Saturation};
-use crate::recovery::{LEAST_SAMPLES, Recovery};
-use crate::{Effort, Progress, Quantized, Samples, Settings, mixed};
+use crate::recovery::Recovery;
+use crate::{Partition, Progress, Quantized, Raising, Samples, Settings, mixed};
 
 /// Quantizes a [prepared](crate::prepare) graph. Work is spread over the current rayon pool, whose
 /// size changes no result.
 pub fn quantize(
     graph: &Graph,
-    samples: Option<&dyn Samples>,
+    partition: Option<&Partition<'_>>,
     settings: &Settings,
+    raising: Option<&Raising<'_>>,
     progress: &dyn Progress,
 ) -> Result<Quantized> {
-    let is_too_large = graph.is_large() && !settings.needs_ranges() && settings.effort < Effort::Best;
-    if is_too_large && samples.is_some() && settings.wants_recovery() && settings.min_sqnr.is_none() {
-        let mut quantized = directly(graph, samples, settings, progress)?;
+    let mut quantized = match partition {
+        Some(partition) if partition.holds_out() || raising.is_some() => {
+            by_trial(graph, partition, settings, raising, progress)?
+        }
+        _ => directly(graph, partition.map(|partition| partition.samples), settings, progress)?,
+    };
+    if partition.is_some() && settings.wants_recovery() && !settings.recovers(graph) {
         let warning = Warning::new("the model is so large that no accuracy recovery was tried");
         quantized.warnings.push(warning.help("--effort best tries it, in several times the model's size of memory"));
-        return Ok(quantized);
     }
-    let is_too_few = samples.is_some_and(|samples| samples.count() < LEAST_SAMPLES);
-    let mut quantized = match samples {
-        Some(samples) if settings.min_sqnr.is_some() || (settings.wants_recovery() && !is_too_few) => {
-            by_trial(graph, samples, settings, progress)?
-        }
-        None if settings.min_sqnr.is_some() => {
-            return Err(Error::data("--min-sqnr needs samples to measure on")
-                .help("give a few hundred typical inputs with --data"));
-        }
-        _ => directly(graph, samples, settings, progress)?,
-    };
-    if is_too_few && settings.wants_recovery() {
-        let message = "there are too few samples to hold some out, so no accuracy recovery was tried, and the error figures are optimistic";
-        quantized.warnings.push(
-            Warning::new(message).help(format!("give at least {LEAST_SAMPLES} samples, and better a few hundred")),
-        );
-    }
+    quantized.warnings.extend(partition.and_then(|partition| partition.shortage(graph, settings)));
     Ok(quantized)
 }
 
@@ -72,17 +60,22 @@ fn directly(
 }
 
 /// Runs candidates, and takes the best.
-fn by_trial(graph: &Graph, samples: &dyn Samples, settings: &Settings, progress: &dyn Progress) -> Result<Quantized> {
-    let recovery = Recovery::new(graph, samples, settings, progress)?;
+fn by_trial(
+    graph: &Graph,
+    partition: &Partition<'_>,
+    settings: &Settings,
+    raising: Option<&Raising<'_>>,
+    progress: &dyn Progress,
+) -> Result<Quantized> {
+    let recovery = Recovery::new(graph, partition, settings, progress)?;
     let (best, minmax) = recovery.best(settings)?;
-    let (best, raised, settings) = match settings.min_sqnr {
-        Some(wanted) => mixed::raise(&recovery, best, wanted, settings)?,
+    let (best, raised, settings) = match raising {
+        Some(raising) => mixed::raise(&recovery, best, raising, settings)?,
         None => (best, Vec::new(), settings.clone()),
     };
     Ok(Quantized {
-        check_samples: recovery.judge.indices().to_vec(),
-        held_out: recovery.holds_out,
-        minmax_sqnr: Some(minmax.outputs).filter(|_| recovery.holds_out),
+        minmax_sqnr: Some(minmax.outputs).filter(|_| partition.holds_out()),
+        clipped_outliers: if recovery.clips_outliers { partition.outliers.clone() } else { Vec::new() },
         steps: best.choices.steps,
         raised,
         ..finish(&best.choices.graph, best.plan, &settings)?

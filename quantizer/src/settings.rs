@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use quantize_graph::{DType, NodeId, Op, RuntimeVersion, Target};
+use quantize_graph::{DType, Graph, NodeId, Op, RuntimeVersion, Target};
 
 use crate::Statistics;
 
@@ -93,7 +93,6 @@ pub struct Settings {
     pub method: Option<Method>,
     /// Techniques not to try.
     pub without: Vec<Technique>,
-    pub min_sqnr: Option<f64>,
     pub overrides: Vec<Override>,
     /// The ranges that a recipe gives inputs, each with the input's position. Later ones win.
     pub input_ranges: Vec<(usize, (f32, f32))>,
@@ -119,6 +118,11 @@ impl Settings {
 
     pub(crate) fn wants_recovery(&self) -> bool {
         self.effort > Effort::Fast && self.precisions().any(|precision| precision < Precision::Float16)
+    }
+
+    /// Whether accuracy recovery is tried on `graph`. It takes several times the model's size in memory.
+    pub(crate) fn recovers(&self, graph: &Graph) -> bool {
+        self.wants_recovery() && (self.needs_ranges() || self.effort == Effort::Best || !graph.is_large())
     }
 
     /// The nodes whose range is given. That is in the source's units, so they cannot be equalized.

@@ -1,7 +1,7 @@
 //! The grammar of the command line.
 
-use std::ffi::{OsStr, OsString};
-use std::path::{Path, PathBuf};
+use std::ffi::OsString;
+use std::path::PathBuf;
 
 use clap::error::ErrorKind;
 use clap::parser::ValueSource;
@@ -9,7 +9,7 @@ use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use clap_complete::Shell;
 
 use crate::options::{GENERAL, MODEL, SAMPLES};
-use crate::{Binding, Data, Kernels, Options, Shard};
+use crate::{Data, Kernels, Options, Shard};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -185,17 +185,7 @@ impl Arguments {
 impl Common {
     pub fn data(&self) -> Data {
         let mut data = Data::new();
-        for word in &self.data {
-            match named_path(word) {
-                Some((name, path)) => data.add_path(Binding::Name(name.to_owned()), path),
-                None => data.add_path(Binding::Auto, word),
-            }
-        }
+        self.data.iter().for_each(|word| data.add_argument(word));
         data
     }
-}
-
-/// Splits `NAME=PATH`, unless the whole is the name of a file.
-fn named_path(word: &OsStr) -> Option<(&str, &str)> {
-    word.to_str().filter(|_| !Path::new(word).exists())?.split_once('=')
 }

@@ -84,7 +84,16 @@ fn convert(model: &Path, Products { out, report, save_recipe }: Products, common
     let destinations: Vec<_> = [&out].into_iter().chain(&header).chain(&report).chain(&save_recipe).collect();
     check_destinations(&destinations, &job.inputs())?;
 
-    let mut conversion = job.measure_layers(report.is_some() || common.voice.json).convert()?;
+    let mut conversion = match job.measure_layers(report.is_some() || common.voice.json).convert_or_refuse()? {
+        Ok(conversion) => conversion,
+        Err(mut refusal) => {
+            refusal.report.converted.path = Some(format!("{} (not written)", out.display()));
+            if let Some(path) = report {
+                write_all(&[(&path, refusal.report.to_html().as_bytes())]).map_err(crate::Error)?;
+            }
+            return Err(refusal.error);
+        }
+    };
     conversion.report.converted.path = Some(out.display().to_string());
     let page = report.map(|path| (path, conversion.report.to_html()));
     let model_files = conversion.files(&out).map_err(crate::Error)?;

@@ -12,7 +12,7 @@ pub use choices::{Effort, IoType, Kernels, Method, Precision, Resize, Scheme, Ta
 pub use input::Input;
 use input::one_or_many;
 use quantize_graph::{Error, Graph, Result};
-use quantize_quantizer::Settings;
+use quantize_quantizer::{RUINED_BELOW, Settings};
 pub use rules::Rule;
 use serde::{Deserialize, Serialize};
 
@@ -71,6 +71,10 @@ pub struct Options {
     /// Saved calibration, from `quantize calibrate` or `merge`, in place of samples or beside them
     #[arg(long, value_name = "PATH", help_heading = QUANTIZATION)]
     pub stats: Option<PathBuf>,
+    /// Samples that are never fitted, in any form that --data takes, to give the figures and the verdict; repeatable
+    #[arg(long, value_name = "[NAME=]PATH", help_heading = QUANTIZATION)]
+    #[serde(deserialize_with = "one_or_many")]
+    pub validation: Vec<PathBuf>,
     /// What to quantize, and how far (default: int8)
     #[arg(long, help_heading = QUANTIZATION)]
     pub scheme: Option<Scheme>,
@@ -193,6 +197,16 @@ impl Options {
         self.scheme.unwrap_or(Scheme::Int8)
     }
 
+    /// The judged SQNR under which a model is ruined. A user who asks for less has set another floor.
+    pub(crate) fn floor(&self) -> f64 {
+        self.min_sqnr.map_or(RUINED_BELOW, |asked| asked.min(RUINED_BELOW))
+    }
+
+    /// Whether layers may be raised unasked: the user has not said how the model is to be, or how soon.
+    pub(crate) fn may_mend(&self) -> bool {
+        self.scheme.is_none() && self.effort != Some(Effort::Fast) && self.min_sqnr.is_none() && !self.allow_poor
+    }
+
     /// Whether any layer may have integer activations.
     pub(crate) fn needs_ranges(&self) -> bool {
         let is_integer = |rule: &Rule| matches!(rule.precision, Some(Precision::Int8 | Precision::Int16));
@@ -210,7 +224,6 @@ impl Options {
             effort: self.effort.map(Effort::inner).unwrap_or_default(),
             method: self.method.map(Method::inner),
             without: self.without.iter().copied().map(Technique::inner).collect(),
-            min_sqnr: self.min_sqnr,
             overrides: rules::overrides(&self.rules, graph)?,
             input_ranges: rules::input_ranges(&self.rules, graph),
             target: self.target(),

@@ -14,7 +14,7 @@ use crate::files::open_text;
 const VERSION: u64 = 1;
 const MAX_BYTES: u64 = 64 << 20;
 /// Options that belong to one run on one machine, not to the model that it makes.
-const NOT_IN_RECIPES: [&str; 4] = ["recipe", "labels", "stats", "threads"];
+const NOT_IN_RECIPES: [&str; 5] = ["recipe", "labels", "stats", "validation", "threads"];
 
 type Object = Map<String, Value>;
 
@@ -94,15 +94,16 @@ fn to_object(options: &Options) -> Object {
 
 /// `options` without those that belong to one run.
 fn portable(options: &Options) -> Options {
-    Options { recipe: None, labels: None, stats: None, threads: None, debug_info: None, ..options.clone() }
+    let validation = Vec::new();
+    Options { recipe: None, labels: None, stats: None, validation, threads: None, debug_info: None, ..options.clone() }
 }
 
 pub(super) fn overlay(recipe: Options, given: &Options) -> Result<Options> {
     let mut object = to_object(&portable(&recipe));
     object.extend(to_object(&portable(given)));
-    let Options { recipe: path, labels, stats, threads, debug_info, rules, .. } = given.clone();
+    let Options { recipe: path, labels, stats, validation, threads, debug_info, rules, .. } = given.clone();
     let (debug_info, rules) = (debug_info.or(recipe.debug_info), [recipe.rules, rules].concat());
-    Ok(Options { recipe: path, labels, stats, threads, debug_info, rules, ..from_object(object)? })
+    Ok(Options { recipe: path, labels, stats, validation, threads, debug_info, rules, ..from_object(object)? })
 }
 
 impl Options {

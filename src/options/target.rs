@@ -14,7 +14,7 @@ impl Options {
     }
 
     /// The integer type that float inputs and outputs take on. An NPU cannot convert floats.
-    pub(super) fn integer_io(&self) -> Option<DType> {
+    pub(crate) fn integer_io(&self) -> Option<DType> {
         let own = if self.scheme() == Scheme::Int16x8 { DType::I16 } else { DType::I8 };
         self.io.map_or((self.target().is_npu() && !self.keep_qdq).then_some(own), IoType::integer)
     }

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 
 use quantize_converter::{self as converter, Format, PassOptions};
 use quantize_graph::{Error, Graph, Result, Warning};
-use quantize_quantizer::{self as quantizer, Progress, Samples};
+use quantize_quantizer::{Progress, Samples};
 
 use super::plausibility::{self, Given};
 use super::simplify::{Checked, Simplifier};
 use super::verify::Reference;
 use crate::samples::{Catalog, SampleSet};
 use crate::statistics::model_hash;
-use crate::{Job, Statistics};
+use crate::{Job, Options, Statistics};
 
 pub(crate) struct Prepared {
     /// Simplified, held against `reference`, and what the result is measured against.
@@ -20,6 +20,7 @@ pub(crate) struct Prepared {
     pub graph: Graph,
     /// In the layout of those two.
     pub samples: Option<SampleSet>,
+    pub validation: Option<SampleSet>,
     pub reference: Reference,
     /// In the source's layout.
     pub input_shapes: BTreeMap<String, Vec<usize>>,
@@ -37,7 +38,9 @@ impl Prepared {
         let format = job.model.format()?;
         let mut catalog = Catalog::open(&job.data)?;
         catalog.known_shapes.extend(statistics.into_iter().flat_map(|statistics| statistics.input_shapes().clone()));
-        let mut float = job.model.import(options, &catalog)?;
+        let validation = Catalog::open(&job.validation_data()).map_err(about_validation)?;
+        let gives_shapes = if job.data.is_empty() && statistics.is_none() { &validation } else { &catalog };
+        let mut float = job.model.import(options, gives_shapes)?;
         let source = &float.graph;
         if format == Format::TfLite && source.value_ids().any(|value| source.ty(value).is_quantized()) {
             return Err(Error::model(format!("{} is already quantized", job.model.name())).help(
@@ -51,6 +54,8 @@ impl Prepared {
         let samples = catalog.bind(source, options, &mut warnings)?;
         let given = Given { model: &float, samples: samples.as_ref(), statistics, takes_ranges: needs_hash };
         plausibility::check(&given, options, &mut warnings)?;
+        let all = Options { samples: None, ..options.clone() };
+        let validation = validation.bind(source, &all, &mut warnings).map_err(about_validation)?;
         watcher.advance()?;
 
         watcher.begin("simplifying", 0);
@@ -61,12 +66,22 @@ impl Prepared {
             assume_sizable_norms: options.needs_ranges(),
         };
         let simplifier = Simplifier { job, catalog: &catalog, passes, scheme: Some(options.scheme().inner()) };
-        let Checked { simplified, prepared: graph, reference } =
-            simplifier.run(&mut float.graph, samples.as_ref().map(|samples| samples as &dyn Samples))?;
+        let probes = samples.as_ref().or(validation.as_ref()).map(|samples| samples as &dyn Samples);
+        let Checked { simplified, prepared: graph, reference } = simplifier.run(&mut float.graph, probes)?;
         warnings.extend(simplified.warnings);
-        let samples = samples.map(|samples| samples.transposed(simplified.input_permutations));
+        let [samples, validation] =
+            [samples, validation].map(|set| set.map(|set| set.transposed(simplified.input_permutations.clone())));
         watcher.advance()?;
-        Ok(Self { float, graph, samples, reference, input_shapes, hash, ops_fused: simplified.ops_fused, warnings })
+        let ops_fused = simplified.ops_fused;
+        Ok(Self { float, graph, samples, validation, reference, input_shapes, hash, ops_fused, warnings })
+    }
+
+    /// Reads the labels, if there are any. They belong to the samples that check the result.
+    pub fn label(&mut self, options: &Options) -> Result<()> {
+        match self.validation.as_mut().or(self.samples.as_mut()) {
+            Some(samples) if options.labels.is_some() => samples.label(&self.graph, options).map(drop),
+            _ => Ok(()),
+        }
     }
 }
 
@@ -90,4 +105,8 @@ impl Loaded {
         warnings.extend(simplified.warnings);
         Ok(Self { graph, samples, reference, warnings })
     }
+}
+
+fn about_validation(error: Error) -> Error {
+    error.context("--validation")
 }

@@ -1,11 +1,17 @@
-//! The stages of a conversion, in the order in which they run.
+//! The stages of a conversion. [`convert`] puts them in a row.
 
+mod check;
+mod conversion;
 mod convert;
 mod import;
 mod plausibility;
+mod quantize;
+mod refusal;
 mod simplify;
 mod verify;
+mod write;
 
-pub use convert::Conversion;
-pub(crate) use convert::{convert, header_of};
+pub(crate) use conversion::header_of;
+pub use conversion::{Conversion, Refusal};
+pub(crate) use convert::convert;
 pub(crate) use import::{Loaded, Prepared};

@@ -1,5 +1,6 @@
 //! What a conversion cost, and where: the facts, how they are measured, and their forms as text and HTML.
 
+mod evidence;
 mod html;
 mod layers;
 mod microcontroller;
@@ -10,10 +11,11 @@ mod suspects;
 mod text;
 mod verdict;
 
+pub(crate) use evidence::MOST_JUDGED_RUNS;
 pub use layers::{Histogram, Layer, LayerSource};
 pub use microcontroller::Microcontroller;
 pub(crate) use pair::Pair;
-use quantize_quantizer::Raised;
+use quantize_quantizer::{Figure, Raised};
 use serde::{Deserialize, Serialize};
 pub(crate) use text::table;
 pub(crate) use verdict::poor_accuracy;
@@ -35,6 +37,10 @@ pub struct Report {
     pub process: Option<Process>,
     /// How many samples the outputs were compared on.
     pub checked_samples: usize,
+    /// Their places among the samples that were given, counted from 0.
+    pub checked_indices: Vec<usize>,
+    /// How many samples [`OutputError::judged_sqnr`] rests on. A borderline verdict takes in more than were checked.
+    pub judged_samples: usize,
     /// How many samples the accuracies were measured on. Zero without labels.
     pub labelled_samples: usize,
     /// Each output's error, in the source's order. Empty without samples.
@@ -60,9 +66,11 @@ pub struct Process {
     pub samples: usize,
     /// Whether the checked samples were kept out of all fitting.
     pub held_out: bool,
+    /// Whether they are the user's [validation samples](crate::Job::validation).
+    pub validated: bool,
     /// The accuracy recovery steps that helped.
     pub steps: Vec<String>,
-    /// The layers whose precision [`Options::min_sqnr`](crate::Options::min_sqnr) raised.
+    /// The layers whose precision was raised, for [`Options::min_sqnr`](crate::Options::min_sqnr) or to mend the model.
     pub raised: Vec<RaisedLayer>,
     /// What it takes to run the model, if its target is a microcontroller.
     pub microcontroller: Option<Microcontroller>,
@@ -78,7 +86,7 @@ pub struct RaisedLayer {
     pub name: String,
     /// What it runs at.
     pub precision: Precision,
-    /// Why: the worst output's SQNR when this layer alone is quantized.
+    /// Why: the worst output's judged SQNR when this layer alone is quantized.
     pub sqnr_alone: f64,
 }
 
@@ -90,11 +98,16 @@ pub struct OutputError {
     pub name: String,
     /// Over all checked samples.
     pub sqnr: f64,
+    /// What the verdict rests on: the lowest SQNR over its parts, its median sample, its variation about its mean, and
+    /// the scores behind any picks. Under 15 dB the model is ruined.
+    pub judged_sqnr: f64,
+    /// Which of those gave it, in words, unless the plain SQNR did.
+    pub judged_by: Option<String>,
     /// What plain min/max ranges would have given, where more was tried.
     pub minmax_sqnr: Option<f64>,
     /// The largest difference of any element.
     pub max_error: f64,
-    /// The share of samples, from 0 to 1, with the source's top class. Only for a vector of scores.
+    /// The share of samples, from 0 to 1, with the source's top class. Only for class scores.
     pub top1_agreement: Option<f64>,
     /// The share of samples whose label is the source's top class.
     pub source_accuracy: Option<f64>,
@@ -109,6 +122,8 @@ impl Report {
             converted,
             process: None,
             checked_samples: 0,
+            checked_indices: Vec::new(),
+            judged_samples: 0,
             labelled_samples: 0,
             outputs: Vec::new(),
             layers: Vec::new(),
@@ -126,6 +141,20 @@ impl RaisedLayer {
 }
 
 impl OutputError {
+    fn new(name: &str, noise: noise::Noise, figure: &Figure) -> Self {
+        Self {
+            name: name.to_owned(),
+            sqnr: noise.sqnr(),
+            judged_sqnr: figure.decibels,
+            judged_by: verdict::in_words(figure),
+            minmax_sqnr: None,
+            max_error: noise.max_error,
+            top1_agreement: None,
+            source_accuracy: None,
+            converted_accuracy: None,
+        }
+    }
+
     pub(crate) fn set_minmax_sqnr(&mut self, sqnr: f64) {
         self.minmax_sqnr = Some(noise::bounded(sqnr));
     }

@@ -1,7 +1,7 @@
 //! Sums from which an error is told in decibels.
 
 /// Float32 itself resolves no more, and JSON has no infinity.
-pub(super) const MAX_SQNR: f64 = 140.0;
+pub(super) const MAX_SQNR: f64 = quantize_quantizer::BEST_DECIBELS;
 
 pub(super) fn bounded(sqnr: f64) -> f64 {
     if sqnr.is_nan() { -MAX_SQNR } else { sqnr.clamp(-MAX_SQNR, MAX_SQNR) }

@@ -1,74 +1,65 @@
 //! Runs both models on the same samples, and compares their outputs.
 
 use itertools::{Itertools, izip};
-use quantize_graph::{Port, Result, Tensor};
-use quantize_quantizer::{Progress, Samples};
-use rayon::prelude::*;
+use quantize_graph::{Graph, Op, Port, Result, Tensor};
+use quantize_quantizer::{Progress, Samples, spread};
 
+use super::evidence::{Evidence, MOST_JUDGED_RUNS, is_borderline};
 use super::noise::Noise;
 use super::{OutputError, Pair, Report};
-use crate::samples::{SampleSet, class_count};
-
-/// How many runs are held at once, per thread.
-const RUNS_PER_THREAD: usize = 8;
+use crate::Options;
+use crate::samples::{SampleSet, class_count, names};
 
 #[derive(Clone, Default)]
 struct Tally {
     noise: Noise,
-    /// For a vector of scores, the source's and the converted model's top class of each sample.
+    /// For a vector, the place of the source's and of the converted model's greatest element in each sample.
     classes: Vec<[usize; 2]>,
 }
 
 impl Report {
-    /// Fills in each output's error on the given `runs` of `samples`.
+    /// Fills in each output's error on the given `runs` of `samples`. A borderline verdict takes in the `confirming`
+    /// runs too. Returns those that it rests on.
     pub(crate) fn measure_outputs(
         &mut self,
         pair: &Pair<'_>,
         samples: &SampleSet,
-        runs: &[usize],
+        [runs, confirming]: [&[usize]; 2],
+        options: &Options,
         progress: &dyn Progress,
-    ) -> Result<()> {
+    ) -> Result<Vec<usize>> {
+        let judged = spread(runs.len(), MOST_JUDGED_RUNS).into_iter().map(|place| runs[place]).collect_vec();
+        let mut evidence = Evidence::new(pair, judged.len() + confirming.len(), samples.batch())?;
         progress.begin("checking", runs.len());
-        let programs = (!pair.source.is_large() || pair.judge.is_some()).then(|| pair.programs()).transpose()?;
-        let compare = |run: usize, wanted: &[Tensor], got: &[Tensor]| -> Result<Vec<Tally>> {
-            progress.advance()?;
-            let tally = |(wanted, got)| Tally::of(wanted, got, samples.batch(), samples.len_of_run(run));
-            Ok(wanted.iter().zip(&pair.source_outputs(got)?).map(tally).collect())
-        };
-        let mut totals = vec![Tally::default(); pair.source.outputs().len()];
-        for runs in runs.chunks(RUNS_PER_THREAD * rayon::current_num_threads()) {
-            let tallies: Result<Vec<_>> = match &programs {
-                Some((source, converted)) => {
-                    let sessions = || (source.session(), converted.session());
-                    let tallies = runs.par_iter().map_init(sessions, |(source, converted), &run| {
-                        let inputs = samples.get(run)?;
-                        let wanted = pair.judge.as_ref().map_or_else(|| source.run(&inputs), |judge| judge(&inputs))?;
-                        compare(run, &wanted, &converted.run(&pair.converted_inputs(&inputs)?)?)
-                    });
-                    tallies.collect()
-                }
-                None => {
-                    let [wanted, got] = pair.run_by_node(runs.iter().map(|&run| samples.get(run)).try_collect()?)?;
-                    izip!(runs, wanted, got).map(|(&run, wanted, got)| compare(run, &wanted, &got)).collect()
-                }
-            };
-            // Added in order, so that the sums do not depend on the threads.
-            for tallies in tallies? {
-                for (total, tally) in totals.iter_mut().zip(tallies) {
-                    total.noise.add(tally.noise);
-                    total.classes.extend(tally.classes);
-                }
-            }
+        let results = pair.run(samples, runs, progress, |run, wanted, got| {
+            (Tally::of_run(samples, run, wanted, got), judged.contains(&run).then(|| evidence.read(wanted, got)))
+        })?;
+        let (tallies, readings): (Vec<_>, Vec<_>) = results.into_iter().unzip();
+        for (&run, readings) in runs.iter().zip(readings) {
+            readings.flatten().into_iter().for_each(|readings| evidence.add(run, readings));
         }
-        self.checked_samples = runs.iter().map(|&run| samples.len_of_run(run)).sum();
-        let error = |(port, total): (&Port, &Tally)| {
-            let classes = class_count(pair.source.ty(port.value), samples.batch());
-            OutputError::of(&port.name, total, classes.and_then(|classes| samples.labels(runs, classes)))
-        };
-        self.outputs = pair.source.outputs().iter().zip(&totals).map(error).collect();
+        evidence.gather(pair, samples, &judged, progress)?;
+        self.checked_indices = samples.numbers(runs);
+        self.checked_samples = self.checked_indices.len();
+        let mut figures = evidence.figures();
+        if !confirming.is_empty() && is_borderline(&figures, self.checked_samples, options.floor()) {
+            evidence.gather(pair, samples, confirming, progress)?;
+            figures = evidence.figures();
+        }
+        self.judged_samples = samples.numbers(&evidence.runs).len();
+
+        self.outputs.clear();
+        for (port, total, figure) in izip!(pair.source.outputs(), Tally::totals(tallies), &figures) {
+            let labels = labels_for(pair.source, port, samples, runs);
+            let has_classes = labels.is_some() || holds_class_scores(pair.source, port);
+            let mut output = OutputError::new(&port.name, total.noise, figure);
+            output.top1_agreement = total.agreement().filter(|_| has_classes);
+            output.set_accuracies(&total, labels);
+            self.outputs.push(output);
+        }
         let is_labelled = self.outputs.iter().any(|output| output.source_accuracy.is_some());
         self.labelled_samples = if is_labelled { self.checked_samples } else { 0 };
-        Ok(())
+        Ok(evidence.runs)
     }
 
     /// Measures the accuracies again on every sample. The few that show the error say little about them.
@@ -78,29 +69,39 @@ impl Report {
         samples: &SampleSet,
         progress: &dyn Progress,
     ) -> Result<()> {
-        let mut whole = self.clone();
-        whole.measure_outputs(pair, samples, &Vec::from_iter(0..samples.count()), progress)?;
-        self.labelled_samples = whole.labelled_samples;
-        for (output, whole) in self.outputs.iter_mut().zip(whole.outputs) {
-            (output.source_accuracy, output.converted_accuracy) = (whole.source_accuracy, whole.converted_accuracy);
+        let runs = Vec::from_iter(0..samples.count());
+        progress.begin("checking", runs.len());
+        let tallies =
+            pair.run(samples, &runs, progress, |run, wanted, got| Tally::of_run(samples, run, wanted, got))?;
+        for (output, port, total) in izip!(&mut self.outputs, pair.source.outputs(), Tally::totals(tallies)) {
+            output.set_accuracies(&total, labels_for(pair.source, port, samples, &runs));
         }
+        self.labelled_samples = samples.len();
         Ok(())
     }
 }
 
+fn labels_for(graph: &Graph, output: &Port, samples: &SampleSet, runs: &[usize]) -> Option<Vec<usize>> {
+    samples.labels(runs, class_count(graph.ty(output.value), samples.batch())?)
+}
+
+/// The greatest of an embedding or of some coordinates means nothing. Without labels, only a softmax or the output's
+/// name tells that it scores classes.
+fn holds_class_scores(graph: &Graph, output: &Port) -> bool {
+    const TELLING_WORDS: [&str; 4] = ["logit", "class", "prob", "label"];
+    let keeps_order = |op: &Op| matches!(op, Op::Reshape { .. } | Op::Quantize | Op::Dequantize | Op::FakeQuant(_));
+    let mut makers = std::iter::successors(graph.producer(output.value), |node| graph.producer(node.input(0)));
+    let maker = makers.find(|node| !keeps_order(&node.op));
+    let is_telling = |name: &&str| TELLING_WORDS.iter().any(|word| name.to_lowercase().contains(word));
+    maker.is_some_and(|node| matches!(node.op, Op::Softmax { .. } | Op::LogSoftmax))
+        || names(output).iter().any(is_telling)
+}
+
 impl OutputError {
-    fn of(name: &str, Tally { noise, classes }: &Tally, labels: Option<Vec<usize>>) -> Self {
+    fn set_accuracies(&mut self, total: &Tally, labels: Option<Vec<usize>>) {
         let accuracy =
-            |side: usize| share(classes.iter().zip(labels.as_ref()?).map(|(tops, label)| tops[side] == *label));
-        Self {
-            name: name.to_owned(),
-            sqnr: noise.sqnr(),
-            minmax_sqnr: None,
-            max_error: noise.max_error,
-            top1_agreement: share(classes.iter().map(|[wanted, got]| wanted == got)),
-            source_accuracy: accuracy(0),
-            converted_accuracy: accuracy(1),
-        }
+            |side: usize| share(total.classes.iter().zip(labels.as_ref()?).map(|(tops, label)| tops[side] == *label));
+        (self.source_accuracy, self.converted_accuracy) = (accuracy(0), accuracy(1));
     }
 }
 
@@ -110,6 +111,12 @@ fn share(hits: impl ExactSizeIterator<Item = bool>) -> Option<f64> {
 }
 
 impl Tally {
+    /// One for each output.
+    fn of_run(samples: &SampleSet, run: usize, wanted: &[Tensor], got: &[Tensor]) -> Vec<Self> {
+        let tally = |(wanted, got)| Self::of(wanted, got, samples.batch(), samples.len_of_run(run));
+        wanted.iter().zip(got).map(tally).collect()
+    }
+
     /// Of one run, whose first `samples` of `batch` count.
     fn of(wanted: &Tensor, got: &Tensor, batch: usize, samples: usize) -> Self {
         let classes = class_count(wanted.ty(), batch);
@@ -121,6 +128,22 @@ impl Tally {
         let (wanted, got) = (&wanted.to_f32()[..length], &got.to_f32());
         let tops = |classes| wanted.chunks(classes).zip(got.chunks(classes)).map(|(a, b)| [top(a), top(b)]).collect();
         Self { noise: Noise::between(wanted, got), classes: classes.map(tops).unwrap_or_default() }
+    }
+
+    /// For each output. Runs are added in order, so that the sums do not depend on the threads.
+    fn totals(runs: Vec<Vec<Self>>) -> Vec<Self> {
+        let mut totals = vec![Self::default(); runs.first().map_or(0, Vec::len)];
+        for tallies in runs {
+            for (total, tally) in totals.iter_mut().zip(tallies) {
+                total.noise.add(tally.noise);
+                total.classes.extend(tally.classes);
+            }
+        }
+        totals
+    }
+
+    fn agreement(&self) -> Option<f64> {
+        share(self.classes.iter().map(|[wanted, got]| wanted == got))
     }
 }
 

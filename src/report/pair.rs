@@ -1,11 +1,16 @@
 //! A source graph and a converted one, and how their inputs and outputs correspond.
 
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 use quantize_engine::{Kernels, Program, run_by_node};
 use quantize_graph::{Error, Graph, Port, Result, Tensor, Warning, shape};
+use quantize_quantizer::{Measure, Progress, Samples, given_picks};
+use rayon::prelude::*;
 
 use crate::Options;
 use crate::samples::{convert, names, same_name, same_order, transpose};
+
+/// How many runs are held at once, per thread.
+const RUNS_PER_THREAD: usize = 8;
 
 pub(crate) struct Pair<'a> {
     pub source: &'a Graph,
@@ -17,11 +22,14 @@ pub(crate) struct Pair<'a> {
     pub(super) inputs: Vec<Link>,
     /// For each output of the source, the converted graph's.
     pub(super) outputs: Vec<Link>,
+    /// Set if the graphs are probed ones, so that the converted graph goes on from the source's picks.
+    measure: Option<&'a Measure>,
 }
 
 pub(crate) type Judge = dyn Fn(&[Tensor]) -> Result<Vec<Tensor>> + Sync;
 
 /// A port of the other graph, and the transpose that brings its tensor into this graph's layout.
+#[derive(Clone)]
 pub(super) struct Link {
     pub port: usize,
     pub permutation: Option<Vec<usize>>,
@@ -42,6 +50,7 @@ impl<'a> Pair<'a> {
             judge: None,
             inputs: links(source.inputs()),
             outputs: links(source.outputs()),
+            measure: None,
         }
     }
 
@@ -64,6 +73,14 @@ impl<'a> Pair<'a> {
         Ok(Self { inputs, outputs, ..Self::in_order(source, converted, options) })
     }
 
+    /// The same pair, in the forms that `measure` made of its graphs.
+    pub(super) fn probed<'p>(&self, source: &'p Graph, converted: &'p Graph, measure: &'p Measure) -> Pair<'p> {
+        let taps = self.converted.outputs().len()..converted.outputs().len();
+        let outputs = self.outputs.iter().cloned().chain(taps.map(|port| Link { port, permutation: None })).collect();
+        let (kernels, inputs) = (self.kernels, self.inputs.clone());
+        Pair { source, converted, kernels, judge: None, inputs, outputs, measure: Some(measure) }
+    }
+
     /// The source's program and the converted graph's.
     pub(super) fn programs(&self) -> Result<(Program, Program)> {
         let (source, converted) =
@@ -71,10 +88,71 @@ impl<'a> Pair<'a> {
         Ok((source?, converted?))
     }
 
-    /// The outputs of the source and of the converted graph for each of `samples`, in little memory.
-    pub(super) fn run_by_node(&self, samples: Vec<Vec<Tensor>>) -> Result<[Vec<Vec<Tensor>>; 2]> {
-        let converted: Vec<_> = samples.iter().map(|inputs| self.converted_inputs(inputs)).try_collect()?;
-        Ok([run_by_node(self.source, self.kernels, &samples)?, run_by_node(self.converted, self.kernels, &converted)?])
+    /// What `digest` makes of each run's number, the source's outputs, and the converted graph's in the same form.
+    pub(super) fn run<T: Send>(
+        &self,
+        samples: &dyn Samples,
+        runs: &[usize],
+        progress: &dyn Progress,
+        digest: impl Fn(usize, &[Tensor], &[Tensor]) -> T + Sync,
+    ) -> Result<Vec<T>> {
+        let finish = |run: usize, wanted: &[Tensor], got: &[Tensor]| {
+            progress.advance()?;
+            Ok(digest(run, wanted, &self.source_outputs(got)?))
+        };
+        if self.source.is_large() && self.judge.is_none() {
+            return self.run_by_node(samples, runs, finish);
+        }
+        let (source, converted) = self.programs()?;
+        let share = runs.len().div_ceil(rayon::current_num_threads()).clamp(1, RUNS_PER_THREAD);
+        let sessions = || (source.session(), converted.session());
+        let digests = runs.par_iter().with_min_len(share).map_init(sessions, |(source, converted), &run| {
+            let inputs = samples.get(run)?;
+            let wanted = self.judge.as_ref().map_or_else(|| source.run(&inputs), |judge| judge(&inputs))?;
+            finish(run, &wanted, &converted.run(&self.inputs_after(&inputs, &wanted)?)?)
+        });
+        digests.collect()
+    }
+
+    /// Takes little memory.
+    fn run_by_node<T>(
+        &self,
+        samples: &dyn Samples,
+        runs: &[usize],
+        finish: impl Fn(usize, &[Tensor], &[Tensor]) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let mut digests = Vec::new();
+        for runs in runs.chunks(RUNS_PER_THREAD * rayon::current_num_threads()) {
+            let inputs: Vec<_> = runs.iter().map(|&run| samples.get(run)).try_collect()?;
+            let wanted = run_by_node(self.source, self.kernels, &inputs)?;
+            let inputs: Vec<_> =
+                inputs.iter().zip(&wanted).map(|(inputs, wanted)| self.inputs_after(inputs, wanted)).try_collect()?;
+            let got = run_by_node(self.converted, self.kernels, &inputs)?;
+            for (&run, wanted, got) in izip!(runs, wanted, got) {
+                digests.push(finish(run, &wanted, &got)?);
+            }
+        }
+        Ok(digests)
+    }
+
+    /// The converted graph's inputs, once the source has given its `results`.
+    fn inputs_after(&self, inputs: &[Tensor], results: &[Tensor]) -> Result<Vec<Tensor>> {
+        let mut inputs = self.converted_inputs(inputs)?;
+        if let Some(measure) = self.measure {
+            inputs.extend(given_picks(self.converted, &measure.picks_among(results)));
+        }
+        Ok(inputs)
+    }
+
+    /// The source's `inputs` in the converted graph's order and shapes, but not yet rounded.
+    pub(super) fn real_inputs(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        let real = |(link, port): (&Link, &Port)| match self.converted.ty(port.value) {
+            ty if ty.is_quantized() || ty.dtype.is_float() => {
+                Ok(Tensor::new(ty.shape.clone(), link.follow(inputs)?.to_f32().into_owned()))
+            }
+            ty => convert(&link.follow(inputs)?, ty),
+        };
+        self.inputs.iter().zip(self.converted.inputs()).map(real).collect()
     }
 
     /// The converted graph's inputs, from the source's.
@@ -84,7 +162,7 @@ impl<'a> Pair<'a> {
     }
 
     /// The converted graph's `outputs`, in the source's order and layout.
-    pub(super) fn source_outputs(&self, outputs: &[Tensor]) -> Result<Vec<Tensor>> {
+    fn source_outputs(&self, outputs: &[Tensor]) -> Result<Vec<Tensor>> {
         self.outputs.iter().map(|link| link.follow(outputs)).collect()
     }
 }

@@ -2,10 +2,14 @@
 
 use itertools::Itertools;
 
+use super::text::decibels;
 use super::{Layer, Report};
 use crate::Precision;
 
 const SUSPECTS: usize = 5;
+/// A layer that alone leaves the outputs this SQNR, or so much more than the worst layer does, is not to blame.
+const HARMLESS_SQNR: f64 = 45.0;
+const HARMLESS_LEAD: f64 = 20.0;
 /// What int8 leaves of a well-behaved tensor. Only what a layer loses below this counts against it.
 const SOUND_SQNR: f64 = 42.0;
 /// How many levels a typical channel of such a tensor spans, at least.
@@ -16,23 +20,41 @@ const FALL_MARGIN: f64 = 3.0;
 pub(super) struct Suspect<'a> {
     pub place: usize,
     pub layer: &'a Layer,
-    /// In dB.
-    pub loss: f64,
+    /// The outputs' SQNR if it alone rounded.
+    pub sqnr_alone: f64,
     pub reason: String,
 }
 
 impl Report {
-    /// The layers that lose the most, worst first.
+    /// The layers that cost the outputs the most, worst first.
     pub(super) fn suspects(&self) -> Vec<Suspect<'_>> {
-        let suspects = self.layers.iter().enumerate().filter_map(|(place, layer)| {
-            let (loss, reason) = layer.losses().max_by(|a, b| a.0.total_cmp(&b.0))?;
-            (loss >= 1.0).then_some(Suspect { place, layer, loss, reason })
-        });
-        suspects.k_smallest_by(SUSPECTS, |a, b| b.loss.total_cmp(&a.loss).then(a.place.cmp(&b.place))).collect()
+        let effects = self.layers.iter().enumerate().filter_map(|(place, layer)| Some((place, layer.sqnr_alone?)));
+        let worst_first = effects.k_smallest_by(SUSPECTS, |a, b| a.1.total_cmp(&b.1).then(a.0.cmp(&b.0))).collect_vec();
+        let harmless = worst_first.first().map_or(0.0, |(_, worst)| HARMLESS_SQNR.min(worst.max(0.0) + HARMLESS_LEAD));
+        let suspect = |(place, sqnr_alone): (usize, f64)| {
+            let layer = &self.layers[place];
+            Suspect { place, layer, sqnr_alone, reason: layer.reason() }
+        };
+        worst_first.into_iter().filter(|&(_, sqnr)| sqnr < harmless).map(suspect).collect()
+    }
+
+    /// The suspects, for a warning or an error.
+    pub(crate) fn suspect_lines(&self) -> Vec<String> {
+        let line = |Suspect { layer, sqnr_alone, reason, .. }| {
+            let location = layer.location.as_ref().map(|location| format!(" at {location}")).unwrap_or_default();
+            format!("{} {}{location} alone leaves {}: {reason}", layer.op, layer.name, decibels(sqnr_alone))
+        };
+        self.suspects().into_iter().map(line).collect()
     }
 }
 
 impl Layer {
+    /// The way in which it loses the most.
+    fn reason(&self) -> String {
+        let worst = self.losses().filter(|(loss, _)| *loss >= 1.0).max_by(|a, b| a.0.total_cmp(&b.0));
+        worst.map_or("the outputs rest on finer differences than it keeps".to_owned(), |(_, reason)| reason)
+    }
+
     /// The dB that it loses in each way that it can, and what to call that.
     fn losses(&self) -> impl Iterator<Item = (f64, String)> {
         let starved = self.typical_levels().filter(|&levels| levels < SOUND_LEVELS).map(|levels| {

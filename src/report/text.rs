@@ -7,6 +7,7 @@ use itertools::Itertools;
 use quantize_graph::printable;
 
 use super::noise::MAX_SQNR;
+use super::verdict::GOOD_SQNR;
 use super::{Layer, OutputError, Report};
 use crate::error::counted;
 use crate::{Inspection, Port};
@@ -75,11 +76,21 @@ fn layer_row(layer: &Layer) -> Vec<String> {
     figures.into_iter().chain(about).collect()
 }
 
+impl OutputError {
+    /// The judged figure and what gave it, where the plain SQNR would mislead.
+    pub(super) fn lower_judgement(&self) -> Option<String> {
+        const TELLING_GAP: f64 = 3.0;
+        let how = self.judged_by.as_ref().filter(|_| self.judged_sqnr < (self.sqnr - TELLING_GAP).min(GOOD_SQNR))?;
+        Some(format!("{} {how}", decibels(self.judged_sqnr)))
+    }
+}
+
 fn output_row(output: &OutputError) -> Vec<String> {
     vec![
         output.name.clone(),
         format!("SQNR {}", decibels(output.sqnr)),
         output.minmax_sqnr.map(|sqnr| format!("(min/max: {})", decibels(sqnr))).unwrap_or_default(),
+        output.lower_judgement().map(|judgement| format!("but {judgement}")).unwrap_or_default(),
         format!("max error {:.2e}", output.max_error),
         output.top1_agreement.map(|share| format!("top-1 agreement {}", percent(share))).unwrap_or_default(),
     ]
@@ -95,6 +106,7 @@ impl Report {
     pub(super) fn checked_on(&self) -> String {
         let samples = counted(self.checked_samples, "sample");
         match &self.process {
+            Some(process) if process.validated => counted(self.checked_samples, "validation sample"),
             Some(process) if process.held_out => format!("{samples} held out of {}", process.samples),
             Some(process) if self.checked_samples > process.samples => format!("{samples}, not held out"),
             Some(process) => format!("{samples} of {}, not held out", process.samples),

@@ -1,33 +1,53 @@
 //! Judges a result, and says what to try next.
 
-use itertools::Itertools;
 use quantize_graph::Warning;
+use quantize_quantizer::{Fault, Figure, RUINED_BELOW};
 
-use super::suspects::Suspect;
 use super::text::decibels;
 use super::{OutputError, Report};
 use crate::{Effort, Options, Precision, Scheme};
 
-/// Below this the error is more than a sixth of the signal, and results tend to change visibly.
-pub(super) const POOR_SQNR: f64 = 15.0;
+pub(super) const POOR_SQNR: f64 = RUINED_BELOW;
 /// Above this the error is under 6% of the signal.
 pub(super) const GOOD_SQNR: f64 = 25.0;
 /// With fewer samples, ranges tend to miss what the model meets later.
 const FEW_SAMPLES: usize = 50;
 
+impl OutputError {
+    /// Its judged figure, as a clause.
+    pub(crate) fn describe(&self) -> String {
+        let how = self.judged_by.as_ref().map(|how| format!(" {how}")).unwrap_or_default();
+        format!("output {} has an SQNR of only {}{how}", self.name, decibels(self.judged_sqnr))
+    }
+}
+
+/// What gave `figure`, to follow a number of decibels.
+pub(super) fn in_words(figure: &Figure) -> Option<String> {
+    let part = figure.part.as_ref().map(|part| format!("in {part}"));
+    let how = match figure.fault {
+        Fault::Noise => return part,
+        Fault::Offset => "about its mean",
+        Fault::MedianSample => "on the median sample",
+        Fault::Picks => "by what is picked",
+        Fault::Constant => "as it has become a constant",
+        Fault::NotANumber => "as it holds NaN or infinity",
+    };
+    Some(part.map_or(how.to_owned(), |part| format!("{part}, {how}")))
+}
+
 impl Report {
     pub(crate) fn worst_output(&self) -> Option<&OutputError> {
-        self.outputs.iter().min_by(|a, b| a.sqnr.total_cmp(&b.sqnr))
+        self.outputs.iter().min_by(|a, b| a.judged_sqnr.total_cmp(&b.judged_sqnr))
     }
 
+    /// Whether the model is ruined.
     pub(crate) fn is_poor(&self, options: &Options) -> bool {
-        let floor = options.min_sqnr.map_or(POOR_SQNR, |asked| asked.min(POOR_SQNR));
-        self.worst_output().is_some_and(|worst| worst.sqnr < floor)
+        self.worst_output().is_some_and(|worst| worst.judged_sqnr < options.floor())
     }
 
     /// Fills in what to try next.
     pub(crate) fn advise(&mut self, options: &Options) {
-        let Some(worst) = self.worst_output().map(|worst| worst.sqnr) else {
+        let Some(worst) = self.worst_output().map(|worst| worst.judged_sqnr) else {
             self.advice = vec!["Give samples with `--data` to measure the error.".to_owned()];
             return;
         };
@@ -70,20 +90,6 @@ impl Report {
 
 pub(crate) fn poor_accuracy(report: &Report, options: &Options) -> Option<Warning> {
     let worst = report.worst_output().filter(|_| report.is_poor(options))?;
-    let suspects = report.suspects().into_iter().map(|Suspect { layer, loss, .. }| {
-        let location = layer.location.as_deref().unwrap_or_default();
-        format!("{loss:4.1} dB lost in {} {}  {location}", layer.op, layer.name).trim_end().to_owned()
-    });
-    let lines = suspects.collect_vec();
-    let blame = if lines.is_empty() { "" } else { "; these layers lose the most" };
-    let warning = Warning::new(format!(
-        "accuracy is poor: output {} has an SQNR of only {}{blame}",
-        worst.name,
-        decibels(worst.sqnr)
-    ));
-    Some(
-        warning
-            .listing(lines)
-            .help("--min-sqnr 20 raises the precision of the layers at fault, and --report FILE.html shows them"),
-    )
+    let help = "--min-sqnr 20 raises the precision of the layers at fault, and --report FILE.html shows them";
+    Some(Warning::new(format!("accuracy is poor: {}", worst.describe())).listing(report.suspect_lines()).help(help))
 }

@@ -22,7 +22,8 @@ mod set;
 mod storage;
 mod table;
 
-use std::path::PathBuf;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use array::Array;
@@ -84,6 +85,18 @@ impl Data {
         let (storage, _) = self.spool.append([Ok(array.bytes())]).map_err(Error)?;
         self.sources.push((binding, Source::Array(array.stored(storage))));
         Ok(())
+    }
+
+    /// Adds `PATH` or `NAME=PATH`. An argument that is the name of a file as a whole is that file.
+    pub(crate) fn add_argument(&mut self, argument: &OsStr) {
+        match argument.to_str().filter(|_| !Path::new(argument).exists()).and_then(|text| text.split_once('=')) {
+            Some((name, path)) => self.add_path(Binding::Name(name.to_owned()), path),
+            None => self.add_path(Binding::Auto, argument),
+        }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.sources.is_empty()
     }
 
     pub(crate) fn paths(&self) -> impl Iterator<Item = &PathBuf> {

@@ -118,17 +118,17 @@ impl SampleSet {
     /// The classes of the samples of some runs, if they are known for an output that scores `classes`.
     pub fn labels(&self, runs: &[usize], classes: usize) -> Option<Vec<usize>> {
         let labels = self.labels.as_ref().filter(|labels| labels.fit(classes))?;
-        let numbers = runs.iter().flat_map(|&run| &self.chosen[run * self.batch..][..self.len_of_run(run)]);
-        Some(numbers.map(|&number| labels.classes[number]).collect())
+        Some(self.numbers(runs).into_iter().map(|number| labels.classes[number]).collect())
+    }
+
+    /// The places of the samples of some runs, among all that were given.
+    pub fn numbers(&self, runs: &[usize]) -> Vec<usize> {
+        runs.iter().flat_map(|&run| &self.chosen[run * self.batch..][..self.len_of_run(run)]).copied().collect()
     }
 
     /// The number of samples in use.
     pub fn len(&self) -> usize {
         self.chosen.len()
-    }
-
-    pub fn batch(&self) -> usize {
-        self.batch
     }
 
     /// How many samples of a run are its own. The last run is filled up with the first samples.
@@ -140,6 +140,10 @@ impl SampleSet {
 impl Samples for SampleSet {
     fn count(&self) -> usize {
         self.len().div_ceil(self.batch)
+    }
+
+    fn batch(&self) -> usize {
+        self.batch
     }
 
     fn get(&self, run: usize) -> Result<Vec<Tensor>> {

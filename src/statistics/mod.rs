@@ -9,7 +9,7 @@ use std::path::Path;
 
 use itertools::Itertools;
 use quantize_graph::{Error, Graph, Result, Tensor};
-use quantize_quantizer::{self as quantizer, Progress, Samples, spread};
+use quantize_quantizer::{self as quantizer, Progress, Samples};
 use serde::{Deserialize, Serialize};
 pub use shard::Shard;
 use xxhash_rust::xxh3::Xxh3;
@@ -169,7 +169,9 @@ fn data_hash(samples: &dyn Samples) -> Result<String> {
     const PROBES: usize = 8;
     let mut hash = Xxh3::new();
     hash.update(&(samples.count() as u64).to_le_bytes());
-    for index in spread(samples.count(), PROBES) {
+    // Which samples these are is part of the file format.
+    let probes = PROBES.min(samples.count());
+    for index in (0..probes).map(|probe| (2 * probe + 1) * samples.count() / (2 * probes)) {
         samples.get(index)?.iter().for_each(|tensor| hash.update(tensor.bytes()));
     }
     Ok(format!("{:016x}", hash.digest()))

@@ -10,7 +10,7 @@ mod weights;
 
 use std::collections::HashMap;
 
-pub(crate) use precision::{assign_precisions, float_warning, joined_parts};
+pub(crate) use precision::{assign_precisions, float_warning};
 use quantize_engine::Kernels;
 use quantize_graph::{DType, Graph, Node, Op, Result, Tensor, TensorType, ValueId, Warning};
 use rayon::prelude::*;

@@ -7,6 +7,7 @@ use super::Plan;
 use super::fragile::spare_fragile_ops;
 use super::groups::TOLERABLE_COARSENING;
 use crate::calibration::is_activation;
+use crate::measure::only_assembles;
 use crate::ranges::Ranges;
 use crate::{Precision, Settings};
 
@@ -47,23 +48,6 @@ fn runs_on_integers(graph: &Graph, node: &Node, precision: Precision, settings: 
 
 fn reads_floats(graph: &Graph, node: &Node) -> bool {
     node.inputs.iter().any(|&input| graph.ty(input).dtype == DType::F32)
-}
-
-fn only_assembles(op: &Op) -> bool {
-    matches!(op, Op::Concat { .. } | Op::Reshape { .. } | Op::Transpose { .. })
-}
-
-/// The tensors that `output` is put together from, by concatenation and changes of shape alone.
-pub(crate) fn joined_parts(graph: &Graph, output: ValueId) -> Vec<ValueId> {
-    let (mut pending, mut parts) = (vec![output], Vec::new());
-    let mut seen = std::collections::HashSet::new();
-    while let Some(value) = pending.pop() {
-        match graph.producer(value).filter(|node| only_assembles(&node.op)) {
-            Some(node) => pending.extend(node.inputs.iter().rev().filter(|&&input| seen.insert(input))),
-            None => parts.push(value),
-        }
-    }
-    parts
 }
 
 /// Boxes in pixels and scores below 1 cannot share a scale. If joining them is the last thing that

@@ -10,14 +10,14 @@ use quantize_graph::{
     Activation, Binary, Build, Graph, Node, Op, Padding, Result, Rewrite, Rule, Tensor, Unary, ValueId, Window, rewrite,
 };
 
+use super::Judge;
 use super::balance::rounding_variance;
-use super::{Judge, LEAST_SAMPLES, split};
 use crate::calibration::{Detail, Observer};
 use crate::cost::{ELEMENT_COST, node_cost};
 use crate::ranges::Range;
 use crate::samples::some_of;
 use crate::sensitivity::Sensitivity;
-use crate::{Progress, Samples, Scheme, Settings, Technique};
+use crate::{Partition, Progress, Scheme, Settings, Technique};
 
 const SAMPLES: usize = 8;
 
@@ -30,7 +30,7 @@ const LEAST_BENEFIT: f32 = 0.01;
 /// A graph with the same function and more channels to equalize, if there is one.
 pub fn free_gates(
     graph: &Graph,
-    samples: &dyn Samples,
+    partition: &Partition<'_>,
     settings: &Settings,
     progress: &dyn Progress,
 ) -> Result<Option<Graph>> {
@@ -40,13 +40,13 @@ pub fn free_gates(
     let gates =
         graph.nodes().filter(|node| !pinned.contains(&node.id)).filter_map(|node| Gate::of(graph, node)).collect_vec();
     // Saved statistics know nothing of the new tensors.
-    if !equalizes || settings.statistics.is_some() || gates.is_empty() || samples.count() < LEAST_SAMPLES {
+    if !equalizes || settings.statistics.is_some() || gates.is_empty() || !partition.holds_out() {
         return Ok(None);
     }
-    let indices = some_of(&split(graph, samples.count(), true).1, SAMPLES);
+    let (samples, indices) = (partition.samples, some_of(&partition.fitting, SAMPLES));
     progress.begin("looking at the gates", indices.len());
     let observed = Observer::new(graph, Detail::Extremes)?.observe(samples, &indices, progress)?;
-    let goals = Judge::new(graph, samples, indices.clone(), progress)?.goals(graph);
+    let goals = Judge::new(graph, samples, indices.clone(), progress)?.goals();
     let Some(sensitivity) =
         Sensitivity::measure(graph, goals, (&observed, indices.len()), (samples, &indices), progress)?
     else {

@@ -13,7 +13,7 @@ use super::{Recovery, Score};
 use crate::calibration::{Detail, Observed, Observer};
 use crate::plan::{Plan, assign_precisions};
 use crate::ranges::{Clipping, Range, Ranges, Saturation, input_ranges};
-use crate::{Effort, Precision, Settings, Technique};
+use crate::{Effort, Partition, Precision, RUINED_BELOW, Settings, Technique};
 
 /// The usual weights of errors, then the others that `--effort best` tries. Refitting removes part of the weights'.
 const CAUTIONS: [Caution; 3] = [
@@ -57,16 +57,20 @@ pub(crate) struct Candidate {
 }
 
 impl Candidate {
-    /// The guard: a challenger has to be better on the held-out samples.
+    /// The guard: a challenger has to be better on the held-out samples, and may not ruin one output for the rest.
     fn or_better(self, challenger: Self) -> Self {
-        if challenger.score.overall > self.score.overall + LEAST_GAIN { challenger } else { self }
+        let (held, offered) = (self.score.lowest_figure(), challenger.score.lowest_figure());
+        let decides_ruin = (held < RUINED_BELOW) != (offered < RUINED_BELOW) && (held - offered).abs() > CLEAR_GAIN;
+        let is_better =
+            if decides_ruin { offered > held } else { challenger.score.overall > self.score.overall + LEAST_GAIN };
+        if is_better { challenger } else { self }
     }
 }
 
 pub(super) struct Search<'s> {
     recovery: &'s Recovery<'s>,
     settings: &'s Settings,
-    precisions: Vec<Precision>,
+    pub precisions: Vec<Precision>,
     plain: Choices,
 }
 
@@ -81,7 +85,7 @@ impl<'s> Search<'s> {
 
     pub fn run(&self) -> Result<(Candidate, Score)> {
         let (clipping, observed) = (self.settings.method.and_then(Clipping::of), &self.recovery.observed);
-        if !self.recovery.holds_out {
+        if !self.recovery.partition.holds_out() {
             let ranges = self.plain.ranges.clone().clipped(&self.plain.graph, observed, clipping);
             let only = self.judged(Choices { ranges, ..self.plain.clone() })?;
             return Ok((only.clone(), only.score));
@@ -102,6 +106,11 @@ impl<'s> Search<'s> {
             best = best.or_better(self.judged(self.fitted(self.informed(self.plain.clone(), observed)?)?)?);
         }
         Ok((best, baseline))
+    }
+
+    /// The score of plain min/max.
+    pub fn minmax(&self) -> Result<Score> {
+        Ok(self.judged(self.plain.clone())?.score)
     }
 
     fn chooses_ranges(&self) -> bool {
@@ -148,7 +157,7 @@ impl<'s> Search<'s> {
 
     /// Takes ranges from `observed`, and from what is known of their consumers and of the inputs.
     fn informed(&self, choices: Choices, observed: &Observed) -> Result<Choices> {
-        let Recovery { samples, fitting, .. } = self.recovery;
+        let Partition { samples, fitting, .. } = self.recovery.partition;
         if !self.chooses_ranges() {
             return self
                 .as_forced(Choices { ranges: Ranges::new(&choices.graph, observed, Saturation::Exact), ..choices });
@@ -171,17 +180,17 @@ impl<'s> Search<'s> {
     }
 
     fn histograms(&self, graph: &Graph) -> Result<Observed> {
-        let Recovery { samples, progress, .. } = self.recovery;
+        let Recovery { partition, progress, .. } = self.recovery;
         let indices = self.recovery.affordable(self.settings.effort);
         progress.begin("choosing ranges", indices.len());
-        Observer::new(graph, Detail::Histograms)?.observe(*samples, &indices, *progress)
+        Observer::new(graph, Detail::Histograms)?.observe(partition.samples, &indices, *progress)
     }
 
     fn fitted(&self, choices: Choices) -> Result<Choices> {
         if !self.settings.allows(Technique::BiasCorrection) {
             return Ok(choices);
         }
-        let Recovery { samples, fitting, progress, .. } = self.recovery;
+        let Recovery { partition: Partition { samples, fitting, .. }, progress, .. } = self.recovery;
         let plan = self.plan(&Choices { layers: Arc::default(), ..choices.clone() })?;
         let layers = sweep(&choices.graph, &plan, *samples, fitting, &Budget::of(self.settings), *progress)?;
         let taken = [

@@ -4,6 +4,7 @@ use itertools::Itertools;
 use quantize_graph::{Graph, ValueId};
 
 /// A tensor whose error counts.
+#[derive(Clone, Copy)]
 pub(crate) struct Goal {
     pub value: ValueId,
     /// The sum of squares that its squared error is a share of. Each sample's own, if absent.

@@ -6,11 +6,13 @@
 mod backward;
 mod channel;
 mod clipping;
+mod effects;
 mod goal;
 
 use backward::{Activations, Backward};
 use channel::Channel;
 pub(crate) use clipping::ClippingCost;
+pub use effects::effects_on_outputs;
 pub(crate) use goal::Goal;
 use itertools::Itertools;
 use quantize_engine::{Kernels, Program};

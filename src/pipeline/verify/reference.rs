@@ -90,6 +90,7 @@ impl Reference {
     pub fn bound_figures(&self, outputs: &mut [OutputError]) {
         for (output, deviation) in outputs.iter_mut().zip(&self.rewritten) {
             output.sqnr = output.sqnr.min(deviation.sqnr);
+            output.judged_sqnr = output.judged_sqnr.min(deviation.sqnr);
             output.max_error = output.max_error.max(deviation.max_error);
         }
     }

@@ -53,7 +53,7 @@ impl Page<'_> {
 
     /// The error's size as a share of the signal's.
     fn relative_error(&self, sqnr: &f64) -> String {
-        percent(10f64.powf(-sqnr / 20.0))
+        if *sqnr < 0.0 { "over 100%".to_owned() } else { percent(10f64.powf(-sqnr / 20.0)) }
     }
 
     fn bytes(&self, bytes: &u64) -> String {

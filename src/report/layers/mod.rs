@@ -13,7 +13,7 @@ use std::collections::HashMap;
 
 use quantize_engine::Session;
 use quantize_graph::{self as graph, DType, Graph, Node, Op, Result, Tensor, ValueId};
-use quantize_quantizer::{Progress, Samples, spread, telling_ranges};
+use quantize_quantizer::{Progress, Samples, effects_on_outputs, spread, telling_ranges};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
@@ -26,6 +26,8 @@ use crate::samples::SampleSet;
 
 /// Enough for a figure to within a decibel or so, at three runs of the model each.
 const MAX_RUNS: usize = 8;
+/// How many of those are traced to the outputs, at three runs each again.
+const TRACED_RUNS: usize = 4;
 
 /// One op of the converted model.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -55,6 +57,8 @@ pub struct Layer {
     pub own_sqnr: Option<f64>,
     /// What rounding leaves of its integer weights, estimated from their steps.
     pub weight_sqnr: Option<f64>,
+    /// The outputs' SQNR if this layer alone rounded, to first order. Absent for one that rounds nothing.
+    pub sqnr_alone: Option<f64>,
     /// Of its values before they are rounded and clipped.
     pub histogram: Histogram,
     /// Their least and greatest along the last axis. Neighbours are joined, to leave at most 128.
@@ -105,8 +109,12 @@ impl Report {
         let (source, converted) = pair.programs()?;
         let (mut source, mut converted) = (source.session(), converted.session());
         let mut probes: Option<Vec<(Probe<'_>, Observed)>> = None;
+        let mut traced = Vec::new();
         for run in runs {
             let inputs = samples.get(run)?;
+            if traced.len() < TRACED_RUNS {
+                traced.push(pair.real_inputs(&inputs)?);
+            }
             let (wanted, got) = rayon::join(
                 || Tensors::record(pair.source, &mut source, &inputs),
                 || Tensors::record(pair.converted, &mut converted, &pair.converted_inputs(&inputs)?),
@@ -119,6 +127,10 @@ impl Report {
         let probes = probes.unwrap_or_default();
         self.layers = probes.par_iter().map(|(probe, observed)| layer(pair, probe, observed)).collect();
         follow_inputs(pair.converted, &probes, &mut self.layers);
+        let effects = effects_on_outputs(pair.converted, &traced, progress)?;
+        for (layer, (probe, _)) in self.layers.iter_mut().zip(&probes) {
+            layer.sqnr_alone = effects[probe.node.id.index()];
+        }
         Ok(())
     }
 }
@@ -172,6 +184,7 @@ fn layer(pair: &Pair<'_>, probe: &Probe<'_>, observed: &Observed) -> Layer {
         input_sqnr: None,
         own_sqnr: observed.own.map(|noise| noise.sqnr()),
         weight_sqnr: weight_sqnr(graph, node),
+        sqnr_alone: None,
         histogram: observed.bins.histogram(),
         channel_ranges: observed
             .channel_ranges

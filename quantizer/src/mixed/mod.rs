@@ -1,0 +1,241 @@
+//! Automatic mixed precision: raises the cheapest set of layers that reaches an aim.
+//!
+//! Each layer is quantized alone, to learn how much noise it adds to the outputs. Layers are then put in
+//! order of noise removed for time spent. Their noises suggest how many it takes, and a bisection finds out. Every
+//! trial is a whole conversion with those layers overridden, so a recipe that names them gives the same model.
+
+mod layers;
+
+use itertools::Itertools;
+use layers::{Layer, by_worth, measure, open_layers};
+use quantize_graph::{Error, ErrorKind, Result, RuntimeVersion, Target};
+
+use crate::cost::affordable_samples;
+use crate::measure::{RUINED_BELOW, noise_share};
+use crate::recovery::{Candidate, Judge, Recovery, Score};
+use crate::{Override, Precision, Raised, Samples, Settings};
+
+/// The figure that a ruined model is mended to, which leaves a margin for samples that were not seen.
+const MENDED: f64 = 20.0;
+/// The judge compares large outputs on a part of their elements, so it keeps a little in hand.
+const MARGIN: f64 = 0.05;
+/// Where a figure is out of reach, the last decibel before the best is not worth the layers that it takes.
+const LAST_DECIBEL: f64 = 1.0;
+/// Layers that together add less than this share of the noise that is allowed need not rise.
+const NEGLIGIBLE_SHARE: f64 = 0.1;
+/// For a model that affords fewer samples than this, the bisection stops within an eighth of the fewest layers.
+const SLOW_MODEL_SAMPLES: usize = 24;
+const SLOW_MODEL_SLACK: usize = 8;
+
+/// Asks for layers to be raised.
+pub struct Raising<'a> {
+    pub aim: Aim,
+    /// The samples on which the aim is to hold.
+    pub samples: &'a dyn Samples,
+    pub indices: Vec<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Aim {
+    /// The user's: every output has this SQNR, and as far as can be also by the measure of error.
+    Sqnr(f64),
+    /// A model that is no longer ruined. If there is none, nothing is raised.
+    Mended,
+}
+
+/// What a trial has to reach.
+#[derive(Clone, Copy)]
+struct Bar {
+    sqnr: f64,
+    figure: f64,
+}
+
+impl Bar {
+    fn is_met_by(self, score: &Score) -> bool {
+        score.lowest_sqnr() >= self.sqnr + MARGIN && score.lowest_figure() >= self.figure + MARGIN
+    }
+}
+
+/// A layer, and the precision that it rises to.
+type Move<'l> = (Precision, &'l Layer<'l>);
+
+struct Trial<'l> {
+    moves: Vec<Move<'l>>,
+    candidate: Candidate,
+    /// On the samples of the [`Raising`].
+    score: Score,
+}
+
+struct Search<'s> {
+    recovery: &'s Recovery<'s>,
+    judge: &'s Judge<'s>,
+    is_held_out_judge: bool,
+    settings: &'s Settings,
+    /// Each takes one layer up one rung, and all layers take a rung before any takes the next.
+    moves: Vec<Move<'s>>,
+    layers: &'s [Layer<'s>],
+}
+
+/// The candidate that reaches the aim, what was raised for it, and the settings that give it.
+/// `start` is the model with nothing raised.
+pub(crate) fn raise(
+    recovery: &Recovery<'_>,
+    start: Candidate,
+    raising: &Raising<'_>,
+    settings: &Settings,
+) -> Result<(Candidate, Vec<Raised>, Settings)> {
+    let Recovery { graph, partition, progress, .. } = *recovery;
+    let is_held_out_judge =
+        std::ptr::addr_eq(raising.samples, partition.samples) && raising.indices == partition.checked();
+    let own_judge = (!is_held_out_judge).then(|| Judge::new(graph, raising.samples, raising.indices.clone(), progress));
+    let own_judge = own_judge.transpose()?;
+    let judge = own_judge.as_ref().unwrap_or(&recovery.judge);
+    let bar = match raising.aim {
+        Aim::Sqnr(wanted) => Bar { sqnr: wanted, figure: wanted },
+        Aim::Mended => Bar { sqnr: f64::NEG_INFINITY, figure: MENDED },
+    };
+    let score = if is_held_out_judge { start.score.clone() } else { judge.score(&start.choices.graph, &start.plan)? };
+    if bar.is_met_by(&score) {
+        return Ok((start, Vec::new(), settings.clone()));
+    }
+
+    let rungs = rungs(settings, raising.aim);
+    let mut layers = open_layers(graph, &start, settings);
+    if raising.aim == Aim::Mended && rungs == [Precision::Int16] {
+        keep_those_with_int16_kernels(&mut layers, recovery, settings);
+    }
+    measure(&mut layers, recovery, judge, &start, settings)?;
+    let layers = &by_worth(graph, layers);
+    let rungs = rungs.iter().copied().filter(|&rung| rung > settings.scheme.precision());
+    let moves = rungs.cartesian_product(layers).collect();
+    let search = Search { recovery, judge, is_held_out_judge, settings, moves, layers };
+
+    let found = search.run(Trial { moves: Vec::new(), candidate: start, score }, bar, raising.aim)?;
+    let raised = |&(precision, layer): &Move<'_>| Raised {
+        name: layer.name.to_owned(),
+        precision,
+        sqnr_alone: layer.figure_alone,
+    };
+    Ok((found.candidate, found.moves.iter().map(raised).collect(), with_moves(settings, &found.moves)))
+}
+
+/// What a layer can be raised to, from the cheapest on. LiteRT runs float faster than int16, which
+/// XNNPACK lacks. An NPU has no float at all, and unasked, a model for integer hardware gets none.
+fn rungs(settings: &Settings, aim: Aim) -> &'static [Precision] {
+    const FIRST_WITH_FLOAT16: RuntimeVersion = RuntimeVersion(1, 15);
+    match settings.target {
+        _ if aim == Aim::Mended && (settings.io.is_some() || settings.target.is_microcontroller()) => {
+            &[Precision::Int16]
+        }
+        Target::LiteRt if settings.runtime.is_some_and(|runtime| runtime < FIRST_WITH_FLOAT16) => &[Precision::Float32],
+        Target::LiteRt => &[Precision::Float16, Precision::Float32],
+        Target::Micro => &[Precision::Int16, Precision::Float32],
+        Target::EthosU55 | Target::EthosU85 => &[Precision::Int16],
+    }
+}
+
+/// An op with no usable int16 kernel would go to float.
+fn keep_those_with_int16_kernels(layers: &mut Vec<Layer<'_>>, recovery: &Recovery<'_>, settings: &Settings) {
+    let moves = layers.iter().map(|layer| (Precision::Int16, layer)).collect_vec();
+    let (before, after) = (recovery.precisions(settings), recovery.precisions(&with_moves(settings, &moves)));
+    let turns_float = |node: usize| before[node].integer_type().is_some() && after[node].integer_type().is_none();
+    layers.retain(|layer| !layer.nodes.iter().any(|node| turns_float(node.index())));
+}
+
+fn with_moves(settings: &Settings, moves: &[Move<'_>]) -> Settings {
+    let raised =
+        moves.iter().map(|(rung, layer)| Override { nodes: layer.nodes.clone(), precision: Some(*rung), range: None });
+    Settings { overrides: settings.overrides.iter().cloned().chain(raised).collect(), ..settings.clone() }
+}
+
+impl<'s> Search<'s> {
+    fn run(&self, start: Trial<'s>, mut bar: Bar, aim: Aim) -> Result<Trial<'s>> {
+        let (mut too_few, mut enough, mut found) = (0, 0, None);
+        let mut count = self.estimate(bar);
+        while enough < self.moves.len() {
+            let trial = self.after(count)?;
+            let is_met = bar.is_met_by(&trial.score);
+            (too_few, enough, found) = (enough, count, Some(trial));
+            if is_met {
+                break;
+            }
+            count = (2 * count + 1).min((count + 1).next_multiple_of(self.layers.len()));
+        }
+        let best = found.as_ref().unwrap_or(&start);
+        if !bar.is_met_by(&best.score) {
+            check_reached(best, bar.sqnr)?;
+            let reached = best.score.lowest_figure();
+            let least = if reached < RUINED_BELOW { f64::NEG_INFINITY } else { RUINED_BELOW };
+            (too_few, bar.figure) = (0, bar.figure.min(reached - LAST_DECIBEL).max(least));
+            if bar.is_met_by(&start.score) || (aim == Aim::Mended && reached < RUINED_BELOW) {
+                return Ok(start);
+            }
+        }
+        let Some(mut found) = found else { return Ok(start) };
+        let is_slow = affordable_samples(self.recovery.graph) < SLOW_MODEL_SAMPLES;
+        while enough - too_few > if is_slow { (enough / SLOW_MODEL_SLACK).max(1) } else { 1 } {
+            let count = too_few.midpoint(enough);
+            match self.after(count)? {
+                trial if bar.is_met_by(&trial.score) => (enough, found) = (count, trial),
+                _ => too_few = count,
+            }
+        }
+        self.without_the_harmless(found, bar)
+    }
+
+    /// How many layers must rise if their noises add up.
+    fn estimate(&self, bar: Bar) -> usize {
+        let (mut noise, allowed) = (0.0, noise_share(bar.figure));
+        let staying = self.layers.iter().rev().take_while(|layer| {
+            noise += noise_share(layer.figure_alone);
+            noise < allowed
+        });
+        (self.layers.len() - staying.count()).max(1)
+    }
+
+    /// A layer may come early in the order only because it is cheap.
+    fn without_the_harmless(&self, found: Trial<'s>, bar: Bar) -> Result<Trial<'s>> {
+        let (mut noise, allowed) = (0.0, NEGLIGIBLE_SHARE * noise_share(bar.figure));
+        let quietest_first = found.moves.iter().map(|(_, layer)| layer).sorted_by(|a, b| a.noise.total_cmp(&b.noise));
+        let harmless = quietest_first.take_while(|layer| {
+            noise += noise_share(layer.figure_alone);
+            noise < allowed
+        });
+        let harmless = harmless.map(|layer| layer.name).collect_vec();
+        if harmless.is_empty() || harmless.len() == found.moves.len() {
+            return Ok(found);
+        }
+        let trial =
+            self.with(found.moves.iter().copied().filter(|(_, layer)| !harmless.contains(&layer.name)).collect())?;
+        Ok(if bar.is_met_by(&trial.score) { trial } else { found })
+    }
+
+    /// The conversion after the first `count` moves.
+    fn after(&self, count: usize) -> Result<Trial<'s>> {
+        self.with(self.moves[count.saturating_sub(self.layers.len())..count].to_vec())
+    }
+
+    fn with(&self, moves: Vec<Move<'s>>) -> Result<Trial<'s>> {
+        let (candidate, _) = self.recovery.best(&with_moves(self.settings, &moves))?;
+        let score = if self.is_held_out_judge {
+            candidate.score.clone()
+        } else {
+            self.judge.score(&candidate.choices.graph, &candidate.plan)?
+        };
+        Ok(Trial { moves, candidate, score })
+    }
+}
+
+fn check_reached(closest: &Trial<'_>, wanted: f64) -> Result<()> {
+    let outputs = closest.candidate.choices.graph.outputs().iter().zip(&closest.score.outputs);
+    let Some((port, &reached)) = outputs.min_by(|a, b| a.1.total_cmp(b.1)).filter(|(_, reached)| **reached < wanted)
+    else {
+        return Ok(());
+    };
+    let message = format!(
+        "{wanted} dB is out of reach: the best is {reached:.1} dB for output {}, with every layer as precise as the target allows",
+        port.name
+    );
+    let help = format!("ask for --min-sqnr {} or less, or choose another --target or --io", (reached - 0.5).floor());
+    Err(Error::new(ErrorKind::Accuracy, message).help(help))
+}

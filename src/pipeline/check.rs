@@ -1,0 +1,116 @@
+//! The stage that runs the written model beside the float one.
+
+use quantize_graph::{Error, ErrorKind, Result, Warning};
+use quantize_quantizer::{Aim, Partition, Quantized, Raising, Samples, count_copies, spread};
+
+use super::Prepared;
+use super::write::Written;
+use crate::report::{MOST_JUDGED_RUNS, Pair};
+use crate::samples::SampleSet;
+use crate::{Inspection, Job, Model, Options, Report};
+
+/// Enough runs to name the layers at fault.
+const RUNS_FOR_SUSPECTS: usize = 4;
+
+pub(super) struct Checker<'a> {
+    job: &'a Job,
+    prepared: &'a Prepared,
+    /// The user's validation samples, or else those that the model was made from.
+    samples: Option<&'a SampleSet>,
+    /// Those that give the figures.
+    runs: Vec<usize>,
+    /// Further ones, for a borderline verdict.
+    confirming: Vec<usize>,
+    is_held_out: bool,
+}
+
+impl<'a> Checker<'a> {
+    pub fn new(
+        job: &'a Job,
+        prepared: &'a Prepared,
+        partition: Option<&Partition<'_>>,
+        warnings: &mut Vec<Warning>,
+    ) -> Result<Self> {
+        let Some(validation) = &prepared.validation else {
+            return Ok(Self {
+                job,
+                prepared,
+                samples: prepared.samples.as_ref(),
+                runs: partition.map(Partition::checked).unwrap_or_default(),
+                confirming: partition.map(|partition| partition.confirming(&prepared.graph)).unwrap_or_default(),
+                is_held_out: partition.is_some_and(Partition::holds_out),
+            });
+        };
+        let fitted = prepared.samples.as_ref();
+        let copies = fitted.map_or(Ok(0), |fitted| count_copies(validation, fitted, &job.watcher))?;
+        if copies > 0 {
+            let message = format!("--data holds {copies} of the validation samples too, so the figures are optimistic");
+            warnings.push(Warning::new(message).help("give each sample to only one of the two"));
+        }
+        let runs = Vec::from_iter(0..validation.count());
+        Ok(Self { job, prepared, samples: Some(validation), runs, confirming: Vec::new(), is_held_out: copies == 0 })
+    }
+
+    pub fn runs(&self) -> &[usize] {
+        &self.runs
+    }
+
+    /// Whether the figures come from samples that nothing was fitted to.
+    pub fn is_held_out(&self) -> bool {
+        self.is_held_out
+    }
+
+    /// Asks the quantizer to reach `aim` on some `runs` of the samples that will check it.
+    pub fn raising(&self, aim: Aim, runs: &[usize]) -> Result<Raising<'a>> {
+        let samples = self.samples.filter(|_| self.prepared.samples.is_some()).ok_or_else(|| {
+            Error::data("--min-sqnr needs samples to measure on").help("give a few hundred typical inputs with --data")
+        })?;
+        let indices = spread(runs.len(), MOST_JUDGED_RUNS).into_iter().map(|place| runs[place]).collect();
+        Ok(Raising { aim, samples, indices })
+    }
+
+    /// A report with each output's figures, and the runs that its verdict rests on.
+    pub fn check(&self, written: &Written) -> Result<(Report, Vec<usize>)> {
+        let Job { model, options, watcher, .. } = self.job;
+        let (float, converted) = (&self.prepared.float.graph, Model::from_bytes(written.bytes.clone()));
+        let mut report = Report::new(Inspection::of(model, float)?, Inspection::of(&converted, &written.read_back)?);
+        let Some(samples) = self.samples else { return Ok((report, Vec::new())) };
+        let pair = Pair::in_order(float, &written.read_back, options);
+        let judged = report.measure_outputs(&pair, samples, [&self.runs, &self.confirming], options, watcher)?;
+        self.prepared.reference.bound_figures(&mut report.outputs);
+        check_reached(&report, options)?;
+        Ok((report, judged))
+    }
+
+    /// Adds what only the final model is worth measuring for: accuracy by the labels, and the layers.
+    pub fn examine(&self, report: &mut Report, quantized: &Quantized, written: &Written) -> Result<()> {
+        let Job { options, watcher, measures_layers, .. } = self.job;
+        let (Some(samples), float) = (self.samples, &self.prepared.float.graph) else { return Ok(()) };
+        if options.labels.is_some() && self.runs.len() < samples.count() {
+            report.measure_accuracy(&Pair::in_order(float, &written.read_back, options), samples, watcher)?;
+        }
+        // The quantizer measured plain min/max on its own held-out samples.
+        let minmax = quantized.minmax_sqnr.iter().flatten().filter(|_| self.prepared.validation.is_none());
+        report.outputs.iter_mut().zip(minmax).for_each(|(output, &sqnr)| output.set_minmax_sqnr(sqnr));
+        if *measures_layers || (report.is_poor(options) && !float.is_large()) {
+            let pair = Pair::in_order(&quantized.float_graph, &written.lowered, options);
+            let runs = if *measures_layers { &self.runs } else { &self.runs[..self.runs.len().min(RUNS_FOR_SUSPECTS)] };
+            report.measure_layers(&pair, samples, runs, watcher)?;
+        }
+        Ok(())
+    }
+}
+
+/// The search measures a form of the model; what counts is the written one against the source.
+fn check_reached(report: &Report, options: &Options) -> Result<()> {
+    const SLACK: f64 = 0.1;
+    let worst = report.outputs.iter().min_by(|a, b| a.sqnr.total_cmp(&b.sqnr));
+    match worst.zip(options.min_sqnr).filter(|(worst, wanted)| worst.sqnr < wanted - SLACK) {
+        Some((worst, wanted)) => {
+            let message =
+                format!("{wanted} dB is out of reach: the best is {:.1} dB for output {}", worst.sqnr, worst.name);
+            Err(Error::new(ErrorKind::Accuracy, message).help("ask for less, or use --scheme float16"))
+        }
+        None => Ok(()),
+    }
+}
