@@ -79,7 +79,9 @@ READINGS = {
     "that a layer could have absorbed": readings([110, 7, 7, 7, 7], [15, 1, 1, 1, 1], STANDARDIZE),
     "under a batch norm, channels first": readings(*WEATHER, BATCH_NORM, 12),
     "under a layer norm": readings([1013] * 16, [2] * 16, "n = LayerNormalization (x, ones)"),
-    "averaged over a window": readings(*WEATHER, "m = ReduceMean (x, last)  " + BATCH_NORM.replace("(x", "(m"), 4, size=5),
+    "averaged over a window": readings(
+        *WEATHER, "m = ReduceMean (x, last)  " + BATCH_NORM.replace("(x", "(m"), 4, size=5
+    ),
     "under a batch norm and a ReLU": readings(*WEATHER, BATCH_NORM.replace("n =", "b =") + "  n = Relu (b)"),
     "scaled to unit length": Case(
         "s = ReduceSumSquare (x, last)  e = Max (s, tinier)  r = Sqrt (e)  y = Div (x, r)",
@@ -97,7 +99,10 @@ def front_end(compress, **constants):
     tones = np.sin(np.arange(256) * rng.uniform(0.1, 3, (COUNT, 1))) * np.exp(rng.uniform(-6, 0, (COUNT, 1)))
     x = (tones + rng.normal(0, 1e-3, tones.shape)).astype(np.float32).reshape(COUNT, 1, 1, 256)
     angles = (2 * np.pi / 64 * np.outer(np.arange(32), np.arange(64)))[:, None]
-    constants |= {"cos": np.float32(np.cos(angles) * np.hanning(64)), "sin": np.float32(np.sin(angles) * np.hanning(64))}
+    constants |= {
+        "cos": np.float32(np.cos(angles) * np.hanning(64)),
+        "sin": np.float32(np.sin(angles) * np.hanning(64)),
+    }
     constants |= {"bands": np.float32(np.repeat(np.eye(8), 4, 1) * rng.uniform(0.5, 1, 32)), "w": weights(56, 8)}
     body = f"""re = Conv <strides = [32]> (x, cos)  im = Conv <strides = [32]> (x, sin)
         a = Pow (re, two)  b = Mul (im, im)  power = Add (a, b)  {compress}  f = Flatten (l)  y = MatMul (f, w)"""
@@ -153,7 +158,9 @@ REWRITTEN_MASKS = {
     "less one": attention("h = Sub (mask, one)  m = Mul (h, huge)  t = Add (s, m)"),
     "of two terms that cancel": attention("h = Mul (mask, huge)  m = Sub (h, huge)  t = Add (s, m)"),
     "before a scaling": attention("h = Sub (one, mask)  m = Mul (h, minus_huge)  u = Add (m, s)  t = Div (u, two)"),
-    "two in turn": attention("h = Sub (one, mask)  m = Mul (h, huge)  u = Add (s, future)  n = Neg (m)  t = Add (u, n)", future=FUTURE * -1e9),
+    "two in turn": attention(
+        "h = Sub (one, mask)  m = Mul (h, huge)  u = Add (s, future)  n = Neg (m)  t = Add (u, n)", future=FUTURE * -1e9
+    ),
     "of only −100": attention("t = Add (s, future)", future=FUTURE * -100),
     "constant and subtracted": attention("t = Sub (s, future)", future=FUTURE * 1e4),
     "with a subtracted bias": attention("t = Sub (s, future)", future=FUTURE * 1e30 + weights(6, 6)),

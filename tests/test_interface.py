@@ -2,16 +2,11 @@
 
 import zipfile
 
-import flatbuffers
-import numpy as np
 import pytest
-from ai_edge_litert import schema_py_generated as schema
 
 from support import (
     FLOAT_DB,
     INT8_DB,
-    REPOSITORY,
-    Tflite,
     assert_matches,
     convert,
     float_tflite,
@@ -19,9 +14,9 @@ from support import (
     random_samples,
     refusal,
     saved_model,
-    scratch,
     tf,
     weights,
+    with_metadata,
 )
 
 SCHEMES = pytest.mark.parametrize(("scheme", "min_db"), [("float32", FLOAT_DB), ("int8", INT8_DB)])
@@ -80,13 +75,7 @@ def test_outputs_are_all_there_in_order(builder, scheme, min_db):
 
 
 def with_metadata_and_labels(source, metadata, labels):
-    raw = Tflite(source.path).raw
-    raw.metadata.append(schema.MetadataT(name="TFLITE_METADATA", buffer=len(raw.buffers)))
-    raw.buffers.append(schema.BufferT(data=np.frombuffer(metadata, np.uint8)))
-    builder = flatbuffers.Builder()
-    builder.Finish(raw.Pack(builder), b"TFL3")
-    path = scratch("labelled.tflite")
-    path.write_bytes(builder.Output())
+    path = with_metadata(source.path, metadata)
     with zipfile.ZipFile(path, "a") as archive:
         archive.writestr("labels.txt", labels)
     return path
@@ -101,10 +90,3 @@ def test_metadata_and_appended_labels_survive(scheme, min_db):
     with zipfile.ZipFile(model.path) as archive:
         assert archive.read("labels.txt") == labels
     assert_matches(model, source, min_db)
-
-
-@pytest.mark.parametrize(("factor", "warned"), [(1, False), (255, True)])
-def test_samples_on_another_scale_than_the_training_data_are_noticed(factor, warned):
-    images = np.load(REPOSITORY / "testdata/fashion.npz")["image"][:40]
-    model = convert(REPOSITORY / "testdata/fashion.pb", "--effort", "fast", data={"image": images * factor})
-    assert ("scaled" in model.stderr) == warned, model.stderr

@@ -36,12 +36,6 @@ def reached(model, kernels=XNNPACK):
     return sqnr(source().expected["y"], run(model, source().samples, kernels)["y"])
 
 
-def test_a_poor_model_is_warned_of_with_the_flag_that_mends_it():
-    model = convert(source())
-    assert reached(model) < 16
-    assert "--min-sqnr" in model.stderr
-
-
 @pytest.mark.parametrize("effort", ["fast", "balanced"])
 def test_only_the_layers_at_fault_rise_and_the_recipe_replays_them(effort):
     recipe = scratch("recipe.json")
@@ -53,7 +47,7 @@ def test_only_the_layers_at_fault_rise_and_the_recipe_replays_them(effort):
 
 
 def test_nothing_rises_when_int8_is_enough():
-    assert convert(source(), "--min-sqnr", 1).bytes == convert(source()).bytes
+    assert convert(source(), "--min-sqnr", 1).bytes == convert(source(), "--allow-poor").bytes
 
 
 def test_a_microcontroller_gets_int16_before_float():

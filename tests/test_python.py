@@ -238,8 +238,16 @@ def test_an_exception_in_a_generator_comes_back_as_itself():
 
 def test_warnings_point_at_the_caller():
     with pytest.warns(quantize.QuantizeWarning, match="scaled") as caught:
-        quantize.convert(MODEL, IMAGES * 255, effort="fast")
+        quantize.convert(MODEL, IMAGES * 255, effort="fast", allow_poor=True)
     assert {warning.filename for warning in caught} == {__file__}
+
+
+def test_validation_samples_judge_and_a_refusal_has_its_report():
+    report = quantize.convert(MODEL, IMAGES[:20], validation=iter(IMAGES[20:30]), effort="fast").report
+    assert report.checked_indices == list(range(10))
+    with pytest.raises(quantize.AccuracyError, match="ruins") as raised:
+        quantize.convert(MODEL, IMAGES, effort="fast", rules=[{"name": "image", "range": [0, 1000]}])
+    assert raised.value.report.outputs["probabilities"].sqnr < 14
 
 
 def test_other_threads_run_during_a_job(tmp_path):

@@ -65,7 +65,7 @@ BAD_RECIPES = {
     "did you mean stem/Conv2D?": QUICK | {"rules": [{"name": "stem/Conv2", "precision": "int16"}]},
     "did you mean FULLY_CONNECTED?": QUICK | {"rules": [{"op": "FULY_CONNECTED", "precision": "int16"}]},
     "did you mean image?": QUICK | {"rules": [{"name": "imag", "range": [0, 1]}]},
-    "only the \"range\"": QUICK | {"rules": [{"name": "image", "precision": "int16"}]},
+    'only the "range"': QUICK | {"rules": [{"name": "image", "precision": "int16"}]},
     "selects nothing": QUICK | {"rules": [{"precision": "int16"}]},
     "sets nothing": QUICK | {"rules": [{"op": "CONV_2D"}]},
     "empty or endless range": QUICK | {"rules": [{"op": "CONV_2D", "range": [1, 1]}]},

@@ -129,9 +129,9 @@ def test_an_integer_input_takes_only_what_fits():
     assert str(2**31) in complaint(model, npy([[2**31, 1]]))
 
 
-def test_options_for_images_warn_when_there_are_none():
-    model = convert(passthrough(1, 3, 4), "--mean", 127.5, "--scheme", "float32", data=npy(ARRAY))
-    assert "were not applied" in model.stderr
+def test_mean_and_std_apply_to_arrays_too():
+    got = read(passthrough(1, 3, 4), npy(ARRAY.astype(np.uint8)), "--mean", 30, "--std", 8)
+    np.testing.assert_array_equal(got, (ARRAY - 30) / 8)
 
 
 def truncated(path):
@@ -184,10 +184,20 @@ def test_lossy_and_cmyk_images_are_near_what_pillow_reads(mode, format):
     np.testing.assert_allclose(read(passthrough(1, 24, 32, 3), folder({"no-extension": content}))[0], expected, atol=4)
 
 
-def test_sixteen_bit_images_are_scaled_to_eight():
-    grey = np.asarray(photo().convert("L"))
-    data = folder({"deep.png": encoded(Image.fromarray(grey.astype(np.uint16) * 257))})
-    np.testing.assert_array_equal(read(passthrough(1, 6, 8, 1), data)[0, ..., 0], grey)
+def test_sixteen_bit_images_keep_their_values():
+    depths = np.random.default_rng(0).integers(300, 9000, (6, 8), np.uint16)
+    data = folder({"deep.png": encoded(Image.fromarray(depths))})
+    np.testing.assert_allclose(read(passthrough(1, 6, 8, 1), data, "--std", 1000)[0, ..., 0], depths / 1000, rtol=1e-6)
+    assert "deep.png has 16 or more bits" in refusal(passthrough(1, 6, 8, 1), "--std", 255, data=data)
+
+
+def test_plots_do_not_outvote_arrays_nor_labels_photos():
+    plots = {f"plot{index}.png": encoded(photo(seed=index)) for index in range(5)}
+    arrays = weights(2, 6, 8, 3)
+    got = read(passthrough(1, 6, 8, 3), folder(plots | {"samples.npy": npy(arrays).read_bytes()}))
+    np.testing.assert_array_equal(got, arrays)
+    got = read(passthrough(1, 6, 8, 3), folder(plots | {"labels.npy": npy(np.arange(5)).read_bytes()}), "--std", 1)
+    np.testing.assert_array_equal(got, [np.asarray(photo(seed=index)) for index in range(5)])
 
 
 def test_a_grey_input_gets_pillows_grey():
@@ -228,7 +238,7 @@ def test_each_way_to_resize_matches_pillow():
 def test_a_damaged_image_is_named(format):
     whole = encoded(photo(64, 64), format)
     data = folder({"fine.png": encoded(photo()), "torn.jpg": whole[: len(whole) * 2 // 3]})
-    assert "torn.jpg" in refusal(passthrough(1, 6, 8, 3), data=data)
+    assert "torn.jpg" in refusal(passthrough(1, 6, 8, 3), "--std", 255, data=data)
 
 
 def test_a_messy_folder_gives_the_same_model_as_a_tidy_one():

@@ -89,6 +89,20 @@ def test_a_signature_is_chosen_by_its_key():
     assert "no signature double" in refusal(path, *FLOAT, "--signature", "double")
 
 
+def test_no_signature_is_dropped_unless_it_repeats_another():
+    def saved(other):
+        functions = {"serving_default": lambda x: {"y": x / 2}, "other": other}
+        spec, path = tf.TensorSpec([1, 4], name="x"), scratch("saved_model")
+        signatures = {key: traced(function).get_concrete_function(spec) for key, function in functions.items()}
+        tf.saved_model.save(tf.Module(), str(path), signatures)
+        return path
+
+    differing = saved(lambda x: {"y": x / 4})
+    assert "serving_default, other" in refusal(differing, *FLOAT)
+    assert convert(differing, *FLOAT, "--signature", "serving_default").stderr == ""
+    assert convert(saved(lambda x: {"y": x / 2}), *FLOAT).stderr == ""
+
+
 def test_a_model_without_a_signature_is_told_how_to_get_one():
     tf.saved_model.save(tf.Module(), str(path := scratch("saved_model")))
     assert "signatures=" in refusal(path, *FLOAT)

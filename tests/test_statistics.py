@@ -5,7 +5,18 @@ import json
 import numpy as np
 import pytest
 
-from support import REPOSITORY, convert, onnx_graph, quantize, refusal, save_samples, scratch, weights
+from support import (
+    INT8_DB,
+    REPOSITORY,
+    assert_matches,
+    convert,
+    onnx_graph,
+    quantize,
+    refusal,
+    save_samples,
+    scratch,
+    weights,
+)
 
 MODEL = REPOSITORY / "testdata/fashion.pb"
 DATA = REPOSITORY / "testdata/fashion.npz"
@@ -43,17 +54,30 @@ def test_the_first_version_still_reads():
     assert (got.scales[0], got.zero_points[0]) == pytest.approx((wanted.scales[0], wanted.zero_points[0]), rel=1e-5)
 
 
+@pytest.mark.parametrize("data", [None, DATA])
+def test_a_tensor_that_the_statistics_lack_gets_a_range_all_the_same(data):
+    source = onnx_graph("t = MatMul (x, w)  [curve] u = Tanh (t)  y = Abs (u)", {"w": weights(8, 4)}, x=(1, 8))
+    stats = calibrate(model=source.path, data=source.data)
+    content = json.loads(stats.read_text())
+    content["tensors"] = {key: tensor for key, tensor in content["tensors"].items() if "ABS" not in key}
+    stats.write_text(json.dumps(content))
+    model = convert(source, "--stats", stats, data=data and source.data)
+    assert "another graph" in model.stderr
+    assert_matches(model, source, INT8_DB)
+
+
 def test_samples_beside_statistics_check_the_result():
     report = json.loads(convert(MODEL, "--stats", calibrate(), "--samples", 32, "--json", data=DATA).stdout)
     assert report["outputs"][0]["sqnr"] > 25
 
 
-def test_overlapping_shards_are_refused_and_missing_ones_noted():
+def test_overlapping_shards_are_refused_and_missing_ones_too():
     half, quarter = calibrate("--shard", "1/2"), calibrate("--shard", "3/4")
     assert "overlap" in merge(half, quarter, status=1)[1]
     assert "overlap" in merge(half, half, status=1)[1]
     assert "missing" in merge(half, calibrate("--shard", "2/4"))[1]
-    assert "missing" in convert(MODEL, "--stats", half).stderr
+    assert "missing" in refusal(MODEL, "--stats", half)
+    assert "missing" in convert(MODEL, "--stats", half, "--allow-poor").stderr
 
 
 def test_whole_runs_on_different_samples_merge():

@@ -2,6 +2,7 @@
 
 import functools
 import struct
+from pathlib import Path
 
 import flatbuffers
 import numpy as np
@@ -183,9 +184,10 @@ def test_another_converters_quantized_model_runs_but_is_not_converted(form, min_
 def test_tensorflows_debug_metadata_gives_the_users_lines():
     model = convert(by_tensorflow(), *FLOAT32)
     assert model.only("CONV_2D").outputs[0].name.split(";").count("conv") == 1
-    assert __file__.encode() in model.metadata["debug_metadata"]
+    name = Path(__file__).name
+    assert name.encode() in model.metadata["debug_metadata"]
     line = network.__code__.co_firstlineno + 1
-    assert f"{__file__}:{line} " in refusal(model.path, *FLOAT32, "--runtime-version", "1.4")
+    assert f"{name}:{line} " in refusal(model.path, *FLOAT32, "--runtime-version", "1.4")
 
 
 def test_input_gives_a_new_shape_by_its_signature_name():
@@ -249,7 +251,8 @@ def test_the_fused_lstm_unrolls_with_its_cell_clip():
     stored = Tflite(save(tf.lite.TFLiteConverter.from_keras_model(network).convert()))
     assert stored.only("UNIDIRECTIONAL_SEQUENCE_LSTM").options.cellClip == 10
     samples = dict.fromkeys(stored.inputs, np.repeat(np.float32([1, -1]), 30).reshape(1, 1, 30, 2))
-    model = convert(stored.path, *FLOAT32)
+    assert "keeps its state between calls" in refusal(stored.path, *FLOAT32)
+    model = convert(stored.path, *FLOAT32, "--allow-poor")
     assert "starts from a state of zeros" in model.stderr
     assert_close(run(model, samples), run(stored, samples, BUILTIN), FLOAT_DB)
 

@@ -19,6 +19,10 @@ pub(super) struct Given<'a> {
 
 pub(super) fn check(given: &Given<'_>, options: &Options, warnings: &mut Vec<Warning>) -> Result<()> {
     check_signatures(given.model)?;
+    if given.model.drops_state && !options.allow_poor {
+        return Err(Error::unsupported("the model's LSTM keeps its state between calls, and the converted one would not")
+            .help("if the app resets the state before each call, --allow-poor gives a model that does the same"));
+    }
     let Model { graph, spelled_out_norms: norms, .. } = given.model;
     let mut faults = Vec::from_iter(constant_outputs(graph));
     faults.extend(given.statistics.and_then(Statistics::gaps));

@@ -88,13 +88,19 @@ fn labels_for(graph: &Graph, output: &Port, samples: &SampleSet, runs: &[usize])
 /// The greatest of an embedding or of some coordinates means nothing. Without labels, only a softmax or the output's
 /// name tells that it scores classes.
 fn holds_class_scores(graph: &Graph, output: &Port) -> bool {
-    const TELLING_WORDS: [&str; 4] = ["logit", "class", "prob", "label"];
     let keeps_order = |op: &Op| matches!(op, Op::Reshape { .. } | Op::Quantize | Op::Dequantize | Op::FakeQuant(_));
     let mut makers = std::iter::successors(graph.producer(output.value), |node| graph.producer(node.input(0)));
     let maker = makers.find(|node| !keeps_order(&node.op));
-    let is_telling = |name: &&str| TELLING_WORDS.iter().any(|word| name.to_lowercase().contains(word));
     maker.is_some_and(|node| matches!(node.op, Op::Softmax { .. } | Op::LogSoftmax))
-        || names(output).iter().any(is_telling)
+        || names(output).into_iter().any(speaks_of_classes)
+}
+
+fn speaks_of_classes(name: &str) -> bool {
+    const TELLING_WORDS: [&str; 10] = [
+        "logit", "logits", "prob", "probs", "probabilities", "class", "classes", "label", "labels", "classification",
+    ];
+    let mut words = name.split(|letter: char| !letter.is_alphabetic());
+    words.any(|word| TELLING_WORDS.iter().any(|telling| word.eq_ignore_ascii_case(telling)))
 }
 
 impl OutputError {

@@ -10,9 +10,10 @@ that counts samples.
 """
 
 from .command import BINARY, REPOSITORY, Converted, convert, quantize, refusal
-from .flatbuffer import Operator, Tensor, Tflite
+from .flatbuffer import Operator, Tensor, Tflite, with_metadata
 from .measures import FLOAT_DB, INT8_DB, assert_close, assert_matches, sqnr
 from .onnx_sources import onnx_graph, onnx_source
+from .random_graphs import random_graph
 from .runtimes import BUILTIN, LITERT, MICRO, REFERENCE, XNNPACK, RuntimeCrash, micro_arena, run, undelegated_ops, vela
 from .source import Source, random_samples, save_samples, scratch, weights
 from .tensorflow_sources import float_tflite, frozen_graph, keras, keras_source, saved_model, tf
@@ -44,6 +45,7 @@ __all__ = [
     "onnx_graph",
     "onnx_source",
     "quantize",
+    "random_graph",
     "random_samples",
     "refusal",
     "run",
@@ -55,4 +57,5 @@ __all__ = [
     "undelegated_ops",
     "vela",
     "weights",
+    "with_metadata",
 ]

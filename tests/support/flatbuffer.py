@@ -3,8 +3,11 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
+
+from .source import scratch
 
 
 def _names(enum):
@@ -139,3 +142,15 @@ class Tflite:
 
 def _listed(vector):
     return [] if vector is None else np.asarray(vector).tolist()
+
+
+def with_metadata(path, metadata):
+    """A copy of the model at `path`, with these bytes as its `TFLITE_METADATA`."""
+    raw = Tflite(path).raw
+    raw.metadata.append(schema.MetadataT(name="TFLITE_METADATA", buffer=len(raw.buffers)))
+    raw.buffers.append(schema.BufferT(data=np.frombuffer(metadata, np.uint8)))
+    builder = flatbuffers.Builder()
+    builder.Finish(raw.Pack(builder), b"TFL3")
+    copy = scratch("described.tflite")
+    copy.write_bytes(builder.Output())
+    return copy

@@ -10,6 +10,8 @@ use super::{BEST_DECIBELS, decibels, noise_share};
 const OFFSET_ALLOWANCE: f64 = 3.0;
 const MEDIAN_ALLOWANCE: f64 = 3.0;
 const MEDIAN_OFFSET_ALLOWANCE: f64 = 9.0;
+/// An offset that is this many decibels over the variation is no part of the answer, and gets no allowance.
+const DOMINANT_OFFSET: f64 = 15.0;
 
 /// A source that varies by less than this share of its size is constant, but for float32's own rounding.
 const LEAST_VARIATION: f64 = 2e-6;
@@ -87,8 +89,13 @@ impl Figure {
 
 /// The signal that counts, from the sums of squares about zero and about the mean.
 pub(crate) fn signal_with_offset(about_zero: f64, about_mean: f64) -> f64 {
-    let varies = about_mean > LEAST_VARIATION.powi(2) * about_zero;
-    if varies { about_zero.min(about_mean / noise_share(OFFSET_ALLOWANCE)) } else { about_zero }
+    if about_mean <= LEAST_VARIATION.powi(2) * about_zero {
+        about_zero
+    } else if decibels(about_zero, about_mean) > DOMINANT_OFFSET {
+        about_mean
+    } else {
+        about_zero.min(about_mean / noise_share(OFFSET_ALLOWANCE))
+    }
 }
 
 /// What the source gives in one column, over the samples.

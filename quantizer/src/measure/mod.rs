@@ -27,8 +27,8 @@ pub use picks::given_picks;
 use quantize_graph::{Graph, Result, Tensor, ValueId};
 use subject::{Excerpt, Subject};
 
-/// A model with a lower figure is ruined: its error is more than a sixth of its signal.
-pub const RUINED_BELOW: f64 = 15.0;
+/// A model with a lower figure is ruined: its error is more than a fifth of its signal.
+pub const RUINED_BELOW: f64 = 14.0;
 
 /// Float32 itself resolves no more.
 pub const BEST_DECIBELS: f64 = 140.0;

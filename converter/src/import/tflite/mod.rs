@@ -74,7 +74,8 @@ fn convert(file: &File<'_>, options: &ImportOptions<'_>) -> Result<Model> {
         }
     }
 
-    if needed().any(|((operator, _), _)| operator.name == layers::LSTM) {
+    let drops_state = needed().any(|((operator, _), _)| operator.name == layers::LSTM);
+    if drops_state {
         warnings.push(Warning::new(
             "the model's LSTM keeps its state between calls; here, every call starts from a state of zeros",
         ));
@@ -84,7 +85,7 @@ fn convert(file: &File<'_>, options: &ImportOptions<'_>) -> Result<Model> {
     if interface.is_cut && metadata.extract_if(.., |(name, _)| name == INTERFACE_METADATA).count() > 0 {
         warnings.push(Warning::new("the model's metadata is left out, as it describes other inputs and outputs"));
     }
-    Ok(Model { signature_key: file.signature.key.clone(), metadata, warnings, ..Model::new(graph) })
+    Ok(Model { signature_key: file.signature.key.clone(), metadata, drops_state, warnings, ..Model::new(graph) })
 }
 
 fn stated_normalization(file: &File<'_>, tensor: usize) -> Option<Normalization> {
