@@ -17,9 +17,13 @@ pub(crate) fn node_cost(graph: &Graph, node: &Node) -> f64 {
         .sum::<f64>()
 }
 
+pub(crate) fn graph_cost(graph: &Graph) -> f64 {
+    graph.nodes().map(|node| node_cost(graph, node)).sum()
+}
+
 /// How many samples `graph` runs in a fraction of a second. Small models can afford more evidence.
 pub(crate) fn affordable_samples(graph: &Graph) -> usize {
     const BUDGET: f64 = 12e9;
     const MOST: usize = 256;
-    ((BUDGET / graph.nodes().map(|node| node_cost(graph, node)).sum::<f64>()) as usize).min(MOST)
+    ((BUDGET / graph_cost(graph)) as usize).min(MOST)
 }

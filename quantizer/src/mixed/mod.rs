@@ -10,13 +10,17 @@ use itertools::Itertools;
 use layers::{Layer, by_worth, measure, open_layers};
 use quantize_graph::{Error, ErrorKind, Result, RuntimeVersion, Target};
 
-use crate::cost::affordable_samples;
+use crate::cost::{affordable_samples, graph_cost};
 use crate::measure::{RUINED_BELOW, noise_share};
 use crate::recovery::{Candidate, Judge, Recovery, Score};
 use crate::{Override, Precision, Raised, Samples, Settings};
 
-/// The figure that a ruined model is mended to, which leaves a margin for samples that were not seen.
-const MENDED: f64 = 20.0;
+/// The figure that a ruined model is mended to: 20 dB, and one in hand for samples that were not seen.
+const MENDED: f64 = 21.0;
+/// Up to this many multiply-adds, a model runs in about a millisecond even without XNNPACK, which lacks int16.
+const SMALL_MODEL_COST: f64 = 4e6;
+/// Figures that differ by less are as good as each other.
+const SAME_FIGURE: f64 = 3.0;
 /// The judge compares large outputs on a part of their elements, so it keeps a little in hand.
 const MARGIN: f64 = 0.05;
 /// Where a figure is out of reach, the last decibel before the best is not worth the layers that it takes.
@@ -59,11 +63,18 @@ impl Bar {
 /// A layer, and the precision that it rises to.
 type Move<'l> = (Precision, &'l Layer<'l>);
 
+#[derive(Clone)]
 struct Trial<'l> {
     moves: Vec<Move<'l>>,
     candidate: Candidate,
     /// On the samples of the [`Raising`].
     score: Score,
+}
+
+impl Trial<'_> {
+    fn is_as_good_as(&self, other: &Self) -> bool {
+        self.moves.len() <= other.moves.len() && self.score.lowest_figure() > other.score.lowest_figure() - SAME_FIGURE
+    }
 }
 
 struct Search<'s> {
@@ -73,7 +84,7 @@ struct Search<'s> {
     settings: &'s Settings,
     /// Each takes one layer up one rung, and all layers take a rung before any takes the next.
     moves: Vec<Move<'s>>,
-    layers: &'s [Layer<'s>],
+    layers: Vec<&'s Layer<'s>>,
 }
 
 /// The candidate that reaches the aim, what was raised for it, and the settings that give it.
@@ -99,18 +110,29 @@ pub(crate) fn raise(
         return Ok((start, Vec::new(), settings.clone()));
     }
 
-    let rungs = rungs(settings, raising.aim);
     let mut layers = open_layers(graph, &start, settings);
-    if raising.aim == Aim::Mended && rungs == [Precision::Int16] {
-        keep_those_with_int16_kernels(&mut layers, recovery, settings);
-    }
     measure(&mut layers, recovery, judge, &start, settings)?;
     let layers = &by_worth(graph, layers);
-    let rungs = rungs.iter().copied().filter(|&rung| rung > settings.scheme.precision());
-    let moves = rungs.cartesian_product(layers).collect();
-    let search = Search { recovery, judge, is_held_out_judge, settings, moves, layers };
+    let start = Trial { moves: Vec::new(), candidate: start, score };
+    let climb = |rungs: &[Precision]| {
+        let mut layers = layers.iter().collect_vec();
+        if raising.aim == Aim::Mended && rungs == [Precision::Int16] {
+            keep_those_with_int16_kernels(&mut layers, recovery, settings);
+        }
+        let rungs = rungs.iter().copied().filter(|&rung| rung > settings.scheme.precision());
+        let moves = rungs.cartesian_product(layers.iter().copied()).collect();
+        Search { recovery, judge, is_held_out_judge, settings, moves, layers }.run(start.clone(), bar, raising.aim)
+    };
 
-    let found = search.run(Trial { moves: Vec::new(), candidate: start, score }, bar, raising.aim)?;
+    let rungs = rungs(settings, raising.aim);
+    let mut found = climb(rungs)?;
+    if raising.aim == Aim::Mended && rungs != [Precision::Int16] && graph_cost(graph) <= SMALL_MODEL_COST {
+        // Int16 keeps the file's size, so it wins a tie.
+        let in_integers = climb(&[Precision::Int16])?;
+        if bar.is_met_by(&in_integers.score) && in_integers.is_as_good_as(&found) {
+            found = in_integers;
+        }
+    }
     let raised = |&(precision, layer): &Move<'_>| Raised {
         name: layer.name.to_owned(),
         precision,
@@ -135,8 +157,8 @@ fn rungs(settings: &Settings, aim: Aim) -> &'static [Precision] {
 }
 
 /// An op with no usable int16 kernel would go to float.
-fn keep_those_with_int16_kernels(layers: &mut Vec<Layer<'_>>, recovery: &Recovery<'_>, settings: &Settings) {
-    let moves = layers.iter().map(|layer| (Precision::Int16, layer)).collect_vec();
+fn keep_those_with_int16_kernels(layers: &mut Vec<&Layer<'_>>, recovery: &Recovery<'_>, settings: &Settings) {
+    let moves = layers.iter().map(|&layer| (Precision::Int16, layer)).collect_vec();
     let (before, after) = (recovery.precisions(settings), recovery.precisions(&with_moves(settings, &moves)));
     let turns_float = |node: usize| before[node].integer_type().is_some() && after[node].integer_type().is_none();
     layers.retain(|layer| !layer.nodes.iter().any(|node| turns_float(node.index())));

@@ -2,7 +2,7 @@
 //! QUANTIZE overflows on them, so they stay floats until an op absorbs them.
 
 use itertools::Itertools;
-use quantize_graph::{Binary, Node, Op, PadMode, ValueId};
+use quantize_graph::{Binary, Graph, Node, Op, PadMode, ValueId};
 
 use super::{Sparing, activations_of, is_float_constant, is_layer};
 use crate::prepare::{HUGE, MASKED, pads_maximum};
@@ -65,6 +65,9 @@ fn largest_joined_constant(sparing: &Sparing<'_>, node: &Node) -> f32 {
 /// Whether `node` gives an operand one scale with values so large that it is left only a few levels.
 fn swamps_operand(sparing: &Sparing<'_>, node: &Node) -> bool {
     let operands = activations_of(sparing.graph, node);
+    if operands.clone().all(|operand| comes_from_layer(sparing.graph, operand)) {
+        return false;
+    }
     let widest = match node.op {
         Op::Binary { kind: Binary::Maximum | Binary::Minimum, .. } => {
             let sharing = operands.clone().chain([node.output()]);
@@ -75,6 +78,12 @@ fn swamps_operand(sparing: &Sparing<'_>, node: &Node) -> bool {
     let Some(widest) = widest.filter(|&widest| is_mask_sized(sparing, widest)) else { return false };
     let swamped = f32::MIN_POSITIVE..SWAMPED * sparing.width(widest);
     operands.into_iter().any(|operand| swamped.contains(&sparing.width(operand)))
+}
+
+/// What a layer computes is data, however large.
+fn comes_from_layer(graph: &Graph, value: ValueId) -> bool {
+    let mut makers = std::iter::successors(graph.producer(value), |node| graph.producer(node.input(0)));
+    makers.find(|node| !node.op.only_moves()).is_some_and(|node| is_layer(graph, node))
 }
 
 /// A mask for some channels is folded into the bias of the layer before it.
