@@ -75,7 +75,7 @@ fn fold_into_layer_after(graph: &Graph, node: &Node) -> Rewrite {
     let Run { nodes, x, affine } = Run::ending_in(graph, graph.producer(input)?)?;
     let layers = graph.users(input).map(|user| Some((user, Layer::of(graph, user)?)));
     let layers: Vec<_> = layers.collect::<Option<_>>()?;
-    let is_raw = is_moved_input(graph, x);
+    let is_raw = is_in_input_units(graph, x);
     let all_absorb = |affine: &Affine| {
         !(is_raw && normalizes_readings(affine)) && layers.iter().all(|(_, layer)| layer.absorbs_before(affine))
     };
@@ -101,8 +101,8 @@ fn fold_into_layer_after(graph: &Graph, node: &Node) -> Rewrite {
     })
 }
 
-/// Whether `value` is an input of the model, perhaps rearranged, cast or joined to others.
-fn is_moved_input(graph: &Graph, value: ValueId) -> bool {
+/// Whether `value` is an input of the model, perhaps rearranged, cast, pooled or joined to others.
+fn is_in_input_units(graph: &Graph, value: ValueId) -> bool {
     let before = |&value: &ValueId| {
         let maker = graph.producer(value)?;
         (maker.op.only_picks() || matches!(maker.op, Op::Cast(_) | Op::Pool { .. })).then(|| maker.input(0))
