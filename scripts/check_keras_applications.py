@@ -66,7 +66,8 @@ def check(path: Path) -> tuple[bool, str]:
         return sqnr(logits - logits.mean(0), actual - logits.mean(0)), model.float_ops, len(model.ops)
 
     try:
-        (float_db, _, _), (int8_db, float_ops, ops) = score("--scheme", "float32"), score("--effort", "fast")
+        float_db, _, _ = score("--scheme", "float32")
+        int8_db, float_ops, ops = score("--effort", "fast", "--allow-poor")
     except (AssertionError, RuntimeError) as error:
         return False, str(error)
     summary = f"float32 {float_db:5.1f} dB   int8 {int8_db:5.1f} dB, {ops} ops, {len(float_ops)} in float"

@@ -35,10 +35,11 @@ MEMORY_BYTES = 4 * 10**9
 SECONDS = 20
 OUTPUT, REPORT = "out.tflite", "out.html"
 # The copies take turns. Without flags, the scheme is int8 with accuracy recovery.
+# Damage often ruins a model. `--allow-poor` lets it go on to the file and the report.
 FLAGS = (
     (),
-    ("--report", REPORT),
-    ("--effort", "fast"),
+    ("--report", REPORT, "--allow-poor"),
+    ("--effort", "fast", "--allow-poor"),
     ("--scheme", "int16x8", "--effort", "fast"),
     ("--scheme", "dynamic"),
     ("--scheme", "float16"),

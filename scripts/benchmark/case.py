@@ -23,4 +23,6 @@ class Case:
         return {".pb": "frozen graph", ".keras": "Keras", "": "SavedModel"}[self.source.suffix]
 
     def command(self, quantize: Path, effort: str, samples: Path, output: Path) -> Command:
-        return [quantize, self.source, "--data", samples, "-o", output, "--io", "int8", "--effort", effort, *self.flags]
+        # The peers write plain int8 however poor it is, so that is what is compared.
+        options = ["--io", "int8", "--effort", effort, "--allow-poor", *self.flags]
+        return [quantize, self.source, "--data", samples, "-o", output, *options]

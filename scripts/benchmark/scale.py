@@ -37,7 +37,8 @@ def measure(quantize: Path, folder: Path) -> str:
 
 
 def _converting(quantize: Path, model: Path, output: Path, *options: str | Path) -> Command:
-    return [quantize, model, "-o", output, "--quiet", *options]
+    # These models are made for their size, and their accuracy means nothing.
+    return [quantize, model, "-o", output, "--quiet", "--allow-poor", *options]
 
 
 def _label(options: Command) -> str:
