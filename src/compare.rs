@@ -4,7 +4,7 @@ use quantize_graph::Result;
 use quantize_quantizer::{Progress, Samples};
 
 use crate::pipeline::Loaded;
-use crate::report::{Pair, poor_accuracy};
+use crate::report::{Checks, Pair, poor_accuracy};
 use crate::samples::Catalog;
 use crate::{Inspection, Job, Model, Options, Report, Warning};
 
@@ -21,12 +21,12 @@ pub(crate) fn compare(job: &Job, other: &Model) -> Result<Report> {
     let pair = Pair::by_name(&source, &converted, options, &mut warnings)?;
     #[cfg(feature = "onnx-check")]
     let pair = crate::onnx_check::judged_by_tract(pair, &job.model)?;
-    let runs: Vec<usize> = (0..samples.count()).collect();
+    let checks = Checks { runs: (0..samples.count()).collect(), ..Checks::default() };
 
     let mut report = Report::new(Inspection::of(&job.model, &source)?, Inspection::of(other, &converted)?);
-    report.measure_outputs(&pair, &samples, [&runs, &[]], options, watcher)?;
+    report.measure_outputs(&pair, &samples, &checks, options, watcher)?;
     reference.bound_figures(&mut report.outputs);
-    report.measure_layers(&pair, &samples, &runs, watcher)?;
+    report.measure_layers(&pair, &samples, &checks.runs, watcher)?;
     report.advise(options);
     warnings.extend(poor_accuracy(&report, options));
     report.warnings = Warning::all(warnings);

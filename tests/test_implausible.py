@@ -49,6 +49,22 @@ def test_photos_need_a_scaling_where_something_is_fitted_to_them():
     assert convert(source, "--scheme", "float16", data=photos()).ops
 
 
+def test_a_scaling_is_for_the_pixels_among_samples_and_validation_samples():
+    scaled = (PIXELS / np.float32(127.5) - 1).astype(np.float32)
+    source, flags = float_tflite(convolution, x=scaled), ("--mean", 127.5, "--std", 127.5)
+    arrays = save_samples({"x": scaled})
+    assert_matches(convert(source, *flags, "--validation", arrays, data=photos()), source, INT8_DB)
+    assert_matches(convert(source, *flags, "--validation", photos(), data=arrays), source, INT8_DB)
+    raw = save_samples({"x": PIXELS.astype(np.float32)})
+    assert "look like pixels" in refusal(source, *flags, "--data", raw, data=photos())
+
+
+def test_validation_samples_that_cannot_be_right_give_no_verdict():
+    source = float_tflite(convolution, x=PIXELS.astype(np.float32))
+    assert "all zero" in refusal(source, "--validation", save_samples({"x": np.zeros_like(PIXELS)}))
+    assert "how pixels are scaled" in refusal(source, "--validation", photos())
+
+
 def test_a_model_that_scales_its_own_pixels_takes_them_raw():
     x = keras.Input((6, 6, 3), name="x")
     network = keras.Model(x, keras.layers.Conv2D(4, 3)(keras.layers.Rescaling(1 / 127.5, -1)(x)))

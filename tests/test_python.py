@@ -166,6 +166,16 @@ def test_pickled_shards_merge_into_the_model_of_one_run(tmp_path):
         assert quantize.convert(MODEL, stats=stats, effort="fast").model == expected
 
 
+def test_a_report_from_before_the_verdict_still_shows(result):
+    facts = result.report.to_dict()
+    del facts["checked_indices"], facts["judged_samples"], facts["process"]["validated"]
+    for output in facts["outputs"]:
+        del output["judged_sqnr"], output["judged_by"]
+    report = quantize.Report(json.dumps(facts))
+    figure = f"{facts['outputs'][0]['sqnr']:.1f} dB"
+    assert figure in repr(report) and figure in report.to_html()
+
+
 def test_results_and_errors_can_be_pickled(result, tmp_path):
     copy, report, error = pickle.loads(pickle.dumps((result, result.report, quantize.DataError("no samples"))))
     copy.save(tmp_path / "model.tflite")

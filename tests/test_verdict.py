@@ -168,3 +168,13 @@ def test_validation_samples_give_the_verdict():
     source = onnx_graph("y = MatMul (x, w)", {"w": weights(32, 8)}, x=uniform(60, 1, 32))
     louder = save_samples({"x": 6 * uniform(20, 1, 32)})
     assert "ruins" in refusal(source, "--validation", louder, "--scheme", "int8")
+
+
+def test_without_samples_to_fit_to_the_remedy_asks_for_them():
+    source, stats = lifted(), scratch("all.stats")
+    samples = save_samples(source.samples)
+    quantize("calibrate", source.path, "--data", samples, "-o", stats)
+    flags = "--stats", stats, "--validation", samples
+    assert "with samples as --data, --min-sqnr 20" in refusal(source.path, *flags)
+    model = convert(source, *flags, "--min-sqnr", 20)
+    assert sqnr(source.expected["y"], result(model, source)) > 19

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use quantize::{Inspection, Report, Warning};
-use serde_json::{from_str, to_string};
+use serde_json::{Value, from_str, from_value, to_string};
 
 use crate::error::Result;
 
@@ -19,7 +19,7 @@ pub struct Conversion(pub quantize::Conversion);
 impl Conversion {
     #[new]
     fn new(model: &[u8], report: &str, recipe: String) -> Result<Self> {
-        Ok(Self(quantize::Conversion::from_parts(model.to_vec(), from_str(report)?, recipe)))
+        Ok(Self(quantize::Conversion::from_parts(model.to_vec(), read_report(report)?, recipe)))
     }
 
     fn __getnewargs__(&self) -> Result<(&[u8], String, &str)> {
@@ -92,10 +92,20 @@ pub fn inspection_text(json: &str) -> Result<String> {
 
 #[pyfunction]
 pub fn report_text(json: &str) -> Result<String> {
-    Ok(from_str::<Report>(json)?.to_string())
+    Ok(read_report(json)?.to_string())
 }
 
 #[pyfunction]
 pub fn report_html(json: &str) -> Result<String> {
-    Ok(from_str::<Report>(json)?.to_html())
+    Ok(read_report(json)?.to_html())
+}
+
+/// A report that 0.1.0 pickled was judged by the plain SQNR alone.
+fn read_report(json: &str) -> Result<Report> {
+    let mut report: Value = from_str(json)?;
+    let outputs = report.get_mut("outputs").and_then(Value::as_array_mut).into_iter().flatten();
+    for output in outputs.filter(|output| output.get("judged_sqnr").is_none()) {
+        output["judged_sqnr"] = output["sqnr"].clone();
+    }
+    Ok(from_value(report)?)
 }

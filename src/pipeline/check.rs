@@ -5,7 +5,7 @@ use quantize_quantizer::{Aim, Partition, Quantized, Raising, Samples, count_copi
 
 use super::Prepared;
 use super::write::Written;
-use crate::report::{MOST_JUDGED_RUNS, Pair};
+use crate::report::{Checks, MOST_JUDGED_RUNS, Pair};
 use crate::samples::SampleSet;
 use crate::{Inspection, Job, Model, Options, Report};
 
@@ -17,11 +17,7 @@ pub(super) struct Checker<'a> {
     prepared: &'a Prepared,
     /// The user's validation samples, or else those that the model was made from.
     samples: Option<&'a SampleSet>,
-    /// Those that give the figures.
-    runs: Vec<usize>,
-    /// Further ones, for a borderline verdict.
-    confirming: Vec<usize>,
-    is_held_out: bool,
+    checks: Checks,
 }
 
 impl<'a> Checker<'a> {
@@ -32,14 +28,12 @@ impl<'a> Checker<'a> {
         warnings: &mut Vec<Warning>,
     ) -> Result<Self> {
         let Some(validation) = &prepared.validation else {
-            return Ok(Self {
-                job,
-                prepared,
-                samples: prepared.samples.as_ref(),
-                runs: partition.map(Partition::checked).unwrap_or_default(),
-                confirming: partition.map(|partition| partition.confirming(&prepared.graph)).unwrap_or_default(),
-                is_held_out: partition.is_some_and(Partition::holds_out),
+            let checks = partition.map(|partition| Checks {
+                runs: partition.checked(),
+                confirming: partition.confirming(&prepared.graph),
+                is_held_out: partition.holds_out(),
             });
+            return Ok(Self { job, prepared, samples: prepared.samples.as_ref(), checks: checks.unwrap_or_default() });
         };
         let fitted = prepared.samples.as_ref();
         let copies = fitted.map_or(Ok(0), |fitted| count_copies(validation, fitted, &job.watcher))?;
@@ -48,16 +42,17 @@ impl<'a> Checker<'a> {
             warnings.push(Warning::new(message).help("give each sample to only one of the two"));
         }
         let runs = Vec::from_iter(0..validation.count());
-        Ok(Self { job, prepared, samples: Some(validation), runs, confirming: Vec::new(), is_held_out: copies == 0 })
+        let checks = Checks { runs, confirming: Vec::new(), is_held_out: copies == 0 };
+        Ok(Self { job, prepared, samples: Some(validation), checks })
     }
 
     pub fn runs(&self) -> &[usize] {
-        &self.runs
+        &self.checks.runs
     }
 
     /// Whether the figures come from samples that nothing was fitted to.
     pub fn is_held_out(&self) -> bool {
-        self.is_held_out
+        self.checks.is_held_out
     }
 
     /// Asks the quantizer to reach `aim` on some `runs` of the samples that will check it.
@@ -76,7 +71,7 @@ impl<'a> Checker<'a> {
         let mut report = Report::new(Inspection::of(model, float)?, Inspection::of(&converted, &written.read_back)?);
         let Some(samples) = self.samples else { return Ok((report, Vec::new())) };
         let pair = Pair::in_order(float, &written.read_back, options);
-        let judged = report.measure_outputs(&pair, samples, [&self.runs, &self.confirming], options, watcher)?;
+        let judged = report.measure_outputs(&pair, samples, &self.checks, options, watcher)?;
         self.prepared.reference.bound_figures(&mut report.outputs);
         check_reached(&report, options)?;
         Ok((report, judged))
@@ -86,7 +81,7 @@ impl<'a> Checker<'a> {
     pub fn examine(&self, report: &mut Report, quantized: &Quantized, written: &Written) -> Result<()> {
         let Job { options, watcher, measures_layers, .. } = self.job;
         let (Some(samples), float) = (self.samples, &self.prepared.float.graph) else { return Ok(()) };
-        if options.labels.is_some() && self.runs.len() < samples.count() {
+        if options.labels.is_some() && self.runs().len() < samples.count() {
             report.measure_accuracy(&Pair::in_order(float, &written.read_back, options), samples, watcher)?;
         }
         // The quantizer measured plain min/max on its own held-out samples.
@@ -94,7 +89,8 @@ impl<'a> Checker<'a> {
         report.outputs.iter_mut().zip(minmax).for_each(|(output, &sqnr)| output.set_minmax_sqnr(sqnr));
         if *measures_layers || (report.is_poor(options) && !float.is_large()) {
             let pair = Pair::in_order(&quantized.float_graph, &written.lowered, options);
-            let runs = if *measures_layers { &self.runs } else { &self.runs[..self.runs.len().min(RUNS_FOR_SUSPECTS)] };
+            let runs = self.runs();
+            let runs = if *measures_layers { runs } else { &runs[..runs.len().min(RUNS_FOR_SUSPECTS)] };
             report.measure_layers(&pair, samples, runs, watcher)?;
         }
         Ok(())

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use quantize_graph::{Result, Warning};
-use quantize_quantizer::{Aim, Quantized};
+use quantize_quantizer::{Aim, Quantized, RUINED_BELOW};
 
 use super::check::Checker;
 use super::quantize::Quantizer;
@@ -73,10 +73,10 @@ pub(crate) fn convert(job: &Job) -> Result<Result<Conversion, Refusal>> {
     report.warnings = crate::Warning::all(warnings);
 
     if report.is_poor(options) && !options.allow_poor {
-        let error = crate::Error(refusal::explain(&report, &prepared.float.graph, options, tries_mending));
+        let error = crate::Error(refusal::explain(&report, &prepared, options, tries_mending));
         return Ok(Err(Refusal { error, report: Box::new(report) }));
     }
-    let recipe = replay(options, &quantized).to_recipe();
+    let recipe = replay(options, &quantized, &report).to_recipe();
     Ok(Ok(Conversion { report, model: written.bytes, recipe, inputs: job.inputs() }))
 }
 
@@ -84,14 +84,14 @@ fn mending_notice(ruined: &Report, mended: &Quantized) -> Option<Warning> {
     let worst = ruined.worst_output().filter(|_| !mended.raised.is_empty())?;
     let layers = counted(mended.raised.len(), "layer");
     let warning = Warning::new(format!("the precision of {layers} was raised, since in int8 {}", worst.describe()));
-    Some(warning.help("--allow-poor keeps every layer in int8, and --min-sqnr sets another aim"))
+    Some(warning.help("--allow-poor leaves them in int8, and --min-sqnr sets another aim"))
 }
 
 /// Options that state what the search for precisions chose, in place of that search.
-fn replay(options: &Options, quantized: &Quantized) -> Options {
+fn replay(options: &Options, quantized: &Quantized, report: &Report) -> Options {
     let rules = options.rules.iter().cloned().chain(quantized.raised.iter().map(Rule::raising)).collect();
     // The recipe has no aim to set a lower floor with.
-    let is_under_floor = options.min_sqnr.is_some_and(|asked| asked < quantize_quantizer::RUINED_BELOW);
+    let is_under_floor = report.worst_output().is_some_and(|worst| worst.judged_sqnr < RUINED_BELOW);
     let allow_poor = options.allow_poor || is_under_floor;
     Options { scheme: Some(options.scheme()), min_sqnr: None, allow_poor, rules, ..options.clone() }
 }

@@ -38,7 +38,8 @@ impl Prepared {
         let format = job.model.format()?;
         let mut catalog = Catalog::open(&job.data)?;
         catalog.known_shapes.extend(statistics.into_iter().flat_map(|statistics| statistics.input_shapes().clone()));
-        let validation = Catalog::open(&job.validation_data()).map_err(about_validation)?;
+        let mut validation = Catalog::open(&job.validation_data()).map_err(about_validation)?;
+        (catalog.is_beside_images, validation.is_beside_images) = (validation.has_images(), catalog.has_images());
         let gives_shapes = if job.data.is_empty() && statistics.is_none() { &validation } else { &catalog };
         let mut float = job.model.import(options, gives_shapes)?;
         let source = &float.graph;
@@ -56,6 +57,9 @@ impl Prepared {
         plausibility::check(&given, options, &mut warnings)?;
         let all = Options { samples: None, ..options.clone() };
         let validation = validation.bind(source, &all, &mut warnings).map_err(about_validation)?;
+        if let Some(validation) = &validation {
+            plausibility::check_validation(validation, &float, options, &mut warnings).map_err(about_validation)?;
+        }
         watcher.advance()?;
 
         watcher.begin("simplifying", 0);

@@ -20,26 +20,54 @@ pub(super) struct Given<'a> {
 pub(super) fn check(given: &Given<'_>, options: &Options, warnings: &mut Vec<Warning>) -> Result<()> {
     check_signatures(given.model)?;
     if given.model.drops_state && !options.allow_poor {
-        return Err(Error::unsupported("the model's LSTM keeps its state between calls, and the converted one would not")
-            .help("if the app resets the state before each call, --allow-poor gives a model that does the same"));
+        return Err(Error::unsupported(
+            "the model's LSTM keeps its state between calls, and the converted one would not",
+        )
+        .help("if the app resets the state before each call, --allow-poor gives a model that does the same"));
     }
-    let Model { graph, spelled_out_norms: norms, .. } = given.model;
-    let mut faults = Vec::from_iter(constant_outputs(graph));
+    let mut faults = Vec::from_iter(constant_outputs(&given.model.graph));
     faults.extend(given.statistics.and_then(Statistics::gaps));
     if let Some(samples) = given.samples {
-        if !given.takes_ranges && !fits_to_samples(options) {
-            warnings.extend(check_input_scale(graph, norms, samples)?.map(Warning::from));
-        } else if let Some(doubt) = samples.doubts().first() {
-            // Binding the samples has warned of it already.
-            if !options.allow_poor {
-                return Err(refusal(doubt.clone()));
-            }
-        } else if let Some(fault) = lack_of_variety(samples)? {
-            faults.push(fault);
-        } else {
-            faults.extend(check_input_scale(graph, norms, samples)?);
-        }
+        let matter = given.takes_ranges || fits_to_samples(options);
+        faults.extend(fault_of_samples(samples, matter, given.model, options, warnings)?);
     }
+    refuse_or_warn(faults, options, warnings)
+}
+
+/// Nothing is fitted to these samples, but they decide whether a fitted model is written.
+pub(super) fn check_validation(
+    samples: &SampleSet,
+    model: &Model,
+    options: &Options,
+    warnings: &mut Vec<Warning>,
+) -> Result<()> {
+    let fault = fault_of_samples(samples, fits_to_samples(options), model, options, warnings)?;
+    refuse_or_warn(Vec::from_iter(fault), options, warnings)
+}
+
+/// Samples that do not `matter` to the model that is written get at most a warning.
+fn fault_of_samples(
+    samples: &SampleSet,
+    matter: bool,
+    Model { graph, spelled_out_norms: norms, .. }: &Model,
+    options: &Options,
+    warnings: &mut Vec<Warning>,
+) -> Result<Option<Error>> {
+    if !matter {
+        warnings.extend(check_input_scale(graph, norms, samples)?.map(Warning::from));
+        return Ok(None);
+    }
+    if let Some(doubt) = samples.doubts().first() {
+        // Binding the samples has warned of it already.
+        return Ok((!options.allow_poor).then(|| doubt.clone()));
+    }
+    match lack_of_variety(samples)? {
+        None => check_input_scale(graph, norms, samples),
+        fault => Ok(fault),
+    }
+}
+
+fn refuse_or_warn(faults: Vec<Error>, options: &Options, warnings: &mut Vec<Warning>) -> Result<()> {
     match faults.first() {
         Some(fault) if !options.allow_poor => return Err(refusal(fault.clone())),
         _ => warnings.extend(faults.into_iter().map(Warning::from)),
@@ -47,7 +75,7 @@ pub(super) fn check(given: &Given<'_>, options: &Options, warnings: &mut Vec<War
     Ok(())
 }
 
-fn refusal(fault: Error) -> Error {
+pub(super) fn refusal(fault: Error) -> Error {
     let remedy = fault.help.clone().unwrap_or_default();
     fault.help(format!("{remedy}; --allow-poor goes on regardless"))
 }

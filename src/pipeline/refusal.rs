@@ -4,17 +4,18 @@ use itertools::Itertools;
 use quantize_graph::{Error, ErrorKind, Graph, ValueId};
 use quantize_quantizer::joined_parts;
 
+use super::Prepared;
 use crate::{Effort, Options, Report, Scheme};
 
 /// An output of more parts than this is not worth spelling out as options.
 const MOST_NAMED_PARTS: usize = 16;
 
-/// `float` is the source graph.
-pub(super) fn explain(report: &Report, float: &Graph, options: &Options, tried_mending: bool) -> Error {
+pub(super) fn explain(report: &Report, prepared: &Prepared, options: &Options, tried_mending: bool) -> Error {
     let fault = report.worst_output().map(|worst| worst.describe()).unwrap_or_default();
     let mut error = Error::new(ErrorKind::Accuracy, format!("quantization ruins this model: {fault}"));
     error.details = report.suspect_lines();
-    let remedies = split(report, float, options).into_iter().chain(raising(options, tried_mending));
+    let raising = raising(options, prepared.samples.is_some(), tried_mending);
+    let remedies = split(report, &prepared.float.graph, options).into_iter().chain(raising);
     error.help(remedies.chain(["--allow-poor writes the model as it is".to_owned()]).join("; "))
 }
 
@@ -46,10 +47,10 @@ fn source_name(graph: &Graph, value: ValueId) -> Option<&str> {
 }
 
 /// The least change of options that lets the layers at fault run in float, which always suffices.
-fn raising(options: &Options, tried_mending: bool) -> Vec<String> {
+fn raising(options: &Options, has_data: bool, tried_mending: bool) -> Vec<String> {
     let mut remedies = Vec::new();
     let has_float_interface = options.integer_io().is_none();
-    let could_try_int16 = !tried_mending && options.min_sqnr.is_none() && options.scheme() == Scheme::Int8;
+    let could_try_int16 = has_data && !tried_mending && options.min_sqnr.is_none() && options.scheme() == Scheme::Int8;
     if could_try_int16 && (!has_float_interface || options.target().is_microcontroller()) {
         let fast = (options.effort == Some(Effort::Fast)).then_some("--effort fast");
         let named = options.scheme.map(|_| "--scheme").into_iter().chain(fast).join(" and ");
@@ -62,10 +63,12 @@ fn raising(options: &Options, tried_mending: bool) -> Vec<String> {
         (false, false) => "--io float32 --min-sqnr 20",
         (false, true) => "--min-sqnr 20",
     };
-    if options.min_sqnr.is_some() && has_float_interface && !options.target().is_npu() {
+    let tried_float = options.min_sqnr.is_some() || (tried_mending && !options.target().is_microcontroller());
+    if tried_float && has_float_interface && !options.target().is_npu() {
         remedies.push("--scheme float32, with no rule that lowers a precision, rounds nothing".to_owned());
     } else {
-        remedies.push(format!("{flags} raises the precision of the layers at fault"));
+        let data = if has_data { "" } else { "with samples as --data, " };
+        remedies.push(format!("{data}{flags} raises the precision of the layers at fault"));
     }
     remedies
 }

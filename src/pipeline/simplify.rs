@@ -1,10 +1,11 @@
 //! Rewrites an imported graph, and checks that it still computes the same.
 
 use quantize_converter::{self as converter, PassOptions, Simplified};
-use quantize_graph::{Graph, Op, Result};
+use quantize_graph::{Graph, Op, Result, Warning};
 use quantize_quantizer::{self as quantizer, Progress, Samples, Scheme};
 
-use super::verify::{Reference, Replay, check};
+use super::plausibility::refusal;
+use super::verify::{Mismatch, Reference, Replay, check};
 use crate::Job;
 use crate::samples::Catalog;
 
@@ -46,9 +47,18 @@ impl Simplifier<'_> {
                 *graph = self.import()?;
                 continue;
             }
-            warnings.extend(mismatch.map(|mismatch| mismatch.refuse_unless(self.job.options.allow_poor)).transpose()?);
+            warnings.extend(mismatch.map(|mismatch| self.refuse_or_warn(mismatch)).transpose()?);
             simplified.warnings.extend(warnings);
             return Ok(Checked { simplified, prepared, reference });
+        }
+    }
+
+    /// Only a conversion can be told to take a poor model.
+    fn refuse_or_warn(&self, mismatch: Mismatch) -> Result<Warning> {
+        match mismatch.into_error() {
+            error if self.job.options.allow_poor => Ok(error.into()),
+            error if self.scheme.is_some() => Err(refusal(error)),
+            error => Err(error),
         }
     }
 

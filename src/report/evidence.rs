@@ -11,6 +11,9 @@ pub(crate) const MOST_JUDGED_RUNS: usize = 256;
 /// On one sample a figure may be off by about this many decibels, and on more by this over the root of their number.
 const DOUBT_OF_ONE_SAMPLE: f64 = 16.0;
 
+/// How many decibels fitted samples may add to a figure from unseen ones. A larger gap may be overfitting.
+const MOST_FLATTERY: f64 = 2.0;
+
 pub(super) struct Evidence {
     measure: Measure,
     /// For a model that picks: the source and the converted graph, as the measure needs them run.
@@ -75,4 +78,11 @@ impl Evidence {
 pub(super) fn is_borderline(figures: &[Figure], samples: usize, floor: f64) -> bool {
     let lowest = figures.iter().map(|figure| figure.decibels).fold(f64::INFINITY, f64::min);
     (lowest - floor).abs() < DOUBT_OF_ONE_SAMPLE / (samples as f64).sqrt()
+}
+
+/// For each output, its figure from all samples, unless the fitted ones among them flatter it.
+pub(super) fn confirm(unseen: Vec<Figure>, all: Vec<Figure>) -> Vec<Figure> {
+    let believed =
+        |(unseen, all): (Figure, Figure)| if all.decibels > unseen.decibels + MOST_FLATTERY { unseen } else { all };
+    unseen.into_iter().zip(all).map(believed).collect()
 }

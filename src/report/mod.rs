@@ -14,6 +14,7 @@ mod verdict;
 pub(crate) use evidence::MOST_JUDGED_RUNS;
 pub use layers::{Histogram, Layer, LayerSource};
 pub use microcontroller::Microcontroller;
+pub(crate) use outputs::Checks;
 pub(crate) use pair::Pair;
 use quantize_quantizer::{Figure, Raised};
 use serde::{Deserialize, Serialize};
@@ -38,8 +39,10 @@ pub struct Report {
     /// How many samples the outputs were compared on.
     pub checked_samples: usize,
     /// Their places among the samples that were given, counted from 0.
+    #[serde(default)]
     pub checked_indices: Vec<usize>,
     /// How many samples [`OutputError::judged_sqnr`] rests on. A borderline verdict takes in more than were checked.
+    #[serde(default)]
     pub judged_samples: usize,
     /// How many samples the accuracies were measured on. Zero without labels.
     pub labelled_samples: usize,
@@ -67,6 +70,7 @@ pub struct Process {
     /// Whether the checked samples were kept out of all fitting.
     pub held_out: bool,
     /// Whether they are the user's [validation samples](crate::Job::validation).
+    #[serde(default)]
     pub validated: bool,
     /// The accuracy recovery steps that helped.
     pub steps: Vec<String>,
@@ -99,7 +103,7 @@ pub struct OutputError {
     /// Over all checked samples.
     pub sqnr: f64,
     /// What the verdict rests on: the lowest SQNR over its parts, its median sample, its variation about its mean, and
-    /// the scores behind any picks. Under 15 dB the model is ruined.
+    /// the scores behind any picks. Under 14 dB the model is ruined.
     pub judged_sqnr: f64,
     /// Which of those gave it, in words, unless the plain SQNR did.
     pub judged_by: Option<String>,

@@ -4,7 +4,7 @@ use itertools::{Itertools, izip};
 use quantize_graph::{Graph, Op, Port, Result, Tensor};
 use quantize_quantizer::{Progress, Samples, spread};
 
-use super::evidence::{Evidence, MOST_JUDGED_RUNS, is_borderline};
+use super::evidence::{Evidence, MOST_JUDGED_RUNS, confirm, is_borderline};
 use super::noise::Noise;
 use super::{OutputError, Pair, Report};
 use crate::Options;
@@ -17,14 +17,24 @@ struct Tally {
     classes: Vec<[usize; 2]>,
 }
 
+/// The runs of the samples that check a model.
+#[derive(Default)]
+pub(crate) struct Checks {
+    /// Those that give the figures.
+    pub runs: Vec<usize>,
+    /// Further ones, for a borderline verdict.
+    pub confirming: Vec<usize>,
+    /// Whether nothing was fitted to `runs`. The confirming ones were fitted in any case.
+    pub is_held_out: bool,
+}
+
 impl Report {
-    /// Fills in each output's error on the given `runs` of `samples`. A borderline verdict takes in the `confirming`
-    /// runs too. Returns those that it rests on.
+    /// Fills in each output's error. Returns the runs that the verdict rests on.
     pub(crate) fn measure_outputs(
         &mut self,
         pair: &Pair<'_>,
         samples: &SampleSet,
-        [runs, confirming]: [&[usize]; 2],
+        Checks { runs, confirming, is_held_out }: &Checks,
         options: &Options,
         progress: &dyn Progress,
     ) -> Result<Vec<usize>> {
@@ -44,7 +54,7 @@ impl Report {
         let mut figures = evidence.figures();
         if !confirming.is_empty() && is_borderline(&figures, self.checked_samples, options.floor()) {
             evidence.gather(pair, samples, confirming, progress)?;
-            figures = evidence.figures();
+            figures = if *is_held_out { confirm(figures, evidence.figures()) } else { evidence.figures() };
         }
         self.judged_samples = samples.numbers(&evidence.runs).len();
 
@@ -96,9 +106,8 @@ fn holds_class_scores(graph: &Graph, output: &Port) -> bool {
 }
 
 fn speaks_of_classes(name: &str) -> bool {
-    const TELLING_WORDS: [&str; 10] = [
-        "logit", "logits", "prob", "probs", "probabilities", "class", "classes", "label", "labels", "classification",
-    ];
+    const TELLING_WORDS: [&str; 10] =
+        ["logit", "logits", "prob", "probs", "probabilities", "class", "classes", "label", "labels", "classification"];
     let mut words = name.split(|letter: char| !letter.is_alphabetic());
     words.any(|word| TELLING_WORDS.iter().any(|telling| word.eq_ignore_ascii_case(telling)))
 }

@@ -20,6 +20,8 @@ pub(crate) struct Catalog {
     stated: Vec<Binding>,
     /// Input shapes from saved statistics, which stand in for samples.
     pub known_shapes: BTreeMap<String, Vec<usize>>,
+    /// Whether the job's other samples have images, which `--mean` and `--std` may be meant for.
+    pub is_beside_images: bool,
     warnings: Vec<Warning>,
 }
 
@@ -45,6 +47,11 @@ impl Catalog {
             }
         }
         Ok(catalog)
+    }
+
+    /// Images that share a folder with arrays do not count, since they may be plots.
+    pub fn has_images(&self) -> bool {
+        self.chunks.iter().any(|chunk| chunk.is_image() && !chunk.has_rivals)
     }
 
     fn add_path(&mut self, binding: &Binding, path: &Path) -> Result<()> {
@@ -168,7 +175,7 @@ impl Catalog {
         }
         warnings.extend(self.warnings.iter().cloned());
         warnings.extend(self.passed_over(&columns));
-        SampleSet::new(graph, &columns, options, warnings).map(Some)
+        SampleSet::new(graph, &columns, self.is_beside_images, options, warnings).map(Some)
     }
 
     /// Lists the files that lost to their rivals.

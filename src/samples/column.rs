@@ -23,6 +23,8 @@ pub(super) struct Column {
     preprocessing: Option<Preprocessing>,
     /// What the options do to its arrays, if they apply to them.
     array_scaling: Option<Scaling>,
+    /// Whether the job has images, which explain those options. Then only arrays of uint8 count as pixels.
+    is_beside_images: bool,
 }
 
 struct Part {
@@ -47,7 +49,8 @@ impl Loaded {
 }
 
 /// Hands `--mean`, `--std` and `--bgr` to the arrays that they are meant for, so that they are never ignored.
-pub(super) fn share_out_scaling(columns: &mut [Column], options: &Options) -> Result<()> {
+/// `is_beside_images` says that the job's other samples, for fitting or for validation, have images.
+pub(super) fn share_out_scaling(columns: &mut [Column], options: &Options, is_beside_images: bool) -> Result<()> {
     if options.mean.is_empty() && options.std.is_empty() && !options.bgr {
         return Ok(());
     }
@@ -59,13 +62,18 @@ pub(super) fn share_out_scaling(columns: &mut [Column], options: &Options) -> Re
         Column::is_real
     } else if columns.iter().any(|column| column.is_real() && column.has_bytes()) {
         |column| column.is_real() && column.has_bytes()
+    } else if is_beside_images {
+        |_| false
     } else {
         return Err(Error::options(
             "--mean, --std and --bgr are for pixels, but no input is given images or uint8 arrays",
         )
         .help("leave those options out, and give arrays that hold what the model takes"));
     };
-    columns.iter_mut().filter(|column| is_meant(column)).try_for_each(|column| column.scale_arrays(options))
+    columns
+        .iter_mut()
+        .filter(|column| is_meant(column))
+        .try_for_each(|column| column.scale_arrays(options, is_beside_images))
 }
 
 impl Column {
@@ -101,7 +109,15 @@ impl Column {
             parts.push(Part { first: count, title: chunk.title.clone(), file: chunk.file.clone(), content });
             count += held;
         }
-        Ok(Self { input: input.clone(), sample, parts, count, preprocessing, array_scaling: None })
+        Ok(Self {
+            input: input.clone(),
+            sample,
+            parts,
+            count,
+            preprocessing,
+            array_scaling: None,
+            is_beside_images: false,
+        })
     }
 
     pub fn has_images(&self) -> bool {
@@ -122,8 +138,9 @@ impl Column {
         self.preprocessing.as_ref().map(|preprocessing| &preprocessing.scaling)
     }
 
-    /// Applies `--mean`, `--std` and `--bgr` to its arrays. Beside images, only arrays of uint8 count as pixels.
-    fn scale_arrays(&mut self, options: &Options) -> Result<()> {
+    /// Applies `--mean`, `--std` and `--bgr` to its arrays.
+    fn scale_arrays(&mut self, options: &Options, is_beside_images: bool) -> Result<()> {
+        self.is_beside_images = is_beside_images || self.has_images();
         let last_axis = Channels { count: self.sample.shape.last().copied().unwrap_or(1), run: 1, are_colours: false };
         let colours = Layout::of(&self.sample.shape).map(Layout::channels).filter(|channels| channels.are_colours);
         self.array_scaling = Some(Scaling::given(colours.unwrap_or(last_axis), options)?);
@@ -137,11 +154,19 @@ impl Column {
 
     /// A sample as its array holds it, if the options will scale it.
     pub fn values_to_scale(&self, number: usize) -> Result<Option<Vec<f32>>> {
-        let content = &self.part(number).content;
-        if self.array_scaling.is_none() || (self.has_images() && !content.is_bytes()) {
-            return Ok(None);
-        }
-        Ok(Some(self.read(number, &TensorType::f32(self.sample.shape.clone()))?.to_f32().into_owned()))
+        let is_pixels = !self.is_beside_images || self.part(number).content.is_bytes();
+        (self.array_scaling.is_some() && is_pixels).then(|| self.stored_values(number)).transpose()
+    }
+
+    /// A sample as its array holds it, if the options change the images beside it and pass it over.
+    pub fn values_passed_over(&self, number: usize) -> Result<Option<Vec<f32>>> {
+        let changes_images = self.is_beside_images && self.array_scaling.as_ref().is_some_and(Scaling::changes_values);
+        let is_passed_over = self.image(number).is_none() && !self.part(number).content.is_bytes();
+        (changes_images && is_passed_over).then(|| self.stored_values(number)).transpose()
+    }
+
+    fn stored_values(&self, number: usize) -> Result<Vec<f32>> {
+        Ok(self.read(number, &TensorType::f32(self.sample.shape.clone()))?.to_f32().into_owned())
     }
 
     /// The file of each sample, within the folder that was given.

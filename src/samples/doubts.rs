@@ -29,7 +29,8 @@ pub(super) fn about(column: &Column, numbers: &[usize], graph: &Graph, port: &Po
         let images = numbers.iter().filter_map(|&number| column.image(number)).collect_vec();
         about_images(&images, scaling, graph, port)
     });
-    Ok(about_images.or(about_scaled_arrays(column, numbers, &port.name)?))
+    let about_arrays = about_scaled_arrays(column, numbers, &port.name)?;
+    Ok(about_images.or(about_arrays).or(about_unscaled_arrays(column, numbers, &port.name)?))
 }
 
 fn about_images(images: &[&Path], scaling: &Scaling, graph: &Graph, port: &Port) -> Option<Error> {
@@ -65,7 +66,7 @@ fn about_images(images: &[&Path], scaling: &Scaling, graph: &Graph, port: &Port)
 fn about_scaled_arrays(column: &Column, numbers: &[usize], name: &str) -> Result<Option<Error>> {
     for place in spread(numbers.len(), PROBES) {
         let values = column.values_to_scale(numbers[place])?.unwrap_or_default();
-        if let Some(value) = values.into_iter().find(|value| value.fract() != 0.0 || *value < 0.0) {
+        if let Some(value) = values.into_iter().find(|&value| !is_pixel(value)) {
             let message =
                 format!("--mean, --std and --bgr are for pixels, but the samples of input {name} look scaled already");
             let error = Error::data(message).detail(format!("they hold {value}"));
@@ -73,6 +74,24 @@ fn about_scaled_arrays(column: &Column, numbers: &[usize], name: &str) -> Result
         }
     }
     Ok(None)
+}
+
+/// Beside images, arrays that are not of uint8 are taken as scaled already. Whole numbers say otherwise.
+fn about_unscaled_arrays(column: &Column, numbers: &[usize], name: &str) -> Result<Option<Error>> {
+    let arrays = numbers.iter().copied().filter(|&number| column.image(number).is_none()).collect_vec();
+    for place in spread(arrays.len(), PROBES) {
+        let values = column.values_passed_over(arrays[place])?.unwrap_or_default();
+        if values.iter().all(|&value| is_pixel(value)) && values.iter().any(|&value| value > 1.0) {
+            let message =
+                format!("some arrays for input {name} look like pixels, but beside images they are not scaled");
+            return Ok(Some(Error::data(message).help("save pixels as uint8, or give arrays that are scaled already")));
+        }
+    }
+    Ok(None)
+}
+
+fn is_pixel(value: f32) -> bool {
+    value.fract() == 0.0 && value >= 0.0
 }
 
 fn file_name(path: &Path) -> String {

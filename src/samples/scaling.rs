@@ -70,6 +70,10 @@ impl Scaling {
         Self { mean: vec![0.0; count], std: vec![1.0; count], ..self.clone() }
     }
 
+    pub fn changes_values(&self) -> bool {
+        self.mean.iter().any(|&mean| mean != 0.0) || self.std.iter().any(|&std| std != 1.0)
+    }
+
     /// Whether its figures are of the kind that is used for pixels in 0..255.
     pub fn is_for_bytes(&self) -> bool {
         self.mean.iter().zip(&self.std).all(|(&mean, &std)| is_for_bytes(mean, std))

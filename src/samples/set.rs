@@ -32,6 +32,7 @@ impl SampleSet {
     pub(super) fn new(
         graph: &Graph,
         chunks: &[Vec<&Chunk>],
+        is_beside_images: bool,
         options: &Options,
         warnings: &mut Vec<Warning>,
     ) -> Result<Self> {
@@ -43,7 +44,7 @@ impl SampleSet {
             .zip(chunks)
             .map(|(port, chunks)| Column::new(graph, port, batch, chunks, options, &spools));
         let mut columns: Vec<Column> = columns.try_collect()?;
-        share_out_scaling(&mut columns, options)?;
+        share_out_scaling(&mut columns, options, is_beside_images)?;
         let count = match columns.iter().map(|column| column.count).all_equal_value() {
             Ok(0) => return Err(Error::data("there are no samples: the data is empty").help("give at least one")),
             Ok(count) => count,

@@ -14,7 +14,7 @@ mod reference;
 mod tests;
 
 use itertools::{Itertools, izip};
-use quantize_graph::{AppliedPatch, Error, Graph, Result, Warning};
+use quantize_graph::{AppliedPatch, Error, Graph, Result};
 use quantize_quantizer::Progress;
 
 pub(crate) use self::reference::Reference;
@@ -68,6 +68,8 @@ pub(crate) fn check(
         wrong_output = output;
     }
 
+    reference.note_mismatch();
+
     // Fewer than `untested` patches leave the output right, and `wrong` patches do not.
     let (mut untested, mut wrong) = (0, graph.patch_count());
     while untested < wrong {
@@ -101,17 +103,11 @@ fn first_excess(distances: &[f64], allowed: &[f64]) -> Option<usize> {
 }
 
 impl Mismatch {
-    /// An error, unless the user takes a poor model.
-    pub fn refuse_unless(self, allow_poor: bool) -> Result<Warning> {
+    pub fn into_error(self) -> Error {
         let Self { output, sqnr, patch } = self;
         let culprit = patch.as_ref().map_or("a change of layout".into(), |patch| format!("the rule {}", patch.rule));
         let message =
             format!("{culprit} changes output {output}, which has {sqnr:.1} dB against the model as imported");
-        let error = Error::internal(message).at(&patch.map(|patch| patch.trace).unwrap_or_default());
-        if allow_poor {
-            return Ok(Warning { message: error.message, details: error.details, help: error.help });
-        }
-        let help = [error.help.as_deref(), Some("--allow-poor goes on regardless")].into_iter().flatten().join(". ");
-        Err(error.help(help))
+        Error::internal(message).at(&patch.map(|patch| patch.trace).unwrap_or_default())
     }
 }

@@ -29,6 +29,8 @@ pub(crate) struct Reference {
     output_permutations: Vec<Option<Vec<usize>>>,
     /// For each output, how near the checked graph came.
     rewritten: Vec<Deviation>,
+    /// Whether that is further than rounding explains.
+    has_mismatch: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -77,6 +79,7 @@ impl Reference {
             input_permutations: vec![None; literal.inputs().len()],
             output_permutations: vec![None; literal.outputs().len()],
             rewritten: Vec::new(),
+            has_mismatch: false,
         }
     }
 
@@ -86,11 +89,14 @@ impl Reference {
         self.output_permutations.clone_from(&simplified.output_permutations);
     }
 
-    /// A report measures against the rewritten graph. No figure of it may be better than that graph's own.
+    /// A report measures against the rewritten graph. No figure of it may be better than that graph's own, but a
+    /// tie that fell the other way is no cause for a verdict.
     pub fn bound_figures(&self, outputs: &mut [OutputError]) {
         for (output, deviation) in outputs.iter_mut().zip(&self.rewritten) {
             output.sqnr = output.sqnr.min(deviation.sqnr);
-            output.judged_sqnr = output.judged_sqnr.min(deviation.sqnr);
+            if self.has_mismatch {
+                output.judged_sqnr = output.judged_sqnr.min(deviation.sqnr);
+            }
             output.max_error = output.max_error.max(deviation.max_error);
         }
     }
@@ -126,6 +132,11 @@ impl Reference {
             None => Deviation { sqnr: -MAX_SQNR, max_error: f32::MAX.into() },
         };
         self.rewritten = (0..self.output_count()).map(deviation).collect();
+        self.has_mismatch = false;
+    }
+
+    pub(super) fn note_mismatch(&mut self) {
+        self.has_mismatch = true;
     }
 
     pub(super) fn rewritten_sqnr(&self, output: usize) -> f64 {

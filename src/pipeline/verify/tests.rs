@@ -61,7 +61,7 @@ fn rough_reciprocal(graph: &Graph, node: &Node) -> Rewrite {
 }
 
 fn assert_blames_the_division(mismatch: Option<Mismatch>) {
-    let error = mismatch.expect("a mismatch").refuse_unless(false).unwrap_err().to_string();
+    let error = mismatch.expect("a mismatch").into_error().to_string();
     assert!(error.starts_with("the rule tested/") && error.contains("div_"), "{error}");
 }
 
@@ -74,7 +74,6 @@ fn a_slightly_wrong_rule_is_named_without_samples() {
     });
     assert!(checked(&literal, None, reciprocal).is_none());
     assert_blames_the_division(checked(&literal, None, rough_reciprocal));
-    assert!(checked(&literal, None, rough_reciprocal).unwrap().refuse_unless(true).is_ok());
 }
 
 #[test]
