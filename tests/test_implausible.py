@@ -15,6 +15,7 @@ from support import (
     keras_source,
     onnx_graph,
     refusal,
+    save_samples,
     saved_model,
     scratch,
     tf,
