@@ -13,7 +13,7 @@ mod reference;
 #[cfg(test)]
 mod tests;
 
-use itertools::{Itertools, izip};
+use itertools::izip;
 use quantize_graph::{AppliedPatch, Error, Graph, Result};
 use quantize_quantizer::Progress;
 
