@@ -27,3 +27,9 @@ pub(crate) fn affordable_samples(graph: &Graph) -> usize {
     const MOST: usize = 256;
     ((BUDGET / graph_cost(graph)) as usize).min(MOST)
 }
+
+/// Whether a few hundred more runs of `graph` would hardly be noticed.
+pub fn is_quick(graph: &Graph) -> bool {
+    const MOST_COST: f64 = 10e6;
+    graph_cost(graph) <= MOST_COST
+}

@@ -21,6 +21,7 @@ mod sets;
 mod settings;
 
 pub use calibration::{Histogram, Statistics, TensorStatistics, calibrate, check_input_scale};
+pub use cost::is_quick;
 pub use measure::{BEST_DECIBELS, Fault, Figure, Measure, RUINED_BELOW, Reading, given_picks, joined_parts};
 pub use mixed::{Aim, Raising};
 pub use partition::{Partition, count_copies};

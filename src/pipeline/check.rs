@@ -5,7 +5,7 @@ use quantize_quantizer::{Aim, Partition, Quantized, Raising, Samples, count_copi
 
 use super::Prepared;
 use super::write::Written;
-use crate::report::{Checks, MOST_JUDGED_RUNS, Pair};
+use crate::report::{Basis, Checks, MOST_JUDGED_RUNS, Pair};
 use crate::samples::SampleSet;
 use crate::{Inspection, Job, Model, Options, Report};
 
@@ -64,17 +64,17 @@ impl<'a> Checker<'a> {
         Ok(Raising { aim, samples, indices })
     }
 
-    /// A report with each output's figures, and the runs that its verdict rests on.
-    pub fn check(&self, written: &Written) -> Result<(Report, Vec<usize>)> {
+    /// A report with each output's figures, and what its verdict rests on.
+    pub fn check(&self, written: &Written) -> Result<(Report, Basis)> {
         let Job { model, options, watcher, .. } = self.job;
         let (float, converted) = (&self.prepared.float.graph, Model::from_bytes(written.bytes.clone()));
         let mut report = Report::new(Inspection::of(model, float)?, Inspection::of(&converted, &written.read_back)?);
-        let Some(samples) = self.samples else { return Ok((report, Vec::new())) };
+        let Some(samples) = self.samples else { return Ok((report, Basis::default())) };
         let pair = Pair::in_order(float, &written.read_back, options);
-        let judged = report.measure_outputs(&pair, samples, &self.checks, options, watcher)?;
+        let basis = report.measure_outputs(&pair, samples, &self.checks, options, watcher)?;
         self.prepared.reference.bound_figures(&mut report.outputs);
         check_reached(&report, options)?;
-        Ok((report, judged))
+        Ok((report, basis))
     }
 
     /// Adds what only the final model is worth measuring for: accuracy by the labels, and the layers.
@@ -94,6 +94,15 @@ impl<'a> Checker<'a> {
             report.measure_layers(&pair, samples, runs, watcher)?;
         }
         Ok(())
+    }
+
+    /// Lowers the figures that further samples or other kernels do not bear out, and says so.
+    pub fn seek_second_opinions(&self, report: &mut Report, basis: &Basis, written: &Written) -> Result<Vec<Warning>> {
+        let Some(samples) = self.samples else { return Ok(Vec::new()) };
+        let pair = Pair::in_order(&self.prepared.float.graph, &written.read_back, &self.job.options);
+        let of_samples = report.allow_for_rare_errors(basis);
+        let of_kernels = report.allow_for_double_rounding(pair, samples, self.runs(), &self.job.watcher)?;
+        Ok(of_samples.into_iter().chain(of_kernels).collect())
     }
 }
 

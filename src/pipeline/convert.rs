@@ -10,7 +10,7 @@ use super::quantize::Quantizer;
 use super::write::{Written, write};
 use super::{Conversion, Prepared, Refusal, refusal};
 use crate::error::counted;
-use crate::report::{Process, RaisedLayer, poor_accuracy};
+use crate::report::{Basis, Process, RaisedLayer, poor_accuracy};
 use crate::{Job, Microcontroller, Options, Report, Rule, Statistics};
 
 /// One quantized model, from its making to its check.
@@ -18,8 +18,7 @@ struct Attempt {
     quantized: Quantized,
     written: Written,
     report: Report,
-    /// The runs that the verdict rests on.
-    judged: Vec<usize>,
+    basis: Basis,
 }
 
 pub(crate) fn convert(job: &Job) -> Result<Result<Conversion, Refusal>> {
@@ -39,22 +38,23 @@ pub(crate) fn convert(job: &Job) -> Result<Result<Conversion, Refusal>> {
         let raising = aim.map(|aim| checker.raising(aim, runs)).transpose()?;
         let mut quantized = quantizer.quantize(raising.as_ref())?;
         let written = write(job, &prepared, &mut quantized)?;
-        let (report, judged) = checker.check(&written)?;
-        Ok(Attempt { quantized, written, report, judged })
+        let (report, basis) = checker.check(&written)?;
+        Ok(Attempt { quantized, written, report, basis })
     };
 
     let mut result = attempt(options.min_sqnr.map(Aim::Sqnr), checker.runs())?;
     let tries_mending = result.report.is_poor(options) && options.may_mend() && quantizer.partition().is_some();
     if tries_mending {
-        let mended = attempt(Some(Aim::Mended), &result.judged)?;
+        let mended = attempt(Some(Aim::Mended), &result.basis.runs)?;
         if !mended.report.is_poor(options) {
             warnings.extend(mending_notice(&result.report, &mended.quantized));
             result = mended;
         }
     }
 
-    let Attempt { mut quantized, written, mut report, .. } = result;
+    let Attempt { mut quantized, written, mut report, basis } = result;
     checker.examine(&mut report, &quantized, &written)?;
+    warnings.extend(checker.seek_second_opinions(&mut report, &basis, &written)?);
     let given = prepared.samples.as_ref().map_or(0, |samples| samples.len());
     report.process = Some(Process {
         scheme: options.scheme(),

@@ -12,7 +12,7 @@ pub(crate) const MOST_JUDGED_RUNS: usize = 256;
 const DOUBT_OF_ONE_SAMPLE: f64 = 16.0;
 
 /// How many decibels fitted samples may add to a figure from unseen ones. A larger gap may be overfitting.
-const MOST_FLATTERY: f64 = 2.0;
+pub(super) const MOST_FLATTERY: f64 = 2.0;
 
 pub(super) struct Evidence {
     measure: Measure,
@@ -80,9 +80,9 @@ pub(super) fn is_borderline(figures: &[Figure], samples: usize, floor: f64) -> b
     (lowest - floor).abs() < DOUBT_OF_ONE_SAMPLE / (samples as f64).sqrt()
 }
 
-/// For each output, its figure from all samples, unless the fitted ones among them flatter it.
-pub(super) fn confirm(unseen: Vec<Figure>, all: Vec<Figure>) -> Vec<Figure> {
+/// For each output, its figure from all samples, unless the fitted ones among them add more than `flattery`.
+pub(super) fn confirm(unseen: Vec<Figure>, all: Vec<Figure>, flattery: f64) -> Vec<Figure> {
     let believed =
-        |(unseen, all): (Figure, Figure)| if all.decibels > unseen.decibels + MOST_FLATTERY { unseen } else { all };
+        |(unseen, all): (Figure, Figure)| if all.decibels > unseen.decibels + flattery { unseen } else { all };
     unseen.into_iter().zip(all).map(believed).collect()
 }

@@ -7,6 +7,7 @@ mod microcontroller;
 mod noise;
 mod outputs;
 mod pair;
+mod second_opinion;
 mod suspects;
 mod text;
 mod verdict;
@@ -14,7 +15,7 @@ mod verdict;
 pub(crate) use evidence::MOST_JUDGED_RUNS;
 pub use layers::{Histogram, Layer, LayerSource};
 pub use microcontroller::Microcontroller;
-pub(crate) use outputs::Checks;
+pub(crate) use outputs::{Basis, Checks};
 pub(crate) use pair::Pair;
 use quantize_quantizer::{Figure, Raised};
 use serde::{Deserialize, Serialize};
@@ -41,7 +42,7 @@ pub struct Report {
     /// Their places among the samples that were given, counted from 0.
     #[serde(default)]
     pub checked_indices: Vec<usize>,
-    /// How many samples [`OutputError::judged_sqnr`] rests on. A borderline verdict takes in more than were checked.
+    /// How many samples [`OutputError::judged_sqnr`] rests on. It may take in more than were checked.
     #[serde(default)]
     pub judged_samples: usize,
     /// How many samples the accuracies were measured on. Zero without labels.
@@ -100,7 +101,7 @@ pub struct RaisedLayer {
 pub struct OutputError {
     /// Its name in the source.
     pub name: String,
-    /// Over all checked samples.
+    /// Over all checked samples, unless a warning says that other samples or kernels gave a far lower one.
     pub sqnr: f64,
     /// What the verdict rests on: the lowest SQNR over its parts, its median sample, its variation about its mean, and
     /// the scores behind any picks. Under 14 dB the model is ruined.

@@ -2,17 +2,17 @@
 
 use itertools::{Itertools, izip};
 use quantize_graph::{Graph, Op, Port, Result, Tensor};
-use quantize_quantizer::{Progress, Samples, spread};
+use quantize_quantizer::{Progress, Samples, is_quick, spread};
 
-use super::evidence::{Evidence, MOST_JUDGED_RUNS, confirm, is_borderline};
+use super::evidence::{Evidence, MOST_FLATTERY, MOST_JUDGED_RUNS, confirm, is_borderline};
 use super::noise::Noise;
 use super::{OutputError, Pair, Report};
 use crate::Options;
 use crate::samples::{SampleSet, class_count, names};
 
 #[derive(Clone, Default)]
-struct Tally {
-    noise: Noise,
+pub(super) struct Tally {
+    pub noise: Noise,
     /// For a vector, the place of the source's and of the converted model's greatest element in each sample.
     classes: Vec<[usize; 2]>,
 }
@@ -22,14 +22,22 @@ struct Tally {
 pub(crate) struct Checks {
     /// Those that give the figures.
     pub runs: Vec<usize>,
-    /// Further ones, for a borderline verdict.
+    /// Further ones, for a borderline verdict or a quick model.
     pub confirming: Vec<usize>,
     /// Whether nothing was fitted to `runs`. The confirming ones were fitted in any case.
     pub is_held_out: bool,
 }
 
+/// What a verdict rests on.
+#[derive(Default)]
+pub(crate) struct Basis {
+    pub runs: Vec<usize>,
+    /// Each output's error on the checked runs and the confirming ones that were made.
+    pub(super) noises: Vec<Noise>,
+}
+
 impl Report {
-    /// Fills in each output's error. Returns the runs that the verdict rests on.
+    /// Fills in each output's error.
     pub(crate) fn measure_outputs(
         &mut self,
         pair: &Pair<'_>,
@@ -37,29 +45,28 @@ impl Report {
         Checks { runs, confirming, is_held_out }: &Checks,
         options: &Options,
         progress: &dyn Progress,
-    ) -> Result<Vec<usize>> {
-        let judged = spread(runs.len(), MOST_JUDGED_RUNS).into_iter().map(|place| runs[place]).collect_vec();
-        let mut evidence = Evidence::new(pair, judged.len() + confirming.len(), samples.batch())?;
+    ) -> Result<Basis> {
+        let mut evidence = Evidence::new(pair, runs.len().min(MOST_JUDGED_RUNS) + confirming.len(), samples.batch())?;
         progress.begin("checking", runs.len());
-        let results = pair.run(samples, runs, progress, |run, wanted, got| {
-            (Tally::of_run(samples, run, wanted, got), judged.contains(&run).then(|| evidence.read(wanted, got)))
-        })?;
-        let (tallies, readings): (Vec<_>, Vec<_>) = results.into_iter().unzip();
-        for (&run, readings) in runs.iter().zip(readings) {
-            readings.flatten().into_iter().for_each(|readings| evidence.add(run, readings));
-        }
-        evidence.gather(pair, samples, &judged, progress)?;
+        let totals = tally_and_read(pair, samples, runs, &mut evidence, progress)?;
         self.checked_indices = samples.numbers(runs);
         self.checked_samples = self.checked_indices.len();
+
         let mut figures = evidence.figures();
-        if !confirming.is_empty() && is_borderline(&figures, self.checked_samples, options.floor()) {
-            evidence.gather(pair, samples, confirming, progress)?;
-            figures = if *is_held_out { confirm(figures, evidence.figures()) } else { evidence.figures() };
+        let mut noises = totals.iter().map(|total| total.noise).collect_vec();
+        let is_borderline = is_borderline(&figures, self.checked_samples, options.floor());
+        // A few held-out samples can miss a rare and large error, so a quick model always gets more.
+        if !confirming.is_empty() && (is_borderline || (*is_held_out && is_quick(pair.source))) {
+            progress.begin("confirming", confirming.len());
+            let further = tally_and_read(pair, samples, confirming, &mut evidence, progress)?;
+            noises.iter_mut().zip(further).for_each(|(noise, further)| noise.add(further.noise));
+            let flattery = if is_borderline { MOST_FLATTERY } else { 0.0 };
+            figures = if *is_held_out { confirm(figures, evidence.figures(), flattery) } else { evidence.figures() };
         }
         self.judged_samples = samples.numbers(&evidence.runs).len();
 
         self.outputs.clear();
-        for (port, total, figure) in izip!(pair.source.outputs(), Tally::totals(tallies), &figures) {
+        for (port, total, figure) in izip!(pair.source.outputs(), totals, &figures) {
             let labels = labels_for(pair.source, port, samples, runs);
             let has_classes = labels.is_some() || holds_class_scores(pair.source, port);
             let mut output = OutputError::new(&port.name, total.noise, figure);
@@ -69,7 +76,7 @@ impl Report {
         }
         let is_labelled = self.outputs.iter().any(|output| output.source_accuracy.is_some());
         self.labelled_samples = if is_labelled { self.checked_samples } else { 0 };
-        Ok(evidence.runs)
+        Ok(Basis { runs: evidence.runs, noises })
     }
 
     /// Measures the accuracies again on every sample. The few that show the error say little about them.
@@ -81,14 +88,43 @@ impl Report {
     ) -> Result<()> {
         let runs = Vec::from_iter(0..samples.count());
         progress.begin("checking", runs.len());
-        let tallies =
-            pair.run(samples, &runs, progress, |run, wanted, got| Tally::of_run(samples, run, wanted, got))?;
-        for (output, port, total) in izip!(&mut self.outputs, pair.source.outputs(), Tally::totals(tallies)) {
+        let totals = tally(pair, samples, &runs, progress)?;
+        for (output, port, total) in izip!(&mut self.outputs, pair.source.outputs(), totals) {
             output.set_accuracies(&total, labels_for(pair.source, port, samples, &runs));
         }
         self.labelled_samples = samples.len();
         Ok(())
     }
+}
+
+/// Each output's total over `runs`.
+pub(super) fn tally(
+    pair: &Pair<'_>,
+    samples: &SampleSet,
+    runs: &[usize],
+    progress: &dyn Progress,
+) -> Result<Vec<Tally>> {
+    pair.run(samples, runs, progress, |run, wanted, got| Tally::of_run(samples, run, wanted, got)).map(Tally::totals)
+}
+
+/// Like [`tally`], and adds as many of the runs to `evidence` as a verdict needs.
+fn tally_and_read(
+    pair: &Pair<'_>,
+    samples: &SampleSet,
+    runs: &[usize],
+    evidence: &mut Evidence,
+    progress: &dyn Progress,
+) -> Result<Vec<Tally>> {
+    let judged = spread(runs.len(), MOST_JUDGED_RUNS).into_iter().map(|place| runs[place]).collect_vec();
+    let results = pair.run(samples, runs, progress, |run, wanted, got| {
+        (Tally::of_run(samples, run, wanted, got), judged.contains(&run).then(|| evidence.read(wanted, got)))
+    })?;
+    let (tallies, readings): (Vec<_>, Vec<_>) = results.into_iter().unzip();
+    for (&run, readings) in runs.iter().zip(readings) {
+        readings.flatten().into_iter().for_each(|readings| evidence.add(run, readings));
+    }
+    evidence.gather(pair, samples, &judged, progress)?;
+    Ok(Tally::totals(tallies))
 }
 
 fn labels_for(graph: &Graph, output: &Port, samples: &SampleSet, runs: &[usize]) -> Option<Vec<usize>> {

@@ -78,11 +78,27 @@ pub(super) fn check_gain(node: &Node, step: &Step) -> Result<()> {
 
 /// The finest weight scale for a channel: its bias must fit the accumulator, and the kernel's
 /// multiplier must not vanish.
-pub(super) fn least_weight_scale(dtype: DType, bias: f32, input_scale: f32, output_scale: f32) -> f32 {
-    // Both leave room for the sum of products, and for bias correction. Vela holds 40 bits.
-    let (most_bias, least_gain) =
-        if dtype == DType::I16 { (2f32.powi(38), 2f32.powi(-28)) } else { (2f32.powi(29), 2f32.powi(-22)) };
+pub(super) fn least_weight_scale(
+    [activations, weights]: [DType; 2],
+    bias: f32,
+    input_scale: f32,
+    output_scale: f32,
+) -> f32 {
+    // Half is left for bias correction.
+    let most_bias = 2f32.powi(bias_bits(activations, weights) - 1);
+    let least_gain = if activations == DType::I16 { 2f32.powi(-28) } else { 2f32.powi(-22) };
     (bias.abs() / most_bias).max(output_scale * least_gain) / input_scale
+}
+
+/// The bits that a bias's magnitude may fill, with room left for the sum of products.
+pub(super) fn bias_bits(activations: DType, weights: DType) -> i32 {
+    match (activations, weights) {
+        // Vela holds 40 bits.
+        (DType::I16, _) => 39,
+        // XNNPACK leaves these weights in the high half of a byte, and multiplies the bias by 16 to match.
+        (_, DType::I4) => 26,
+        _ => 30,
+    }
 }
 
 /// Weights that are not finite have an infinite scale.

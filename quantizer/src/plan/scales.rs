@@ -188,7 +188,7 @@ fn widen_to_limits(graph: &Graph, slots: &[Slots], groups: &mut Groups<'_>, para
             if node.op.weight_axis().is_some() {
                 // As coarse as 4-bit weights would be.
                 scales.push((largest(node.input(1)) / 7.0).max(least_weight_scale(
-                    dtype,
+                    [dtype, DType::I4],
                     largest(node.input(2)),
                     scales[0],
                     0.0,

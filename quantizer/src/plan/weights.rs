@@ -5,7 +5,7 @@ use half::slice::HalfFloatSliceExt;
 use quantize_graph::{DType, Granularity, Graph, Node, Op, Quantization, Target, Tensor, TensorType, storage};
 
 use super::Step;
-use super::limits::least_weight_scale;
+use super::limits::{bias_bits, least_weight_scale};
 use crate::{Precision, Settings};
 
 /// Constants with fewer elements are not worth a DEQUANTIZE of their own, unless they are weights.
@@ -66,7 +66,8 @@ impl WeightFormat {
         if let (Some((input_scale, _)), Some((output_scale, _))) =
             (step.operands[0].ty().scale_and_zero(), step.results[0].scale_and_zero())
         {
-            let floor = |&bias: &f32| least_weight_scale(step.results[0].dtype, bias, input_scale, output_scale);
+            let floor =
+                |&bias: &f32| least_weight_scale([step.results[0].dtype, dtype], bias, input_scale, output_scale);
             floors = graph.constant(node.input(2))?.to_f32().iter().map(floor).collect();
         }
         Some(Self { dtype, granularity, floors })
@@ -188,12 +189,12 @@ pub(super) fn runs_hybrid(node: &Node, precision: Precision, weights: &TensorTyp
 
 /// The bias for a layer with these input and weight types; float if the input is.
 pub(crate) fn quantize_bias(bias: &[f32], input: &TensorType, weights: &TensorType) -> Tensor {
+    let limit = 2f64.powi(bias_bits(input.dtype, weights.dtype)) - 1.0;
     let (Some((input_scale, _)), Some(weights)) = (input.scale_and_zero(), &weights.quantization) else {
         return Tensor::vector(bias.to_vec());
     };
     let scales: Vec<_> = weights.scales.iter().map(|scale| input_scale * scale).collect();
-    let (dtype, limit) =
-        if input.dtype == DType::I16 { (DType::I64, 2f64.powi(39) - 1.0) } else { (DType::I32, 2f64.powi(30)) };
+    let dtype = if input.dtype == DType::I16 { DType::I64 } else { DType::I32 };
     let level =
         |(bias, scale): (&f32, &f32)| (f64::from(*bias) / f64::from(*scale)).round().clamp(-limit, limit) as i64;
     let levels: Vec<_> = bias.iter().zip(scales.iter().cycle()).map(level).collect();

@@ -38,8 +38,9 @@ fn spell_out_clamp(graph: &Graph, node: &Node) -> Rewrite {
 fn approximate_erf(graph: &Graph, node: &Node) -> Rewrite {
     /// Past this, `erf` is 1 in float32.
     const LIMIT: f64 = 4.0;
-    /// A minimax fit in `u = x / LIMIT`, from the highest power of `u²` down.
-    const COEFFICIENTS: [f64; 6] = [-12.6405182, 18.4090451, -9.342505, -0.259329, 6.5790678, 4.5135036];
+    /// A minimax fit in `u = x / LIMIT`, from the highest power of `u²` down. It ends above 9, where `tanh` is 1 in
+    /// float32, so that `1 + erf(x)` vanishes where it should.
+    const COEFFICIENTS: [f64; 6] = [-7.9137495, 14.7755856, -8.4357409, -0.3465797, 6.5820382, 4.5134795];
     let x = operand(node, Unary::Erf)?;
     graph.replace(&[node], |patch| {
         let u = patch.binary_number(Binary::Mul, x, LIMIT.recip())?;
