@@ -201,3 +201,11 @@ def test_a_rewrite_that_loses_the_signal_is_refused_by_name():
         message = quantize(*command, *samples, status=1).stderr
         assert "scales/fold_into_layer_after changes output y" in message
         assert "--allow-poor" in message
+
+
+def test_erf_reaches_its_limits():
+    x = np.float32([[[-30, -6, -4.2, 4.2, 6, 30]]] * 4)
+    source = onnx_graph("y = Erf (x)", x=x)
+    model = convert(source, "--scheme", "float32")
+    for kernels in LITERT:
+        assert np.abs(run(model, source.samples, kernels)["y"] - source.expected["y"]).max() < 2e-7

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from support import LITERT, MICRO, assert_matches, convert, onnx_graph, run, scratch, undelegated_ops, vela
+from support import LITERT, MICRO, assert_matches, convert, onnx_graph, run, scratch, undelegated_ops, vela, weights
 
 FAST = ("--scheme", "int8", "--effort", "fast")
 
@@ -104,3 +104,13 @@ def test_a_wide_softmax_does_not_abort_micro_on_a_blank_input():
 def test_a_long_product_of_two_activations_does_not_overflow():
     source = onnx_graph("y = MatMul (a, b)", a=levels(1, 1, 50_000), b=levels(1, 1, 50_000).transpose(0, 1, 3, 2))
     assert_matches(convert(source, *FAST), source, 35)
+
+
+def test_a_pruned_channel_keeps_its_bias_beside_four_bit_weights():
+    kernel = weights(8, 4, scale=0.05)
+    kernel[:, 1] = 0
+    constants = {"w": kernel, "b": np.float32([-0.4, 0.35, 0.45, -0.7])}
+    source = onnx_graph("y = Gemm (x, w, b)", constants, x=levels(4, 8))
+    model = convert(source, *FAST, "--weight-bits", 4)
+    for kernels in LITERT:
+        assert np.allclose(run(model, source.samples, kernels)["y"][..., 1], 0.35, atol=0.01)

@@ -17,6 +17,9 @@ LIFTED = """
 """
 
 
+RARE = {"w": np.eye(16, 1, dtype=np.float32), "threshold": np.float32(0.997)}
+
+
 def uniform(*shape):
     return np.random.default_rng(shape).uniform(-1, 1, shape).astype(np.float32)
 
@@ -178,3 +181,25 @@ def test_without_samples_to_fit_to_the_remedy_asks_for_them():
     assert "with samples as --data, --min-sqnr 20" in refusal(source.path, *flags)
     model = convert(source, *flags, "--min-sqnr", 20)
     assert sqnr(source.expected["y"], result(model, source)) > 19
+
+
+def claims(model):
+    report = json.loads(model.stdout)
+    return report["outputs"][0], " ".join(warning["message"] for warning in report["warnings"])
+
+
+def test_errors_that_the_held_out_samples_miss_still_count():
+    """The output is zero but for a few samples, which lie less than a step above the threshold."""
+    x = np.full((60, 1, 16), 0.5, np.float32) * uniform(60, 1, 16)
+    x[:, 0, 0] = 1
+    source = onnx_graph("y = Identity (x)", x=x)
+    held_out = json.loads(convert(source, "--json").stdout)["checked_indices"]
+    fitted = [index for index in range(60) if index not in held_out]
+    x[:, 0, 0] = 0.9
+    x[fitted[:8], 0, 0] = np.linspace(0.998, 1, 8)
+    source = onnx_graph("a = MatMul (x, w)  b = Sub (a, threshold)  y = Relu (b)", RARE, x=x)
+    model = convert(source, "--scheme", "int8", "--allow-poor", "--json")
+    output, warnings = claims(model)
+    assert json.loads(model.stdout)["checked_indices"] == held_out
+    assert output["sqnr"] == pytest.approx(sqnr(source.expected["y"], result(model, source)), abs=1)
+    assert output["judged_sqnr"] < output["sqnr"] + 1 and "missed some large errors" in warnings
