@@ -200,8 +200,8 @@ def test_a_rewrite_that_loses_the_signal_is_refused_by_name():
     ):
         message = quantize(*command, *samples, status=1).stderr
         assert "scales/fold_into_layer_after changes output y" in message
-        # The other commands have no such option.
-        assert ("--allow-poor" in message) == (command[0] == source.path)
+        # Those two have no such option.
+        assert ("--allow-poor" in message) == (command[0] not in ("run", "compare"))
 
 
 def test_erf_reaches_its_limits():

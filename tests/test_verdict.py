@@ -6,7 +6,20 @@ import json
 import numpy as np
 import pytest
 
-from support import MICRO, XNNPACK, convert, onnx_graph, quantize, refusal, run, save_samples, scratch, sqnr, weights
+from support import (
+    MICRO,
+    REFERENCE,
+    XNNPACK,
+    convert,
+    onnx_graph,
+    quantize,
+    refusal,
+    run,
+    save_samples,
+    scratch,
+    sqnr,
+    weights,
+)
 
 LIFTED = """
     [first] a = MatMul (x, w1)  b = Relu (a)
@@ -203,3 +216,15 @@ def test_errors_that_the_held_out_samples_miss_still_count():
     assert json.loads(model.stdout)["checked_indices"] == held_out
     assert output["sqnr"] == pytest.approx(sqnr(source.expected["y"], result(model, source)), abs=1)
     assert output["judged_sqnr"] < output["sqnr"] + 1 and "missed some large errors" in warnings
+
+
+def test_a_figure_holds_on_kernels_that_round_twice():
+    """Most sums are 1⅓ steps of their output. XNNPACK rounds that to 1, and the reference kernels to 1½ and then 2."""
+    x = np.zeros((20, 256, 3), np.float32)
+    x[:, :, 0], x[:, 0], x[:, 1] = 4 / 255, 1, np.abs(uniform(20, 3))
+    source = onnx_graph("y = ReduceSum (x, axes)", {"axes": np.int64([1])}, x=x)
+    model = convert(source, "--effort", "fast", "--json")
+    once, twice = (sqnr(source.expected["y"], result(model, source, kernels)) for kernels in (XNNPACK, REFERENCE))
+    output, warnings = claims(model)
+    assert twice < once - 5 and output["sqnr"] == pytest.approx(twice, abs=0.5)
+    assert "reference kernels" in warnings
