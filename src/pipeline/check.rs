@@ -101,7 +101,7 @@ impl<'a> Checker<'a> {
         let Some(samples) = self.samples else { return Ok(Vec::new()) };
         let pair = Pair::in_order(&self.prepared.float.graph, &written.read_back, &self.job.options);
         let of_samples = report.allow_for_rare_errors(basis);
-        let of_kernels = report.allow_for_double_rounding(pair, samples, self.runs(), &self.job.watcher)?;
+        let of_kernels = report.allow_for_other_rounding(pair, samples, self.runs(), &self.job.watcher)?;
         Ok(of_samples.into_iter().chain(of_kernels).collect())
     }
 }

@@ -20,24 +20,28 @@ impl Report {
         Some(Warning::new(message).listing(lowered).help("more samples give steadier figures"))
     }
 
-    /// Holds the figures from XNNPACK's rounding against those from the reference kernels'. Only a quick model is run
-    /// again: in a large one, a single op's rounding is one error among very many.
-    pub(crate) fn allow_for_double_rounding(
+    /// Holds the figures from the target's usual kernels against those from kernels that round the other way, once or
+    /// twice. Only a quick model is run again: in a large one, a single op's rounding is one error among very many.
+    pub(crate) fn allow_for_other_rounding(
         &mut self,
         mut pair: Pair<'_>,
         samples: &SampleSet,
         runs: &[usize],
         progress: &dyn Progress,
     ) -> Result<Option<Warning>> {
-        if pair.kernels != Kernels::NearXnnpack || !is_quick(pair.source) || !may_round_twice(pair.converted) {
+        if !is_quick(pair.source) || !may_round_twice(pair.converted) {
             return Ok(None);
         }
-        pair.kernels = Kernels::Reference;
+        let (kernels, name) = match pair.kernels {
+            Kernels::NearXnnpack => (Kernels::Reference, "LiteRT's reference kernels"),
+            Kernels::Reference | Kernels::Micro => (Kernels::NearXnnpack, "XNNPACK"),
+        };
+        pair.kernels = kernels;
         progress.begin("confirming", runs.len());
         let noises: Vec<Noise> = tally(&pair, samples, runs, progress)?.iter().map(|total| total.noise).collect();
-        let message =
-            "kernels other than XNNPACK's round this model worse, so these figures are the reference kernels'";
-        let warning = Warning::new(message).help("if it is to run in TFLite Micro, convert with --target micro");
+        let warning =
+            Warning::new(format!("this model is sensitive to rounding, so these figures are those of {name}"))
+                .help("measure it on the device, or raise its precision with --min-sqnr");
         Ok(self.lower_to(&noises).map(|lowered| warning.listing(lowered)))
     }
 
