@@ -20,7 +20,8 @@ class Trial:
         self.fitted, self.unseen = {"x": x[:FITTED]}, {"x": x[FITTED:]}
 
     def convert(self, *flags):
-        return convert(self.source, *flags, data=self.fitted)
+        # A model that is ruined for lack of a technique would be mended by raising its layers.
+        return convert(self.source, "--allow-poor", *flags, data=self.fitted)
 
     def score(self, *flags):
         return sqnr(self.source.expected["y"][FITTED:], run(self.convert(*flags), self.unseen)["y"])

@@ -37,6 +37,7 @@ def test_a_large_factor_of_the_scores_is_no_mask():
 
 def test_an_int16_mean_of_a_large_image_does_not_wrap():
     x = np.random.default_rng(0).uniform(0.5, 1, (2, 1, 1, 384, 384)).astype(np.float32)
+    x[1] *= 0.8
     source = onnx_graph("y = GlobalAveragePool (x)", x=x)
     assert_matches(convert(source, *FAST, "--scheme", "int16x8"), source, 50)
 

@@ -82,7 +82,7 @@ READINGS = {
     "averaged over a window": readings(
         *WEATHER, "m = ReduceMean (x, last)  " + BATCH_NORM.replace("(x", "(m"), 4, size=5
     ),
-    "under a batch norm and a ReLU": readings(*WEATHER, BATCH_NORM.replace("n =", "b =") + "  n = Relu (b)"),
+    "under a batch norm and a ReLU": readings(*WEATHER, BATCH_NORM.replace("n =", "b =", 1) + "  n = Relu (b)"),
     "scaled to unit length": Case(
         "s = ReduceSumSquare (x, last)  e = Max (s, tinier)  r = Sqrt (e)  y = Div (x, r)",
         {"x": normal(1, 16) * np.exp(3 * normal(1, 1))},

@@ -248,6 +248,8 @@ def test_layer_matches_keras(name, version):
     for source in sources:
         assert_matches(convert(source, "--scheme", "float32", data=None), source, FLOAT_DB)
     if case.int8 and version == case.versions[-1]:
-        model = convert(sources[0], "--effort", "fast", "--io", "float32" if "CAST" in case.float_ops else "int8")
+        io = "float32" if "CAST" in case.float_ops else "int8"
+        # Random weights can leave one channel too faint for int8.
+        model = convert(sources[0], "--effort", "fast", "--io", io, "--allow-poor")
         assert set(model.float_ops) <= case.float_ops
         assert_matches(model, sources[0], CHAIN_DB)

@@ -95,6 +95,8 @@ def outcome(case):
     converted = source.with_suffix(".tflite")
     command = [BINARY, source, "-o", converted, "--scheme", "float32", "--threads", "1"]
     process = subprocess.run(command, capture_output=True, text=True, timeout=600)
+    if "depend on no input" in process.stderr:  # As those of Range or Shape do.
+        process = subprocess.run([*command, "--allow-poor"], capture_output=True, text=True, timeout=600)
     if process.returncode:
         is_clear = process.returncode == 1 and "\nhelp: " in process.stderr and "bug in quantize" not in process.stderr
         return "refused" if is_clear else "wrong", process.stderr

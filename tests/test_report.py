@@ -92,7 +92,7 @@ def faulty(name="outlier"):
 
 
 def test_a_poor_model_warns_and_names_the_layers():
-    warning = convert(faulty(), "--effort", "fast").stderr.partition("accuracy is poor")[2]
+    warning = convert(faulty(), "--effort", "fast", "--allow-poor").stderr.partition("accuracy is poor")[2]
     assert "outlier  net.py:41" in warning and "--min-sqnr" in warning
 
 
@@ -100,7 +100,7 @@ def test_own_error_is_that_of_rounding_and_clipping_to_the_range():
     source = onnx_graph("y = MatMul (x, w)", {"w": weights(16, 64)}, x=(1, 16))
     pinned = scratch("recipe.json")
     pinned.write_text(json.dumps({"version": 1, "rules": [{"op": "FULLY_CONNECTED", "range": [-3, 3]}]}))
-    model = convert(source, "--effort", "fast", "--recipe", pinned, "--json")
+    model = convert(source, "--effort", "fast", "--recipe", pinned, "--allow-poor", "--json")
     layer, values = json.loads(model.stdout)["layers"][-1], source.expected["y"]
     assert layer["range"] == pytest.approx([-3, 3], abs=0.03)
     assert layer["clipped"] == pytest.approx(np.mean(abs(values) > 3.03), abs=0.01)

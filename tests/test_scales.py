@@ -99,7 +99,7 @@ def test_a_nearly_constant_output_after_large_weights_loads(quantized):
     twins = np.repeat(random_samples({"x": (1, 6, 6, 1)})["x"], 2, axis=-1)
     opposed = np.float32([1000, -1000]).reshape(1, 1, 2, 1)
     source = frozen_graph(lambda x: tf.nn.bias_add(conv(x, opposed), [1e-4]), x=twins)
-    model = quantized(source)
+    model = quantized(source, "--allow-poor")
     assert_scales_are_normal(model)
     for kernels in LITERT:
         error = run(model, source.samples, kernels)["y"] - source.expected["y"]
@@ -148,7 +148,7 @@ def test_scores_joined_to_pixel_boxes_keep_their_steps(quantized):
 
 def test_an_integer_output_that_crushes_the_scores_is_named(quantized):
     source = detector()
-    model = quantized(source, "--io", "int8")
+    model = quantized(source, "--io", "int8", "--allow-poor")
     assert model.float_ops == []
     assert "detections" in model.stderr and "level" in model.stderr
     assert_matches(model, source, INT8_DB)
@@ -219,7 +219,7 @@ def test_int16_activations_absorb_an_outlier_channel(quantized):
 
 
 def test_int8_names_the_layer_with_an_outlier_channel(quantized):
-    message = quantized(outlier_block()).stderr
+    message = quantized(outlier_block(), "--allow-poor").stderr
     assert "warning" in message and "outlier/" in message
 
 

@@ -245,7 +245,7 @@ def random_network(seed):
 def test_random_graphs_load_and_agree_on_every_back_end(seed):
     target, scheme = ["litert", "micro", *NPUS][seed % 4], ["int8", "int16x8"][seed // 4 % 2]
     source = random_network(seed)
-    model = convert(source, "--target", target, "--scheme", scheme, *FAST)
+    model = convert(source, "--target", target, "--scheme", scheme, *FAST, "--allow-poor")
     assert not model.float_ops
     # Only the NPU has a 16-bit MIRROR_PAD, so Micro can run that model only once Vela has compiled it.
     needs_npu = target in NPUS and scheme == "int16x8" and "MIRROR_PAD" in model.ops

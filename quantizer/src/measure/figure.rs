@@ -315,9 +315,10 @@ fn mean_variance(centres: &[Centre], columns: impl ExactSizeIterator<Item = usiz
     columns.map(|column| centres[column].variance).sum::<f64>() / count
 }
 
-/// How many times the deviation falls by `ratio` on the way from the widest. A constant goes with the widest.
+/// How many times the deviation falls by `ratio` on the way from the widest. A constant goes with the widest, and so
+/// does one that has only float32's rounding on it, such as the last imaginary part of a real signal's spectrum.
 fn size_class(variance: f64, widest: f64, ratio: f64) -> u32 {
-    if variance > 0.0 { (widest / variance).sqrt().log(ratio) as u32 } else { 0 }
+    if variance > LEAST_VARIATION.powi(2) * widest { (widest / variance).sqrt().log(ratio) as u32 } else { 0 }
 }
 
 fn name_channels(channels: impl ExactSizeIterator<Item = usize>) -> String {
