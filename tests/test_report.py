@@ -158,7 +158,7 @@ def test_labels_of_any_form_give_the_same_accuracy(labels):
 
 
 def test_labels_follow_a_subset():
-    assert accuracy("--labels", labels_file("2\n1\n2\n0\n"), "--samples", 2) == 1
+    assert accuracy("--labels", labels_file("2\n1\n1\n2\n"), "--samples", 2) == 1
 
 
 BAD_LABELS = {

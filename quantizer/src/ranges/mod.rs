@@ -46,7 +46,8 @@ impl Ranges {
             (DType::I16, Saturation::Exact) => observed?,
             _ => self.chosen[value.index()].or(observed)?,
         };
-        Some(range.clamped(self.needed(value, dtype)))
+        let needed = range.clamped(self.needed(value, dtype));
+        Some(if dtype == DType::I8 { needed.with_a_level_each_side().clamped(range) } else { needed })
     }
 
     pub fn observed(&self, value: ValueId) -> Option<Range> {

@@ -60,6 +60,13 @@ impl Range {
         self.hull(Self::ZERO)
     }
 
+    /// Rounding an int8 zero point would drop a side of under half a step. Before a huge factor, that side matters.
+    pub fn with_a_level_each_side(self) -> Self {
+        let step = self.width() / 255.0;
+        let min = if self.min < 0.0 { self.min.min(-step) } else { self.min };
+        Self::new(min, if self.max > 0.0 { self.max.max(step) } else { self.max })
+    }
+
     /// Of the range with zero in it, which is what a scale has to cover.
     pub fn width(self) -> f32 {
         self.max.max(0.0) - self.min.min(0.0)
