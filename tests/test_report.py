@@ -93,7 +93,7 @@ def faulty(name="outlier"):
 
 def test_a_poor_model_warns_and_names_the_layers():
     warning = convert(faulty(), "--effort", "fast", "--allow-poor").stderr.partition("accuracy is poor")[2]
-    assert "outlier  net.py:41" in warning and "--min-sqnr" in warning
+    assert "outlier at net.py:41" in warning and "--min-sqnr" in warning
 
 
 def test_own_error_is_that_of_rounding_and_clipping_to_the_range():
