@@ -1,13 +1,14 @@
 //! Forms that are right on paper, and that LiteRT computes wrongly. They depend on the final wiring, so this pass
 //! comes after quantization.
 
-use quantize_graph::{Binary, Build, Graph, Node, Op, Patch, Result, Rewrite, ValueId, rewrite};
+use quantize_graph::{Binary, Build, Graph, Node, Op, Patch, Result, Rewrite, Rule, ValueId, rewrite};
 
 use super::matching::{is_reshape, require, with_operand};
 
 /// Respells those forms in a graph that is otherwise ready to be written. No value changes.
 pub fn avoid_runtime_faults(graph: &mut Graph) -> Result<()> {
-    rewrite(graph, "runtime faults", &rules![transpose_each_factor, copy_before_overwriting]).map(drop)
+    let rules = [Rule::new(transpose_each_factor), Rule::new(copy_before_overwriting)];
+    rewrite(graph, "runtime faults", &rules).map(drop)
 }
 
 /// XNNPACK gets `t · t` wrong where `t` comes from a transpose. With a transpose for each factor it is right.

@@ -31,7 +31,7 @@ pub(super) fn positions(graph: &Graph, output: ValueId, parts: &[ValueId]) -> Re
     let numbers_like = |value| TensorType::new(DType::I32, graph.shape(value));
     let mut numbered = HashMap::new();
     for (number, &part) in (0..).zip(parts) {
-        numbered.insert(part, Tensor::typed(numbers_like(part), vec![number as i32; graph.ty(part).elements()]));
+        numbered.insert(part, Tensor::typed(numbers_like(part), vec![number; graph.ty(part).elements()]));
     }
     for node in graph.nodes().filter(|node| only_assembles(&node.op)) {
         if let Some(operands) = node.inputs.iter().map(|input| numbered.get(input)).collect::<Option<Vec<_>>>() {
