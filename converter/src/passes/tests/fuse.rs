@@ -54,6 +54,10 @@ const SCALES: &[Case] = &[
     }),
     ("a batch norm before a grouped convolution enters it", "CONV_2D", |net| {
         let x = net.image();
+        net.batch_norm(x, 3).and_then(|y| net.layer(conv(VALID), y, &[6, 1, 1, 2]))
+    }),
+    ("but not one whose many weights share a few values", "MUL ADD CONV_2D", |net| {
+        let x = net.image();
         net.batch_norm(x, 3).and_then(|y| net.layer(conv(VALID), y, &[6, 3, 3, 2]))
     }),
     ("a shift before padding stays", "ADD CONV_2D", |net| {
