@@ -253,7 +253,7 @@ def test_warnings_point_at_the_caller():
 
 
 def test_validation_samples_judge_and_a_refusal_has_its_report():
-    report = quantize.convert(MODEL, IMAGES[:20], validation=iter(IMAGES[20:30]), effort="fast").report
+    report = quantize.convert(MODEL, IMAGES[:14], validation=iter(IMAGES[14:24]), effort="fast").report
     assert report.checked_indices == list(range(10))
     with pytest.raises(quantize.AccuracyError, match="ruins") as raised:
         quantize.convert(MODEL, IMAGES, effort="fast", rules=[{"name": "image", "range": [0, 1000]}])
@@ -280,17 +280,17 @@ def test_other_threads_run_during_a_job(tmp_path):
     ids=["library", "command"],
 )
 def test_a_terminal_shows_progress_and_ctrl_c_stops_the_job(arguments, tmp_path):
-    """Left alone, the job would take half an hour."""
+    """Left alone, the job would take minutes."""
     kernels = {"widen": weights(128, 1, 1, 1), "mix": weights(128, 128, 5, 5)}
     source = onnx_graph(
         "wide = Conv (x, widen)  active = Relu (wide)  y = Conv (active, mix)", kernels, x=(1, 1, 64, 64)
     )
-    zeros = support.scratch("sparse.npy")
-    np.lib.format.open_memmap(zeros, "w+", np.float32, (50_000, 1, 64, 64))
+    samples = support.scratch("sparse.npy")
+    np.lib.format.open_memmap(samples, "w+", np.float32, (50_000, 1, 64, 64))[:5000, 0, 0, 0] = np.linspace(1, 2, 5000)
     screen, terminal = pty.openpty()
     fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", 24, 100, 0, 0))
     with subprocess.Popen(
-        [sys.executable, *arguments, source.path, "--data", zeros],
+        [sys.executable, *arguments, source.path, "--data", samples],
         stderr=terminal,
         cwd=tmp_path,
         env=os.environ | {"TERM": "xterm"},

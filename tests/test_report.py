@@ -13,7 +13,7 @@ import onnx
 import pytest
 from PIL import Image
 
-from support import (
+from support import (, refusal
     REFERENCE,
     REPOSITORY,
     convert,
@@ -214,7 +214,7 @@ def in_browser(page):
 @pytest.mark.browser
 def test_the_page_leads_to_the_layer_at_fault_and_keeps_names_as_text():
     page = scratch("report.html")
-    convert(faulty(HOSTILE), "--effort", "fast", "--report", page)
+    refusal(faulty(HOSTILE), "--effort", "fast", "--report", page)
     assert not re.search(r"https?://|<img|<link", page.read_text())
 
     seen = in_browser(page)
