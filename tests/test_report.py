@@ -13,13 +13,14 @@ import onnx
 import pytest
 from PIL import Image
 
-from support import (, refusal
+from support import (
     REFERENCE,
     REPOSITORY,
     convert,
     onnx_graph,
     onnx_source,
     quantize,
+    refusal,
     run,
     saved_model,
     scratch,
