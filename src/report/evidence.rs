@@ -11,6 +11,10 @@ pub(crate) const MOST_JUDGED_RUNS: usize = 256;
 /// On one sample a figure may be off by about this many decibels, and on more by this over the root of their number.
 const DOUBT_OF_ONE_SAMPLE: f64 = 16.0;
 
+const JACKKNIFE_GROUPS: usize = 8;
+/// With eight groups, a figure is too high by this many standard errors about one time in twenty.
+const SAFE_STANDARD_ERRORS: f64 = 2.0;
+
 /// How many decibels fitted samples may add to a figure from unseen ones. A larger gap may be overfitting.
 pub(super) const MOST_FLATTERY: f64 = 2.0;
 
@@ -72,12 +76,32 @@ impl Evidence {
     pub fn figures(&self) -> Vec<Figure> {
         self.measure.figures(&self.wanted, &self.got)
     }
+
+    /// Whether other samples might well put the lowest of `figures`, from so many `samples`, on the other side of `floor`.
+    pub fn is_borderline(&self, figures: &[Figure], samples: usize, floor: f64) -> bool {
+        let margin = lowest(figures) - floor;
+        // A refusal is always worth the further runs. A pass is not, if the samples agree on it.
+        margin.abs() < DOUBT_OF_ONE_SAMPLE / (samples as f64).sqrt()
+            && (self.runs.len() < JACKKNIFE_GROUPS || margin < SAFE_STANDARD_ERRORS * self.standard_error())
+    }
+
+    /// Of the lowest figure, by the delete-a-group jackknife.
+    fn standard_error(&self) -> f64 {
+        let without = |group: usize| {
+            let others = |readings: &[Reading]| -> Vec<Reading> {
+                let kept = readings.iter().enumerate().filter(|(place, _)| place % JACKKNIFE_GROUPS != group);
+                kept.map(|(_, reading)| reading.clone()).collect()
+            };
+            lowest(&self.measure.figures(&others(&self.wanted), &others(&self.got)))
+        };
+        let (estimates, count) = (Vec::from_iter((0..JACKKNIFE_GROUPS).map(without)), JACKKNIFE_GROUPS as f64);
+        let mean = estimates.iter().sum::<f64>() / count;
+        (estimates.iter().map(|estimate| (estimate - mean).powi(2)).sum::<f64>() * (count - 1.0) / count).sqrt()
+    }
 }
 
-/// Whether other samples might well put the lowest of `figures` on the other side of `floor`.
-pub(super) fn is_borderline(figures: &[Figure], samples: usize, floor: f64) -> bool {
-    let lowest = figures.iter().map(|figure| figure.decibels).fold(f64::INFINITY, f64::min);
-    (lowest - floor).abs() < DOUBT_OF_ONE_SAMPLE / (samples as f64).sqrt()
+fn lowest(figures: &[Figure]) -> f64 {
+    figures.iter().map(|figure| figure.decibels).fold(f64::INFINITY, f64::min)
 }
 
 /// For each output, its figure from all samples, unless the fitted ones among them add more than `flattery`.

@@ -4,7 +4,7 @@ use itertools::{Itertools, izip};
 use quantize_graph::{Graph, Op, Port, Result, Tensor};
 use quantize_quantizer::{Progress, Samples, is_quick, spread};
 
-use super::evidence::{Evidence, MOST_FLATTERY, MOST_JUDGED_RUNS, confirm, is_borderline};
+use super::evidence::{Evidence, MOST_FLATTERY, MOST_JUDGED_RUNS, confirm};
 use super::noise::Noise;
 use super::{OutputError, Pair, Report};
 use crate::Options;
@@ -54,7 +54,7 @@ impl Report {
 
         let mut figures = evidence.figures();
         let mut noises = totals.iter().map(|total| total.noise).collect_vec();
-        let is_borderline = is_borderline(&figures, self.checked_samples, options.floor());
+        let is_borderline = evidence.is_borderline(&figures, self.checked_samples, options.floor());
         // A few held-out samples can miss a rare and large error, so a quick model always gets more.
         if !confirming.is_empty() && (is_borderline || (*is_held_out && is_quick(pair.source))) {
             progress.begin("confirming", confirming.len());
