@@ -1,7 +1,7 @@
 //! Lowers a figure that owes too much to the luck of a few samples, or to one way of rounding.
 
 use quantize_engine::Kernels;
-use quantize_graph::{Graph, Op, Result, Warning};
+use quantize_graph::{DType, Graph, Result, Warning};
 use quantize_quantizer::{Progress, is_quick};
 
 use super::noise::Noise;
@@ -20,29 +20,28 @@ impl Report {
         Some(Warning::new(message).listing(lowered).help("more samples give steadier figures"))
     }
 
-    /// Holds the figures from the target's usual kernels against those from kernels that round the other way, once or
-    /// twice. Only a quick model is run again: in a large one, a single op's rounding is one error among very many.
+    /// Holds the figures from the target's usual kernels against those from kernels that round otherwise. Only a quick
+    /// model is run again: in a large one, a single op's rounding is one error among very many.
     pub(crate) fn allow_for_other_rounding(
         &mut self,
         mut pair: Pair<'_>,
         samples: &SampleSet,
         runs: &[usize],
         progress: &dyn Progress,
-    ) -> Result<Option<Warning>> {
-        if !is_quick(pair.source) || !may_round_twice(pair.converted) {
-            return Ok(None);
+    ) -> Result<Vec<Warning>> {
+        let mut warnings = Vec::new();
+        if !is_quick(pair.source) || !has_int8_activations(pair.converted) {
+            return Ok(warnings);
         }
-        let (kernels, name) = match pair.kernels {
-            Kernels::NearXnnpack => (Kernels::Reference, "LiteRT's reference kernels"),
-            Kernels::Reference | Kernels::Micro => (Kernels::NearXnnpack, "XNNPACK"),
-        };
-        pair.kernels = kernels;
-        progress.begin("confirming", runs.len());
-        let noises: Vec<Noise> = tally(&pair, samples, runs, progress)?.iter().map(|total| total.noise).collect();
-        let warning =
-            Warning::new(format!("this model is sensitive to rounding, so these figures are those of {name}"))
+        for (kernels, name) in [(Kernels::Reference, "the reference kernels"), (Kernels::RoundingOnce, "XNNPACK")] {
+            pair.kernels = kernels;
+            progress.begin("confirming", runs.len());
+            let noises: Vec<Noise> = tally(&pair, samples, runs, progress)?.iter().map(|total| total.noise).collect();
+            let warning = Warning::new(format!("this model is sensitive to rounding, so these figures follow {name}"))
                 .help("measure it on the device, or raise its precision with --min-sqnr");
-        Ok(self.lower_to(&noises).map(|lowered| warning.listing(lowered)))
+            warnings.extend(self.lower_to(&noises).map(|lowered| warning.listing(lowered)));
+        }
+        Ok(warnings)
     }
 
     /// Gives each output its figures from `noises`, where those are far worse. Describes those outputs, if there are any.
@@ -61,8 +60,6 @@ impl Report {
     }
 }
 
-fn may_round_twice(graph: &Graph) -> bool {
-    graph
-        .nodes()
-        .any(|node| matches!(node.op, Op::Quantize | Op::Reduce { .. }) && graph.ty(node.input(0)).is_quantized())
+fn has_int8_activations(graph: &Graph) -> bool {
+    graph.nodes().flat_map(|node| &node.outputs).any(|&output| graph.ty(output).dtype == DType::I8)
 }

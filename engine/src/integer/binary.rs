@@ -6,7 +6,7 @@ use super::fixed::{Multiplier, multiply, reciprocal, shift_right};
 use super::rescale::{Rescale, Rounding};
 use super::{Affine, Output, is_wide};
 use crate::buffer::{cast_mut, with_scratch};
-use crate::kernel::{Routine, Task, routine};
+use crate::kernel::{Kernels, Routine, Task, routine};
 use crate::loops::pairwise;
 use crate::plain;
 use crate::vector::Level;
@@ -27,8 +27,10 @@ pub(super) fn plan<T: Level>(task: &Task, kind: Binary, output: Output) -> Optio
             )
         };
     }
+    let rounding =
+        if task.kernels == Kernels::RoundingOnce && !is_wide::<T>() { Rounding::Float } else { Rounding::Double };
     let rescaled = |sums: Routine, scale: f64| {
-        let rescale = Rescale::new(task.processor, Rounding::Double, &[scale / to], output);
+        let rescale = Rescale::new(task.processor, rounding, &[scale / to], output);
         routine(move |inputs, outputs| {
             let levels = cast_mut::<T>(outputs[0]);
             with_scratch(levels.len(), |scratch: &mut [i32]| {
