@@ -210,3 +210,9 @@ def test_erf_reaches_its_limits():
     model = convert(source, "--scheme", "float32")
     for kernels in LITERT:
         assert np.abs(run(model, source.samples, kernels)["y"] - source.expected["y"]).max() < 2e-7
+
+
+@pytest.mark.parametrize("ending", ["y = Log (s)", "t = ReduceSum (s, last)  y = Div (s, t)"])
+def test_the_tail_of_a_softplus_is_kept_where_it_is_magnified(ending):
+    x = weights(8, 1, 8) + np.linspace(-30, 4, 8, dtype=np.float32)[:, None, None]
+    as_float(onnx_graph(f"s = Softplus (x)  {ending}", {"last": np.int64([-1])} if "last" in ending else {}, x=x))

@@ -9,6 +9,7 @@ mod onnx;
 mod operators_page;
 mod options;
 mod signatures;
+mod softplus;
 mod source;
 mod tensorflow;
 mod tflite;
@@ -35,6 +36,7 @@ pub fn import(source: &ModelSource, options: &ImportOptions<'_>) -> Result<Model
     };
     let mut model = imported
         .map_err(|error| error.or_help("check that the model loads in its own framework, and export it again"))?;
+    softplus::restore_tails(&mut model.graph)?;
     model.warnings.extend(signatures::unread_warning(&model));
     Ok(model)
 }
