@@ -14,32 +14,30 @@ pub(super) fn restore_tails(graph: &mut Graph) -> Result<()> {
     Ok(())
 }
 
-struct Softplus {
-    magnitude: ValueId,
-    sigmoid: ValueId,
-}
-
-/// What rounding took from the sigmoid is `sigmoid(|x|) − 1 + sigmoid(−|x|)`, and to first order it took as much from
-/// the result.
+/// With `s = sigmoid(−|x|)`, the tail is `−log(1 − s)`, which lies between `s + s²/2` and `s³` more. Those bounds are
+/// tight just where the logarithm is not.
 fn restore_tail(graph: &Graph, difference: &Node) -> Rewrite {
-    let Softplus { magnitude, sigmoid } = magnified_softplus(graph, difference)?;
+    let magnitude = magnified_softplus(graph, difference)?;
     graph.replace(&[difference], |patch| {
-        let complement = patch.unary(Unary::Neg, magnitude).and_then(|y| patch.unary(Unary::Logistic, y))?;
-        let shortfall = patch.binary_number(Binary::Sub, sigmoid, 1.0)?;
-        let lost = patch.binary(Binary::Add, shortfall, complement)?;
-        let tail = patch.binary(Binary::Sub, lost, difference.input(1))?;
+        let s = patch.unary(Unary::Neg, magnitude).and_then(|y| patch.unary(Unary::Logistic, y))?;
+        let square = patch.binary(Binary::Mul, s, s)?;
+        let least = patch.binary_number(Binary::Mul, square, 0.5).and_then(|y| patch.binary(Binary::Add, s, y))?;
+        let most = patch.binary(Binary::Mul, square, s).and_then(|y| patch.binary(Binary::Add, least, y))?;
+        let tail = patch.unary(Unary::Neg, difference.input(1))?;
+        let tail = patch.binary(Binary::Maximum, tail, least).and_then(|y| patch.binary(Binary::Minimum, y, most))?;
         patch.binary(Binary::Add, difference.input(0), tail)
     })
 }
 
-fn magnified_softplus(graph: &Graph, difference: &Node) -> Option<Softplus> {
+/// Its `|x|`, if `difference` ends one.
+fn magnified_softplus(graph: &Graph, difference: &Node) -> Option<ValueId> {
     let operand = |value: ValueId, op: Op| graph.producer(value).filter(|node| node.op == op).map(|node| node.input(0));
     (difference.op == Op::binary(Binary::Sub)).then_some(())?;
     let sigmoid = operand(difference.input(1), Op::Unary(Unary::Log))?;
     let magnitude = operand(sigmoid, Op::Unary(Unary::Logistic))?;
     let x = operand(magnitude, Op::Unary(Unary::Abs))?;
     let is_softplus = operand(difference.input(0), Op::Clamp { min: 0.0, max: f32::INFINITY })? == x;
-    (is_softplus && is_magnified(graph, difference, REACH)).then_some(Softplus { magnitude, sigmoid })
+    (is_softplus && is_magnified(graph, difference, REACH)).then_some(magnitude)
 }
 
 fn is_magnified(graph: &Graph, node: &Node, reach: usize) -> bool {
