@@ -228,3 +228,16 @@ def test_a_figure_holds_on_kernels_that_round_twice():
     output, warnings = claims(model)
     assert twice < once - 5 and output["sqnr"] == pytest.approx(twice, abs=0.5)
     assert "reference kernels" in warnings
+
+
+def test_a_figure_holds_under_the_coarse_ratios_of_xnnpack():
+    """The slope is 51.5 / 256 output steps for each input step, and XNNPACK keeps only whole 256ths of it."""
+    x = np.full((20, 1, 4096), -253 / 255, np.float32)
+    x[..., 0], x[..., 1], x[..., 2] = -1, 0, -np.abs(uniform(20, 1))
+    recipe = scratch("recipe.json")
+    rule = {"op": "LEAKY_RELU", "range": [-0.5 * 256 / 51.6, 0]}
+    recipe.write_text(json.dumps({"version": 1, "rules": [rule]}))
+    source = onnx_graph("y = LeakyRelu <alpha = 0.5> (x)", x=x)
+    model = convert(source, "--effort", "fast", "--recipe", recipe, "--allow-poor", "--json")
+    coarse, fine = (sqnr(source.expected["y"], result(model, source, kernels)) for kernels in (XNNPACK, REFERENCE))
+    assert coarse < fine - 5 and claims(model)[0]["sqnr"] == pytest.approx(coarse, abs=0.5)

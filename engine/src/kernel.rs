@@ -17,8 +17,9 @@ pub enum Kernels {
     /// Close to XNNPACK, which LiteRT uses by default: the reference kernels, but a mean or a requantization rounds
     /// once. Rounding twice there adds up to a quarter of a step to every element, which is a bias.
     NearXnnpack,
-    /// Closer still, and slower: int8 layers, sums and products round once too.
-    RoundingOnce,
+    /// Closer still, and slower: int8 layers, sums and products round once too, and a requantization has
+    /// XNNPACK's coarse ratio.
+    NearerXnnpack,
 }
 
 impl Kernels {

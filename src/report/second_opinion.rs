@@ -33,7 +33,7 @@ impl Report {
         if !is_quick(pair.source) || !has_int8_activations(pair.converted) {
             return Ok(warnings);
         }
-        for (kernels, name) in [(Kernels::Reference, "the reference kernels"), (Kernels::RoundingOnce, "XNNPACK")] {
+        for (kernels, name) in [(Kernels::Reference, "the reference kernels"), (Kernels::NearerXnnpack, "XNNPACK")] {
             pair.kernels = kernels;
             progress.begin("confirming", runs.len());
             let noises: Vec<Noise> = tally(&pair, samples, runs, progress)?.iter().map(|total| total.noise).collect();

@@ -28,7 +28,7 @@ pub(super) fn plan<T: Level>(task: &Task, kind: Binary, output: Output) -> Optio
         };
     }
     let rounding =
-        if task.kernels == Kernels::RoundingOnce && !is_wide::<T>() { Rounding::Float } else { Rounding::Double };
+        if task.kernels == Kernels::NearerXnnpack && !is_wide::<T>() { Rounding::Float } else { Rounding::Double };
     let rescaled = |sums: Routine, scale: f64| {
         let rescale = Rescale::new(task.processor, rounding, &[scale / to], output);
         routine(move |inputs, outputs| {

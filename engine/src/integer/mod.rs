@@ -79,7 +79,7 @@ fn is_wide<T>() -> bool {
 
 /// XNNPACK has no kernels for int16.
 fn rounds_once<T>(task: &Task) -> bool {
-    matches!(task.kernels, crate::Kernels::NearXnnpack | crate::Kernels::RoundingOnce) && !is_wide::<T>()
+    matches!(task.kernels, crate::Kernels::NearXnnpack | crate::Kernels::NearerXnnpack) && !is_wide::<T>()
 }
 
 /// The parameters of an activation.

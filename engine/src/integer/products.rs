@@ -43,8 +43,8 @@ impl Products {
 
         let is_dense = matches!(task.op, Op::FullyConnected { .. });
         let rounding = match task.kernels {
-            Kernels::Reference | Kernels::NearXnnpack | Kernels::RoundingOnce if is_dense => Rounding::Float,
-            Kernels::RoundingOnce if task.input(0).dtype == DType::I8 => Rounding::Float,
+            Kernels::Reference | Kernels::NearXnnpack | Kernels::NearerXnnpack if is_dense => Rounding::Float,
+            Kernels::NearerXnnpack if task.input(0).dtype == DType::I8 => Rounding::Float,
             _ if has_wide_sums => Rounding::Wide,
             _ => Rounding::Double,
         };

@@ -39,10 +39,18 @@ pub(super) fn requantize<T: Level, U: Level>(task: &Task) -> Option<Routine> {
     let (x, to) = (Affine::of(task.input(0))?, Affine::of(task.output())?);
     let (rescale, output) = (Multiplier::new(x.wide_scale() / to.wide_scale()), Output::unclamped::<U>(to));
     let ratio = x.scale / to.scale;
+    let ratio = xnnpack_ratio::<T>(task, ratio).unwrap_or(ratio);
     (*task.op == Op::Quantize).then(|| match super::rounds_once::<T>(task) && !is_wide::<U>() {
         true => each::<T, U>(task, x, output, move |steps| (steps as f32 * ratio + 0.5).floor() as i32),
         false => each::<T, U>(task, x, output, move |steps| rescale.apply(steps)),
     })
+}
+
+/// XNNPACK rescales a single operand by a ratio with eight fraction bits, and leaves to others those that do not fit.
+fn xnnpack_ratio<T>(task: &Task, ratio: f32) -> Option<f32> {
+    const UNIT: f32 = 256.0;
+    let applies = task.kernels == Kernels::NearerXnnpack && !is_wide::<T>();
+    (applies && (UNIT.recip()..=128.0).contains(&ratio.abs())).then(|| (ratio * UNIT).round() / UNIT)
 }
 
 pub(super) fn clamp<T: Level>(task: &Task, x: Affine, to: Affine, bounds: (f32, f32)) -> Option<Routine> {
@@ -65,6 +73,11 @@ pub(super) fn plan<T: Level>(task: &Task, kind: Unary, x: Affine, to: Affine) ->
             each!(move |steps| rescale.apply(steps.abs()))
         }
         Unary::LeakyRelu(slope) => {
+            let ratios = [1.0, slope].map(|slope| xnnpack_ratio::<T>(task, slope * x.scale / to.scale));
+            if let [Some(positive), Some(negative)] = ratios {
+                let ratio = move |steps: i32| if steps >= 0 { positive } else { negative };
+                return Some(each!(move |steps| (steps as f32 * ratio(steps) + 0.5).floor() as i32));
+            }
             let [positive, negative] =
                 [1.0, slope].map(|slope| Multiplier::new(x.wide_scale() * f64::from(slope) / to.wide_scale()));
             each!(move |steps| if steps >= 0 { positive.apply(steps) } else { negative.apply(steps) })
