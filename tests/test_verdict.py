@@ -231,8 +231,8 @@ def test_a_figure_holds_on_kernels_that_round_twice():
 
 
 def test_a_figure_holds_under_the_coarse_ratios_of_xnnpack():
-    """The slope is 51.5 / 256 output steps for each input step, and XNNPACK keeps only whole 256ths of it."""
-    x = np.full((20, 1, 4096), -253 / 255, np.float32)
+    """The slope is 51.6 / 256 output steps for each input step, and XNNPACK keeps only whole 256ths of it."""
+    x = np.full((20, 1, 4096), -254 / 255, np.float32)
     x[..., 0], x[..., 1], x[..., 2] = -1, 0, -np.abs(uniform(20, 1))
     recipe = scratch("recipe.json")
     rule = {"op": "LEAKY_RELU", "range": [-0.5 * 256 / 51.6, 0]}
