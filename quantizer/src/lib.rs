@@ -30,7 +30,7 @@ pub use prepare::prepare;
 use quantize_graph::{Graph, Warning};
 pub use ranges::telling_ranges;
 pub use recovery::free_gates;
-pub use samples::{Progress, Samples, Silent, spread};
+pub use samples::{Progress, Samples, Silent, some_of, spread};
 pub use sensitivity::effects_on_outputs;
 pub use settings::{Effort, Method, Override, Precision, Scheme, Settings, Technique};
 

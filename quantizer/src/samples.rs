@@ -64,7 +64,7 @@ pub fn spread(count: usize, most: usize) -> Vec<usize> {
 }
 
 /// At most `most` of `indices`, [spread] over them.
-pub(crate) fn some_of(indices: &[usize], most: usize) -> Vec<usize> {
+pub fn some_of(indices: &[usize], most: usize) -> Vec<usize> {
     spread(indices.len(), most).into_iter().map(|position| indices[position]).collect()
 }
 

@@ -1,7 +1,7 @@
 //! The stage that runs the written model beside the float one.
 
 use quantize_graph::{Error, ErrorKind, Result, Warning};
-use quantize_quantizer::{Aim, Partition, Quantized, Raising, Samples, count_copies, spread};
+use quantize_quantizer::{Aim, Partition, Quantized, Raising, Samples, count_copies, some_of};
 
 use super::Prepared;
 use super::write::Written;
@@ -60,8 +60,7 @@ impl<'a> Checker<'a> {
         let samples = self.samples.filter(|_| self.prepared.samples.is_some()).ok_or_else(|| {
             Error::data("--min-sqnr needs samples to measure on").help("give a few hundred typical inputs with --data")
         })?;
-        let indices = spread(runs.len(), MOST_JUDGED_RUNS).into_iter().map(|place| runs[place]).collect();
-        Ok(Raising { aim, samples, indices })
+        Ok(Raising { aim, samples, indices: some_of(runs, MOST_JUDGED_RUNS) })
     }
 
     /// A report with each output's figures, and what its verdict rests on.

@@ -53,7 +53,7 @@ impl Simplifier<'_> {
         }
     }
 
-    /// Only a conversion can be told to take a poor model.
+    /// `run` and `compare` have no scheme, and no `--allow-poor` to suggest.
     fn refuse_or_warn(&self, mismatch: Mismatch) -> Result<Warning> {
         match mismatch.into_error() {
             error if self.job.options.allow_poor => Ok(error.into()),

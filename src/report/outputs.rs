@@ -2,7 +2,7 @@
 
 use itertools::{Itertools, izip};
 use quantize_graph::{Graph, Op, Port, Result, Tensor};
-use quantize_quantizer::{Progress, Samples, is_quick, spread};
+use quantize_quantizer::{Progress, Samples, is_quick, some_of};
 
 use super::evidence::{Evidence, MOST_FLATTERY, MOST_JUDGED_RUNS, confirm};
 use super::noise::Noise;
@@ -54,9 +54,10 @@ impl Report {
 
         let mut figures = evidence.figures();
         let mut noises = totals.iter().map(|total| total.noise).collect_vec();
-        let is_borderline = evidence.is_borderline(&figures, self.checked_samples, options.floor());
+        let can_confirm = !confirming.is_empty();
+        let is_borderline = can_confirm && evidence.is_borderline(&figures, self.checked_samples, options.floor());
         // A few held-out samples can miss a rare and large error, so a quick model always gets more.
-        if !confirming.is_empty() && (is_borderline || (*is_held_out && is_quick(pair.source))) {
+        if is_borderline || (can_confirm && *is_held_out && is_quick(pair.source)) {
             progress.begin("confirming", confirming.len());
             let further = tally_and_read(pair, samples, confirming, &mut evidence, progress)?;
             noises.iter_mut().zip(further).for_each(|(noise, further)| noise.add(further.noise));
@@ -115,7 +116,7 @@ fn tally_and_read(
     evidence: &mut Evidence,
     progress: &dyn Progress,
 ) -> Result<Vec<Tally>> {
-    let judged = spread(runs.len(), MOST_JUDGED_RUNS).into_iter().map(|place| runs[place]).collect_vec();
+    let judged = some_of(runs, MOST_JUDGED_RUNS);
     let results = pair.run(samples, runs, progress, |run, wanted, got| {
         (Tally::of_run(samples, run, wanted, got), judged.contains(&run).then(|| evidence.read(wanted, got)))
     })?;

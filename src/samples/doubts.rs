@@ -4,7 +4,7 @@ use std::path::Path;
 
 use itertools::Itertools;
 use quantize_graph::{Error, Graph, Port, Result};
-use quantize_quantizer::spread;
+use quantize_quantizer::some_of;
 use rayon::prelude::*;
 
 use super::column::Column;
@@ -64,8 +64,8 @@ fn about_images(images: &[&Path], scaling: &Scaling, graph: &Graph, port: &Port)
 
 /// Pixels are whole numbers. Any others have probably been scaled already.
 fn about_scaled_arrays(column: &Column, numbers: &[usize], name: &str) -> Result<Option<Error>> {
-    for place in spread(numbers.len(), PROBES) {
-        let values = column.values_to_scale(numbers[place])?.unwrap_or_default();
+    for number in some_of(numbers, PROBES) {
+        let values = column.values_to_scale(number)?.unwrap_or_default();
         if let Some(value) = values.into_iter().find(|&value| !is_pixel(value)) {
             let message =
                 format!("--mean, --std and --bgr are for pixels, but the samples of input {name} look scaled already");
@@ -79,8 +79,8 @@ fn about_scaled_arrays(column: &Column, numbers: &[usize], name: &str) -> Result
 /// Beside images, arrays that are not of uint8 are taken as scaled already. Whole numbers say otherwise.
 fn about_unscaled_arrays(column: &Column, numbers: &[usize], name: &str) -> Result<Option<Error>> {
     let arrays = numbers.iter().copied().filter(|&number| column.image(number).is_none()).collect_vec();
-    for place in spread(arrays.len(), PROBES) {
-        let values = column.values_passed_over(arrays[place])?.unwrap_or_default();
+    for number in some_of(&arrays, PROBES) {
+        let values = column.values_passed_over(number)?.unwrap_or_default();
         if values.iter().all(|&value| is_pixel(value)) && values.iter().any(|&value| value > 1.0) {
             let message =
                 format!("some arrays for input {name} look like pixels, but beside images they are not scaled");
