@@ -11,13 +11,14 @@ use crate::{Inspection, Job, Model, Options, Report, Warning};
 pub(crate) fn compare(job: &Job, other: &Model) -> Result<Report> {
     let Job { options, watcher, .. } = job;
     watcher.begin("reading the models", 0);
-    let catalog = Catalog::open(&job.data)?;
+    let catalog = Catalog::open(&job.data, options)?;
     let Loaded { graph: source, mut samples, reference, mut warnings } = Loaded::new(job, &catalog)?;
     let converted = other.load(&Options::default(), &catalog)?;
     warnings.extend(converted.warnings);
     let converted = converted.graph;
 
     warnings.extend(samples.label(&source, options)?);
+    warnings.extend(samples.label_by_subfolders(&source));
     let pair = Pair::by_name(&source, &converted, options, &mut warnings)?;
     #[cfg(feature = "onnx-check")]
     let pair = crate::onnx_check::judged_by_tract(pair, &job.model)?;

@@ -56,7 +56,7 @@ pub struct Port {
 }
 
 pub(crate) fn inspect(job: &Job) -> Result<Inspection> {
-    let model = job.model.load(&job.options, &Catalog::open(&job.data)?)?;
+    let model = job.model.load(&job.options, &Catalog::open(&job.data, &job.options)?)?;
     Ok(Inspection { warnings: Warning::all(model.warnings), ..Inspection::of(&job.model, &model.graph)? })
 }
 

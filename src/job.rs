@@ -7,7 +7,8 @@ use quantize_graph::Result;
 
 use crate::progress::Watcher;
 use crate::{
-    Conversion, Data, Error, Inspection, Kernels, Model, Options, Outputs, Progress, Refusal, Report, Shard, Statistics,
+    Conversion, Data, Error, Inspection, Kernels, Model, Options, Outputs, Progress, Refusal, Report, Shard,
+    Statistics, files,
 };
 
 /// A model with its options and samples.
@@ -100,10 +101,16 @@ impl Job {
         self.perform(|job| crate::statistics::calibrate(job, shard))
     }
 
-    /// Writes a file, such as a report or a recipe: whole or not at all, and never over one that the job reads.
+    /// Refuses, before the work, paths that [`Job::write_files`] would refuse after it.
     #[doc(hidden)]
-    pub fn write_file(&self, path: impl AsRef<Path>, content: &[u8]) -> Result<(), Error> {
-        crate::files::save(path.as_ref(), content, &self.inputs()).map_err(Error)
+    pub fn check_destinations(&self, paths: &[PathBuf]) -> Result<(), Error> {
+        files::check_destinations(paths.iter().map(PathBuf::as_path), &self.inputs()).map_err(Error)
+    }
+
+    /// Writes files, such as a report and a recipe: all of them whole or none, and never over one that the job reads.
+    #[doc(hidden)]
+    pub fn write_files(&self, contents: &[(&Path, &[u8])]) -> Result<(), Error> {
+        files::save(contents, &self.inputs()).map_err(Error)
     }
 
     /// Does `work` on the job's own threads, with its recipe applied.

@@ -1,6 +1,6 @@
 //! Runs a model on samples, and gathers its outputs.
 
-use std::io::{Cursor, Write};
+use std::io::Cursor;
 use std::path::Path;
 
 use quantize_engine::{Program, inexact_nodes};
@@ -14,6 +14,9 @@ use crate::error::counted;
 use crate::pipeline::Loaded;
 use crate::samples::Catalog;
 use crate::{Array, Job, Kernels, Warning, files};
+
+/// A name in a zip archive has a 16-bit length.
+const MAX_KEY_BYTES: usize = u16::MAX as usize - ".npy".len();
 
 /// What a model gave for a set of samples.
 #[derive(Clone, Debug)]
@@ -29,17 +32,21 @@ pub struct Outputs {
 impl Outputs {
     /// Writes an `.npz` file, whole or not at all.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<(), crate::Error> {
-        self.to_npz().and_then(|bytes| files::save(path.as_ref(), &bytes, &[])).map_err(crate::Error)
+        self.to_npz().and_then(|bytes| files::save(&[(path.as_ref(), &bytes)], &[])).map_err(crate::Error)
     }
 
     pub(crate) fn to_npz(&self) -> Result<Vec<u8>> {
+        if let Some((name, _)) = self.arrays.iter().find(|(name, _)| name.len() > MAX_KEY_BYTES) {
+            let (start, length) = (String::from_iter(name.chars().take(40)), name.len());
+            let message = format!("the name of output {start}… has {length} bytes, and an .npz takes {MAX_KEY_BYTES}");
+            return Err(graph::Error::unsupported(message).help("give it a shorter one in the source model"));
+        }
         let write = || {
             let mut archive = ZipWriter::new(Cursor::new(Vec::new()));
             let stored = SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true);
             for (name, array) in &self.arrays {
                 archive.start_file(format!("{name}.npy"), stored)?;
-                archive.write_all(&array.npy_header())?;
-                archive.write_all(array.bytes())?;
+                array.write_npy(&mut archive)?;
             }
             archive.finish().map(Cursor::into_inner)
         };
@@ -52,8 +59,9 @@ impl Outputs {
 
 pub(crate) fn run(job: &Job, kernels: Kernels) -> Result<Outputs> {
     job.watcher.begin("reading the model", 0);
-    let Loaded { graph, samples, mut warnings, .. } = Loaded::new(job, &Catalog::open(&job.data)?)?;
+    let Loaded { graph, samples, mut warnings, .. } = Loaded::new(job, &Catalog::open(&job.data, &job.options)?)?;
     warnings.extend(inexact(&graph, kernels));
+    warnings.extend(samples.order_notice());
 
     let program = Program::new(&graph, kernels.inner())?;
     job.watcher.begin("running", samples.count());

@@ -1,11 +1,8 @@
-"""The commands, their exit statuses, and what they do to files."""
+"""The commands and their exit statuses."""
 
 import json
 import os
 import pickle
-import resource
-import shutil
-import signal
 import subprocess
 
 import numpy as np
@@ -119,49 +116,22 @@ def test_a_quantized_model_is_not_quantized_again(scheme):
     assert "already quantized" in refusal(model.path, data=DATA)
 
 
-def test_no_input_is_ever_overwritten(tmp_path):
-    model, data = shutil.copy(MODEL, tmp_path), shutil.copy(DATA, tmp_path)
-    (tmp_path / "link").symlink_to(model)
-    for words in (["-o", model], ["-o", "link"], ["-o", "./fashion.npz"], ["--report", data]):
-        assert "overwrite" in quantize(model, "--data", data, *words, status=1, cwd=tmp_path).stderr
-    assert "overwrite" in quantize("run", model, "--data", tmp_path, "-o", data, status=1).stderr
-    assert (tmp_path / "fashion.pb").read_bytes() == MODEL.read_bytes()
-    assert (tmp_path / "fashion.npz").read_bytes() == DATA.read_bytes()
-
-
-@pytest.fixture
-def old_output(tmp_path):
-    """A file that must be all there is in its folder afterwards, and unchanged."""
-    path = tmp_path / "old.tflite"
-    path.write_bytes(b"old")
-    yield path
-    assert os.listdir(tmp_path) == [path.name] and path.read_bytes() == b"old"
-
-
-def test_a_write_that_fails_leaves_the_old_output(old_output):
-    def limit_files():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
-
-    process = quantize(MODEL, "--scheme", "float32", "-o", old_output, status=1, preexec_fn=limit_files)
-    assert "cannot write" in process.stderr
-
-
-def test_ctrl_c_in_the_middle_of_writing_leaves_the_old_output(old_output, tmp_path_factory):
-    # The model is staged first. The report goes to a pipe, which holds the program until it has a reader.
-    pipe = tmp_path_factory.mktemp("pipe") / "report.html"
-    os.mkfifo(pipe)
-    command = [BINARY, MODEL, "--scheme", "float32", "-o", old_output, "--report", pipe]
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
-        while len(os.listdir(old_output.parent)) == 1:
-            assert process.poll() is None
-        process.send_signal(signal.SIGINT)
-        pipe.read_bytes()
-    assert process.returncode == 130
-
-
 def test_a_closed_pipe_is_no_failure():
     reader, writer = os.pipe()
     os.close(reader)
     process = subprocess.run([BINARY, "inspect", MODEL], stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
     assert (process.returncode, process.stderr) == (0, b"")
+
+
+def test_names_cannot_steer_the_terminal(tmp_path):
+    for command in ("run", "calibrate"):
+        assert "Wrote \\u{1b}[31mred" in quantize(command, MODEL, *QUICK[:4], "-o", "\x1b[31mred", cwd=tmp_path).stdout
+    assert "\u202e" not in quantize(MODEL, "\u202esecond.pb", status=2).stderr
+
+
+def test_an_output_name_that_no_archive_takes_is_refused(tmp_path):
+    name = "y" * 70_000
+    source = onnx_graph(f"{name} = Relu (x)", None, (name,), x=(1, 4))
+    process = quantize("run", source.path, "--data", source.data, "-o", tmp_path / "y.npz", status=1)
+    assert "has 70000 bytes, and an .npz takes 65531" in process.stderr

@@ -155,6 +155,71 @@ def test_compare_takes_labels_as_an_array(result, tmp_path):
     assert (tmp_path / "report.html").read_text() == report.to_html()
 
 
+NAMES = np.array(list("abcdefghij"))[LABELS]
+LABELLED = {
+    "tf.data": lambda: {"data": tf.data.Dataset.from_tensor_slices((IMAGES, LABELS)).batch(5)},
+    "one-hot, unbatched": lambda: {"data": tf.data.Dataset.from_tensor_slices((IMAGES, np.eye(10)[LABELS]))},
+    "dict of features": lambda: {"data": tf.data.Dataset.from_tensor_slices(({"image": IMAGES}, LABELS)).batch(5)},
+    "tuple of features": lambda: {"data": tf.data.Dataset.from_tensor_slices(((IMAGES,), LABELS)).batch(5)},
+    "pairs": lambda: {"data": [(Tensor(image), int(label)) for image, label in zip(IMAGES, LABELS, strict=True)]},
+    "rows": lambda: {"data": ({"image": x, "label": y, "text": "a b"} for x, y in zip(IMAGES, LABELS, strict=True))},
+    "pairs with names": lambda: {"data": zip(IMAGES, NAMES.tolist(), strict=True)},
+    "tf.data with names": lambda: {"data": tf.data.Dataset.from_tensor_slices((IMAGES, NAMES)).batch(5)},
+    "list of names": lambda: {"data": IMAGES, "labels": NAMES.tolist()},
+    "objects": lambda: {"data": IMAGES, "labels": NAMES.astype(object)},
+    "labels over the data set's": lambda: {"data": zip(IMAGES, 9 - LABELS, strict=True), "labels": LABELS},
+}
+
+
+@pytest.mark.parametrize("form", LABELLED)
+def test_labels_of_any_form_give_the_same_accuracy(form, result):
+    expected = np.mean(quantize.run(MODEL, IMAGES)["probabilities"].argmax(1) == LABELS)
+    assert quantize.compare(MODEL, result, **LABELLED[form]()).outputs["probabilities"].source_accuracy == expected
+
+
+def test_a_conversion_takes_the_labels_of_its_validation_set():
+    expected = np.mean(quantize.run(MODEL, IMAGES)["probabilities"].argmax(1) == LABELS)
+    report = quantize.convert(MODEL, scheme="float16", validation=zip(IMAGES, LABELS, strict=True)).report
+    assert report.outputs["probabilities"].source_accuracy == expected
+
+
+def test_masks_and_measurements_are_no_labels(result):
+    for targets in (IMAGES > 0.5, LABELS + 0.5):
+        assert quantize.compare(MODEL, result, zip(IMAGES, targets, strict=True)).labelled_samples == 0
+
+
+def test_class_names_number_the_subfolders(tmp_path):
+    for place, name in enumerate(["zebra", "ant", "moth"]):
+        (tmp_path / name).mkdir()
+        np.save(tmp_path / name / "a.npy", np.eye(3)[[place, place]])
+    model = onnx_graph("y = Relu (x)", x=(1, 3)).path
+    assert quantize.compare(model, model, tmp_path, labels=["zebra", "ant", "moth"]).outputs["y"].source_accuracy == 1
+
+
+def test_columns_are_headings_or_numbers(tmp_path):
+    (table := tmp_path / "table.csv").write_text("a,b,c\n1,2,4\n")
+    model = onnx_graph("y = Relu (x)", x=(1, 2)).path
+    for columns in (["c", "a"], [3, 1], "c,1"):
+        assert quantize.run(model, table, columns=columns)["y"].tolist() == [[4, 1]]
+
+
+def test_a_call_that_fails_writes_no_file(tmp_path):
+    for recipe in (tmp_path / "absent/recipe.json", "/dev/full"):
+        with pytest.raises(quantize.FileError):
+            quantize.convert(MODEL, scheme="float32", report=tmp_path / "report.html", save_recipe=recipe)
+        assert not list(tmp_path.iterdir())
+
+
+def test_ctrl_c_ends_a_save_that_waits_on_a_pipe(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    larger_than_a_pipe = onnx_graph("y = MatMul (x, w)", {"w": weights(512, 512)}, x=(1, 512)).path
+    save = f"quantize.convert({str(larger_than_a_pipe)!r}, scheme='float32').save({str(pipe)!r})"
+    with subprocess.Popen([sys.executable, "-c", f"import quantize; {save}"], stderr=subprocess.PIPE) as process:
+        with pipe.open("rb"):
+            process.send_signal(signal.SIGINT)
+            assert b"KeyboardInterrupt" in process.communicate(timeout=support.command.HANG_SECONDS)[1]
+
+
 def test_pickled_shards_merge_into_the_model_of_one_run(tmp_path):
     first, second = (pickle.loads(pickle.dumps(quantize.calibrate(MODEL, IMAGES, shard=s))) for s in ((0, 2), "1/2"))
     second.save(tmp_path / "second.stats")

@@ -69,6 +69,8 @@ BAD_RECIPES = {
     "selects nothing": QUICK | {"rules": [{"precision": "int16"}]},
     "sets nothing": QUICK | {"rules": [{"op": "CONV_2D"}]},
     "empty or endless range": QUICK | {"rules": [{"op": "CONV_2D", "range": [1, 1]}]},
+    "rule 2: unknown value int9": QUICK | {"rules": [{"op": "ADD", "precision": "int8"}, {"precision": "int9"}]},
+    "for a backslash": r'{"version": 1, "debug_info": "C:\models\debug.pb"}',
     "version is 2": {"version": 2},
     "no version": {},
     "line 2": '{"version": 1,\n}',
@@ -78,6 +80,11 @@ BAD_RECIPES = {
 @pytest.mark.parametrize("cause", BAD_RECIPES)
 def test_a_bad_recipe_is_refused_with_the_remedy(cause):
     assert cause in refusal(MODEL, "--recipe", recipe(BAD_RECIPES[cause]), data=DATA)
+
+
+def test_a_recipe_past_the_limit_is_refused_with_both_figures():
+    message = refusal(MODEL, "--recipe", recipe('{"version": 1}'.ljust(70_000_000)))
+    assert "has 70000000 bytes" in message and "64 MiB" in message
 
 
 @pytest.mark.parametrize("effort", ["fast", "balanced"])

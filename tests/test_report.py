@@ -1,4 +1,4 @@
-"""`compare`, labels, and the HTML report in a real browser."""
+"""`compare`, and the HTML report in a real browser."""
 
 import functools
 import html
@@ -11,7 +11,6 @@ import subprocess
 import numpy as np
 import onnx
 import pytest
-from PIL import Image
 
 from support import (
     REFERENCE,
@@ -110,71 +109,6 @@ def test_own_error_is_that_of_rounding_and_clipping_to_the_range():
     assert layer["weight_sqnr"] == pytest.approx(sqnr(weights(16, 64).T, stored.dequantize(stored.values)), abs=1)
     assert sum(layer["histogram"]["counts"]) == values.size
     np.testing.assert_allclose(np.array(layer["channel_ranges"])[:, 1], values.max((0, 1)), atol=0.1)
-
-
-# Labels. The model scores each of three classes by one colour, and is right about three images of four.
-
-COLOURS = {"blue/a.png": "red", "green/b.png": "lime", "green/c.png": "lime", "red/d.png": "red"}
-
-
-@functools.cache
-def classifier():
-    photos = scratch("photos")
-    for name, colour in COLOURS.items():
-        (photos / name).parent.mkdir(parents=True, exist_ok=True)
-        Image.new("RGB", (2, 2), colour).save(photos / name)
-    return onnx_graph("y = GlobalAveragePool (x)", x=(1, 3, 2, 2)).path, photos
-
-
-def labels_file(content):
-    path = scratch("labels.txt" if isinstance(content, str) else "labels.npy")
-    path.write_text(content) if isinstance(content, str) else np.save(path, content)
-    return path
-
-
-def accuracy(*flags):
-    model, photos = classifier()
-    return compare(model, model, photos, *flags)["outputs"][0]["source_accuracy"]
-
-
-def test_subfolders_are_classes_in_the_order_of_their_names():
-    assert accuracy("--bgr") == 0.75
-
-
-@pytest.mark.parametrize(
-    "labels",
-    [
-        "2\n1\n1\n0",
-        "\ufeffTest set\r\n\r\nLabel\r\n2.0\r\n1.0\r\n1.0\r\n0.0\r\n",
-        "2,1,1,0",
-        "d.png 0\nc.png 1\nb.png 1\na.png 2\n",
-        "class;file\n0;photos\\red\\d.png\n2;a\n1;b\n1;green/c.png\n",
-        "red\ngreen\nblue\n",
-        np.array([2, 1, 1, 0]),
-        np.eye(3)[[2, 1, 1, 0]],
-    ],
-)
-def test_labels_of_any_form_give_the_same_accuracy(labels):
-    assert accuracy("--labels", labels_file(labels)) == 0.75
-
-
-def test_labels_follow_a_subset():
-    assert accuracy("--labels", labels_file("2\n1\n1\n2\n"), "--samples", 2) == 1
-
-
-BAD_LABELS = {
-    "3 labels, for 4 samples": "2\n1\n1\n",
-    'line 2, column 1: "1.5"': "2\n1.5\n1\n0\n",
-    "up to class 3": "3\n2\n2\n1\n",
-    "no label for green/c.png": "a.png,2\nb.png,1\nd.png,0\n",
-}
-
-
-@pytest.mark.parametrize("cause", BAD_LABELS)
-def test_bad_labels_are_refused_with_the_cause(cause):
-    model, photos = classifier()
-    labels = labels_file(BAD_LABELS[cause])
-    assert cause in quantize("compare", model, model, "--data", photos, "--labels", labels, status=1).stderr
 
 
 # The page

@@ -1,73 +1,13 @@
-"""Samples as people keep them. Running a model that passes its input through shows what was read."""
-
-import functools
-import io
+"""Samples in arrays, and in folders of them."""
 
 import numpy as np
 import pytest
-from PIL import Image
 
-from support import REPOSITORY, convert, onnx_graph, quantize, refusal, scratch, weights
+from support import onnx_graph, quantize, refusal, scratch, weights
+from support.samples import complaint, folder, npy, npz, passthrough, read, text
 
 ARRAY = np.arange(60, dtype=np.float32).reshape(5, 3, 4)
 
-
-@functools.cache
-def passthrough(*shape, dtype=np.float32):
-    return onnx_graph("y = Identity (x)", x=np.zeros((1, *shape), dtype)).path
-
-
-def read(model, data, *flags):
-    output = scratch("outputs.npz")
-    quantize("run", model, "--data", data, "-o", output, *flags)
-    return np.load(output)["y"]
-
-
-def complaint(model, data, *flags):
-    message = quantize("run", model, "--data", data, "-o", scratch("outputs.npz"), *flags, status=1).stderr
-    assert "help:" in message
-    return message
-
-
-def npy(array):
-    path = scratch("samples.npy")
-    np.save(path, array)
-    return path
-
-
-def npz(save=np.savez, **arrays):
-    path = scratch("samples.npz")
-    save(path, **arrays)
-    return path
-
-
-def folder(files):
-    root = scratch("samples")
-    for name, content in files.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_bytes(content)
-    return root
-
-
-def text(content, name="samples.csv", encoding="utf-8"):
-    return folder({name: content.encode(encoding)}) / name
-
-
-def encoded(image, format="PNG", **options):
-    image.save(buffer := io.BytesIO(), format, **options)
-    return buffer.getvalue()
-
-
-def photo(width=8, height=6, seed=0):
-    return Image.fromarray(np.random.default_rng(seed).integers(0, 256, (height, width, 3), np.uint8))
-
-
-def ramp(width, height):
-    y, x = np.mgrid[:height, :width]
-    return Image.fromarray(np.dstack([x * 255 // width, y * 255 // height, x + y]).astype(np.uint8))
-
-
-# Arrays
 
 FORMS = {
     "float32": ARRAY,
@@ -91,6 +31,43 @@ def test_a_folder_of_arrays_is_read_in_the_order_of_its_names():
     parts = {"b.npy": npy(ARRAY[1:3]), "a.npy": npy(ARRAY[0]), "c/d.npz": npz(x=ARRAY[3:])}
     data = folder({name: path.read_bytes() for name, path in parts.items()} | {"notes.txt": b"five samples"})
     np.testing.assert_array_equal(read(passthrough(1, 3, 4), data), ARRAY)
+
+
+def test_arrays_that_were_appended_to_one_file_are_all_read():
+    with open(data := scratch("samples.npy"), "wb") as file:
+        for part in (ARRAY[:2], ARRAY[2], np.asfortranarray(ARRAY[3:].astype(np.float64))):
+            np.save(file, part)
+    np.testing.assert_array_equal(read(passthrough(1, 3, 4), data), ARRAY)
+
+
+@pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)])
+def test_every_version_of_the_header_is_read(version):
+    with open(data := scratch("samples.npy"), "wb") as file:
+        np.lib.format.write_array(file, ARRAY, version)
+    np.testing.assert_array_equal(read(passthrough(1, 3, 4), data), ARRAY)
+
+
+def test_a_header_from_python_2_is_read():
+    data = edited(npy(ARRAY), b"(5, 3, 4), }   ", b"(5L, 3L, 4L), }")
+    np.testing.assert_array_equal(read(passthrough(1, 3, 4), data), ARRAY)
+
+
+def numbered(spelling):
+    return folder({f"{spelling.format(number)}.npy": npy([number]).read_bytes() for number in range(12)})
+
+
+def test_inputs_are_not_paired_where_numbered_files_could_be_in_either_order():
+    model = onnx_graph("y = Sub (b, a)", b=(1, 1), a=(1, 1)).path
+    for a, b in [("{}", "mask_{}"), ("{:02}", "{:03}")]:
+        assert not read(model, f"a={numbered(a)}", "--data", f"b={numbered(b)}").any()
+    for other in (numbered("{:02}"), npy(np.arange(12))):
+        assert "11.npy comes before 2.npy" in complaint(model, f"a={numbered('{}')}", "--data", f"b={other}")
+
+
+def test_run_says_in_which_order_it_took_numbered_files():
+    for spelling, is_said in [("{}", True), ("{:02}", False)]:
+        process = quantize("run", passthrough(1, 1), "--data", numbered(spelling), "-o", scratch("y.npz"))
+        assert ("order of the files' names" in process.stderr) == is_said
 
 
 def test_spare_arrays_in_an_archive_are_never_loaded():
@@ -139,7 +116,16 @@ def truncated(path):
     return path
 
 
+def edited(path, old, new):
+    assert old in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(old, new))
+    return path
+
+
 BAD_ARRAYS = {
+    "48 bytes after array 1": lambda: edited(npy(ARRAY), b"(5, 3", b"(4, 3"),
+    "of type text": lambda: npy(ARRAY.astype(str)),
+    "of type record": lambda: npy(np.zeros(5, [("a", "f4", (3, 4))])),
     "pickled": lambda: npy(np.array([{}, {}], object)),
     "not real numbers": lambda: npy(ARRAY.astype(np.complex64)),
     "sample 2 of": lambda: npy(np.where(ARRAY == 30, np.nan, ARRAY)),
@@ -165,134 +151,3 @@ def test_bad_samples_are_refused_with_the_cause(cause):
 def test_the_other_channel_order_is_named(model, given, axes):
     message = refusal(passthrough(*model), data=npy(weights(*given)))
     assert "channels-first" in message and "channels-last" in message and f"transpose({axes})" in message
-
-
-# Images
-
-
-@pytest.mark.parametrize("mode, format", [("RGB", "BMP"), ("L", "PNG"), ("LA", "PNG"), ("RGBA", "PNG"), ("P", "GIF")])
-def test_images_are_read_as_pillow_reads_them(mode, format):
-    content = encoded(photo().convert(mode), format)
-    expected = np.asarray(Image.open(io.BytesIO(content)).convert("RGB"))
-    np.testing.assert_array_equal(read(passthrough(1, 6, 8, 3), folder({"wrong.JPG": content}))[0], expected)
-
-
-@pytest.mark.parametrize("mode, format", [("RGB", "JPEG"), ("CMYK", "JPEG"), ("CMYK", "TIFF"), ("RGB", "WEBP")])
-def test_lossy_and_cmyk_images_are_near_what_pillow_reads(mode, format):
-    content = encoded(ramp(32, 24).convert(mode), format)
-    expected = np.asarray(Image.open(io.BytesIO(content)).convert("RGB"))
-    np.testing.assert_allclose(read(passthrough(1, 24, 32, 3), folder({"no-extension": content}))[0], expected, atol=4)
-
-
-def test_sixteen_bit_images_keep_their_values():
-    depths = np.random.default_rng(0).integers(300, 9000, (6, 8), np.uint16)
-    data = folder({"deep.png": encoded(Image.fromarray(depths))})
-    np.testing.assert_allclose(read(passthrough(1, 6, 8, 1), data, "--std", 1000)[0, ..., 0], depths / 1000, rtol=1e-6)
-    assert "deep.png has 16 or more bits" in refusal(passthrough(1, 6, 8, 1), "--std", 255, data=data)
-
-
-def test_plots_do_not_outvote_arrays_nor_labels_photos():
-    plots = {f"plot{index}.png": encoded(photo(seed=index)) for index in range(5)}
-    arrays = weights(2, 6, 8, 3)
-    got = read(passthrough(1, 6, 8, 3), folder(plots | {"samples.npy": npy(arrays).read_bytes()}))
-    np.testing.assert_array_equal(got, arrays)
-    got = read(passthrough(1, 6, 8, 3), folder(plots | {"labels.npy": npy(np.arange(5)).read_bytes()}), "--std", 1)
-    np.testing.assert_array_equal(got, [np.asarray(photo(seed=index)) for index in range(5)])
-
-
-def test_a_grey_input_gets_pillows_grey():
-    got = read(passthrough(1, 1, 6, 8), folder({"a.png": encoded(photo())}))
-    np.testing.assert_allclose(got[0, 0], np.asarray(photo().convert("L")), atol=1)
-
-
-def test_exif_rotation_is_applied():
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    sideways = encoded(ramp(32, 24).rotate(90, expand=True), "JPEG", exif=exif, quality=100, subsampling=0)
-    got = read(passthrough(1, 24, 32, 3), folder({"a.jpg": sideways}))
-    np.testing.assert_allclose(got[0], np.asarray(ramp(32, 24)), atol=4)
-
-
-def test_mean_and_std_follow_the_models_channel_order():
-    flags = "--bgr", "--mean", "1,2,3", "--std", "2,4,8"
-    got = read(passthrough(1, 3, 6, 8), folder({"a.png": encoded(photo())}), *flags)
-    expected = (np.asarray(photo())[..., ::-1] - [1, 2, 3]) / [2, 4, 8]
-    np.testing.assert_array_equal(got[0], expected.transpose(2, 0, 1))
-
-
-def test_each_way_to_resize_matches_pillow():
-    wide = photo(64, 32)
-    boxed = Image.new("RGB", (16, 16))
-    boxed.paste(wide.resize((16, 8), Image.BILINEAR), (0, 4))
-    expected = {
-        "stretch": wide.resize((16, 16), Image.BILINEAR),
-        "crop": wide.resize((16, 16), Image.BILINEAR, box=(16, 0, 48, 32)),
-        "letterbox": boxed,
-    }
-    for way, image in expected.items():
-        got = read(passthrough(1, 16, 16, 3), folder({"a.png": encoded(wide)}), "--resize", way)
-        np.testing.assert_allclose(got[0], np.asarray(image), atol=1, err_msg=way)
-
-
-@pytest.mark.parametrize("format", ["JPEG", "PNG"])
-def test_a_damaged_image_is_named(format):
-    whole = encoded(photo(64, 64), format)
-    data = folder({"fine.png": encoded(photo()), "torn.jpg": whole[: len(whole) * 2 // 3]})
-    assert "torn.jpg" in refusal(passthrough(1, 6, 8, 3), "--std", 255, data=data)
-
-
-def test_a_messy_folder_gives_the_same_model_as_a_tidy_one():
-    pixels = np.round(np.load(REPOSITORY / "testdata/fashion.npz")["image"][:24, ..., 0] * 255).astype(np.uint8)
-    images = [Image.fromarray(grey) for grey in pixels]
-    tidy = {f"{index:02}.png": encoded(image) for index, image in enumerate(images)}
-    forms = [("RGB", "BMP", ".PNG"), ("RGBA", "PNG", ".jpeg"), ("P", "PNG", ""), ("L", "TIFF", ".tif")] * 6
-    messy = {
-        f"größe {index // 8}/写真{index:02}{suffix}": encoded(image.convert(mode), format)
-        for index, (image, (mode, format, suffix)) in enumerate(zip(images, forms, strict=True))
-    }
-    strays = {
-        ".DS_Store": b"\0\0\0\1",
-        "größe 0/._写真00.PNG": b"\0\5\26\7",
-        "Thumbs.db": b"\xd0\xcf",
-        "BMW.txt": b"BMW",
-    }
-    model = REPOSITORY / "testdata/fashion.pb"
-    from_tidy, from_messy = (convert(model, "--std", 255, data=folder(files)) for files in (tidy, messy | strays))
-    assert from_messy.path.read_bytes() == from_tidy.path.read_bytes()
-    assert "skipped 4 stray files" in from_messy.stderr
-
-
-# Tables
-
-ROWS = [[0.5, -1.25, 3], [1.5, 2000.25, -3]]
-TABLES = {
-    "plain": "0.5,-1.25,3\n1.5,2000.25,-3",
-    "title and heading": "Readings\r\n\r\na,b,c\r\n0.5, -1.25, 3\r\n,,\r\n1.5,2000.25,-3\r\n",
-    "decimal commas": "sep=;\na;b;c\n0,5;-1,25;3\n1,5;2000,25;-3\n",
-    "savetxt": "# a b c\n5e-1 -1.25e0 3e0\n1.5e0  2.00025e3 -3e0\n",
-    "pandas": ",0,1,2\n0,0.5,-1.25,3\n1,1.5,2000.25,-3\n",
-    "labels and notes": 'label\ta\tb\tc\tnote\n7\t0.5\t-1.25\t3\t"a, b"\n2\t1.5\t2000.25\t-3\t\n',
-}
-
-
-@pytest.mark.parametrize("form", TABLES)
-def test_tables_of_any_form_give_the_same_samples(form):
-    for encoding in ("utf-8", "utf-8-sig", "utf-16"):
-        assert read(passthrough(1, 3), text(TABLES[form], encoding=encoding)).tolist() == ROWS
-
-
-BAD_TABLES = {
-    'line 2, column 2: "x"': "1,2,4\n4,x,6\n",
-    'line 1, column 1: "#DIV/0!"': "#DIV/0!,2,3\n4,5,6\n",
-    'line 2, column 3: ""': "1,2,4\n4,5\n",
-    "line 1 has none in that column": "1,,4,7\n4,5,6,7\n",
-    "line 2 has 4 columns": "1,2,4\n4,5,6,7\n",
-    "separator of thousands": "1,234;2;3\n4;5;6\n",
-    "2 columns of numbers": "1,2\n3,4\n",
-    "no row of numbers": "a,b,c\n",
-}
-
-
-@pytest.mark.parametrize("cause", BAD_TABLES)
-def test_a_bad_table_is_refused_with_the_place(cause):
-    assert cause in complaint(passthrough(1, 3), text(BAD_TABLES[cause]))

@@ -45,20 +45,18 @@ def convert(
     """
     saved = stats._native if isinstance(stats, Statistics) else None
     with start(model, data, {**options, "validation": validation, "stats": None if saved else stats}, saved) as job:
+        job.check_destinations(report, save_recipe)
         conversion = job.perform(_native.Job.convert)
     if isinstance(conversion, tuple):
         message, facts = conversion
         refusal = AccuracyError(message)
         refusal.report = Report(facts)
-        if report is not None:
-            job.native.write_file(report, refusal.report.to_html())
+        job.write((report, refusal.report.to_html))
         raise refusal
     result = Result(conversion)
-    if report is not None:
-        job.native.write_file(report, result.report.to_html())
-    if save_recipe is not None:
-        job.native.write_file(save_recipe, result.recipe)
+    # Warnings may be turned into errors, and a call that fails must write nothing.
     warn(conversion.warnings())
+    job.write((report, lambda: result.report.to_html()), (save_recipe, lambda: result.recipe))
     return result
 
 
@@ -91,15 +89,15 @@ def compare(
 ) -> Report:
     """Measures a model from this or any other converter against its source, by output and by layer.
 
-    With `labels`, a path or an array of classes, it also gives the top-1 accuracy of both. `report` is where to write
-    the result as HTML.
+    With `labels`, a path or an array of class numbers or names, or with a labelled data set, it also gives the top-1
+    accuracy of both. `report` is where to write the result as HTML.
     """
     with start(source, data, options) as job:
+        job.check_destinations(report)
         facts, warnings = job.perform(_native.Job.compare, content_or_path(converted))
     comparison = Report(facts)
-    if report is not None:
-        job.native.write_file(report, comparison.to_html())
     warn(warnings)
+    job.write((report, comparison.to_html))
     return comparison
 
 

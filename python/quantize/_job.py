@@ -12,10 +12,11 @@ import numpy as np
 
 from . import _native
 from ._errors import ModelError, QuantizeWarning
+from ._files import write
 from ._options import Path, to_json
 from ._progress import ProgressBar
 from ._results import Result
-from ._samples import Data, SampleReader
+from ._samples import Data, SampleReader, label_array
 
 Model = Path | bytes | Result
 T = TypeVar("T")
@@ -40,6 +41,14 @@ class Job:
                 raise
         return result.result()
 
+    def check_destinations(self, *paths: Path | None) -> None:
+        self.native.check_destinations([path for path in paths if path is not None])
+
+    def write(self, *files: tuple[Path | None, Callable[[], str]]) -> None:
+        """Writes all the files that have a path, or none."""
+        texts = [(path, text()) for path, text in files if path is not None]
+        write(lambda: self.native.write_files(texts), [path for path, _ in texts])
+
 
 @contextmanager
 def start(
@@ -51,7 +60,7 @@ def start(
         labels = options.get("labels")
         if not isinstance(labels, str | os.PathLike | None):
             options["labels"] = os.path.join(stack.enter_context(tempfile.TemporaryDirectory()), "labels.npy")
-            np.save(options["labels"], np.asarray(labels))
+            np.save(options["labels"], label_array(labels))
         validation = options.pop("validation", None)
         json = to_json(options)
         _native.Job.check_options(json)

@@ -20,6 +20,7 @@ class ReadOptions(TypedDict, total=False):
     std: ArrayLike
     resize: Literal["stretch", "crop", "letterbox"]
     bgr: bool
+    columns: str | Sequence[str | int]
     samples: int | None
     labels: Path | ArrayLike | None
     input: str | Sequence[str] | Mapping[str, Sequence[int] | None]

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from . import _native
+from ._files import write
 from ._options import Path
 
 
@@ -128,8 +129,8 @@ class Result:
         return self._native.recipe()
 
     def save(self, path: Path) -> None:
-        """Writes the model whole or not at all, and never over an input. A `.cc` path gets a C array and its header."""
-        self._native.save(path)
+        """Writes the model whole or not at all, and never over an input. A `.cc` or `.h` path gets a C array."""
+        write(lambda: self._native.save(path), [path])
 
     def __repr__(self) -> str:
         return repr(self.report)
@@ -151,7 +152,7 @@ class Statistics:
 
     def save(self, path: Path) -> None:
         """Writes the file that `quantize calibrate` would."""
-        self._native.save(path)
+        write(lambda: self._native.save(path), [path])
 
     def __repr__(self) -> str:
         return f"<{self._native}>"

@@ -4,7 +4,7 @@ import itertools
 import numbers
 import operator
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -61,13 +61,15 @@ class SampleReader:
     def _add_item(self, item: Any, input: _Input) -> None:
         if isinstance(item, Mapping):
             columns: Iterable[tuple[_Input, Any]] = item.items()
-        elif isinstance(item, list | tuple) and input is None and any(map(_has_array, item)):
-            columns = enumerate(item)
+        elif isinstance(item, list | tuple) and input is None and _has_parts(item):
+            columns = enumerate(_flattened(item))
         else:
             columns = [(input, item)]
         for column, samples in columns:
             if isinstance(samples, Mapping):  # As in a data set of (features, label).
                 self._add_item(samples, None)
+            elif column not in (None, 0) and isinstance(samples, str) and not os.path.isfile(samples):
+                self.data.add_class_names(column, [samples])
             else:
                 self._add(samples, column, spool=True)
 
@@ -81,7 +83,36 @@ class SampleReader:
             if hasattr(samples, "__array__"):
                 raise
             raise DataError(f"the samples do not make an array: {error}\nhelp: give them all one shape") from None
-        self.data.add_array(input, array.dtype.str, array.shape, array.tobytes(), spool)
+        if (names := _texts(array)) is not None:
+            self.data.add_class_names(input, names)
+        else:
+            self.data.add_array(input, array.dtype.str, array.shape, array.tobytes(), spool)
+
+
+def label_array(labels: Any) -> np.ndarray:
+    """An array that holds no Python objects, as a list or a pandas column of names would."""
+    array = np.asarray(list(labels) if isinstance(labels, Iterator) else labels)
+    return np.array(array.tolist()) if array.dtype == object else array
+
+
+def _texts(array: np.ndarray) -> list[str] | None:
+    if array.dtype.kind not in "OSU" or not all(isinstance(text, str | bytes) for text in array.flat):
+        return None
+    return [text.decode(errors="replace") if isinstance(text, bytes) else str(text) for text in array.flat]
+
+
+def _has_parts(item: Sequence[Any]) -> bool:
+    """Whether it holds one thing for each input and perhaps a label, rather than the numbers of one sample."""
+    is_labelled_file = isinstance(item, tuple) and len(item) == 2 and _is_path(item[0])
+    return is_labelled_file or any(map(_has_array, item))
+
+
+def _flattened(item: Sequence[Any]) -> Sequence[Any]:
+    """Keras takes `((first input, second input), label)`."""
+    inputs = item[0]
+    if isinstance(inputs, tuple) and all(hasattr(part, "__array__") and np.ndim(part) > 0 for part in inputs):
+        return [*inputs, *item[1:]]
+    return item
 
 
 def _is_path(value: object) -> bool:
@@ -89,6 +120,8 @@ def _is_path(value: object) -> bool:
 
 
 def _has_array(value: object) -> bool:
+    if isinstance(value, tuple) and any(map(_has_array, value)):
+        return True
     return isinstance(value, Mapping | list) or (_is_array(value) and not isinstance(value, numbers.Number))
 
 

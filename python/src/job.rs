@@ -56,6 +56,10 @@ impl Data {
         self.0.add_path(binding(input), path);
     }
 
+    fn add_class_names(&mut self, input: Option<Input>, names: Vec<String>) {
+        self.0.add_class_names(binding(input), &names);
+    }
+
     fn add_array(
         &mut self,
         input: Option<Input>,
@@ -185,7 +189,12 @@ impl Job {
         Ok(Statistics(py.detach(|| self.job.calibrate(shard))?))
     }
 
-    fn write_file(&self, path: PathBuf, text: &str) -> Result<()> {
-        Ok(self.job.write_file(path, text.as_bytes())?)
+    fn check_destinations(&self, paths: Vec<PathBuf>) -> Result<()> {
+        Ok(self.job.check_destinations(&paths)?)
+    }
+
+    fn write_files(&self, py: Python<'_>, texts: Vec<(PathBuf, String)>) -> Result<()> {
+        let files: Vec<_> = texts.iter().map(|(path, text)| (path.as_path(), text.as_bytes())).collect();
+        Ok(py.detach(|| self.job.write_files(&files))?)
     }
 }

@@ -80,8 +80,8 @@ impl Statistics {
         texts(self.0.warnings())
     }
 
-    fn save(&self, path: PathBuf) -> Result<()> {
-        Ok(self.0.save(path)?)
+    fn save(&self, py: Python<'_>, path: PathBuf) -> Result<()> {
+        Ok(py.detach(|| self.0.save(path))?)
     }
 }
 

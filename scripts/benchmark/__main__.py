@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from . import REPOSITORY, calibration, chart, conversion, machine, models, report, results
+from . import REPOSITORY, calibration, chart, conversion, folder, machine, models, report, results
 from .process import Failure
 from .results import PARTS, Part
 
@@ -54,6 +54,9 @@ def measure(arguments: argparse.Namespace, quantize: Path, cache: Path, scratch:
                 part.conversions.append(row)
         elif name == "calibration":
             part.calibrations = [calibration.measure(quantize, case, scratch) for case in cases]
+        elif name == "photos":
+            subjects = {each: models.prepare(each, None, 1, cache, scratch) for each in folder.SCALINGS}
+            part.markdown = folder.measure(quantize, subjects, scratch)
         else:
             from .scale import measure as measure_scale
 

@@ -36,7 +36,7 @@ pub(super) struct Arguments {
 /// The files that a conversion writes.
 #[derive(Args)]
 pub(super) struct Products {
-    /// The .tflite to write, or a .cc for a C array and its header (default: STEM_SCHEME.tflite)
+    /// The .tflite to write, a .cc for a C array and its header, or a .h for both in one (default: STEM_SCHEME.tflite)
     #[arg(short, long, value_name = "OUT")]
     pub out: Option<PathBuf>,
     /// Write a page that shows what the conversion cost in accuracy, and where

@@ -1,19 +1,25 @@
-//! Keeps Ctrl-C from leaving a temporary file behind.
+//! Writes a command's files so that Ctrl-C ends it at once, and leaves them as they were.
 
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
 
 use quantize_graph::Result;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 
-use crate::files::Staged;
-use crate::progress::cancelled;
+use crate::files::Transaction;
 
-/// Writes all of `files` or none. Until then a signal simply ends the process, as nothing is on disk.
-pub(super) fn write_all(files: &[(&Path, &[u8])]) -> Result<()> {
-    let [interrupted, done] = [(); 2].map(|()| Arc::new(AtomicBool::new(false)));
+pub(super) const INTERRUPTED: u8 = 130;
+const POLL: Duration = Duration::from_millis(20);
+
+/// Writes all of `files`, and keeps them if `conclude` succeeds too. Before this a signal simply ends the process,
+/// as nothing is on disk.
+pub(super) fn write_all(files: &[(&Path, &[u8])], conclude: impl FnOnce() -> Result<()>) -> Result<()> {
+    let (interrupted, done) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicBool::new(false)));
     // Where a handler cannot be set, the files are still written whole.
     for signal in [SIGINT, SIGTERM] {
         let _ = flag::register(signal, interrupted.clone());
@@ -23,12 +29,25 @@ pub(super) fn write_all(files: &[(&Path, &[u8])]) -> Result<()> {
     #[cfg(unix)]
     let _ = flag::register(signal_hook::consts::SIGXFSZ, Arc::default());
 
-    let write = || {
-        let mut staged = Staged::default();
-        files.iter().try_for_each(|(path, bytes)| staged.add(path, bytes))?;
-        if interrupted.load(Ordering::SeqCst) { Err(cancelled()) } else { staged.commit() }
+    let transaction = Transaction::default();
+    let abort_if_interrupted = || {
+        if interrupted.load(Ordering::SeqCst) {
+            transaction.abort(INTERRUPTED);
+        }
     };
-    let result = write();
+    let result = thread::scope(|scope| {
+        let (_working, finished) = mpsc::channel::<()>();
+        // A pipe can hold this thread for ever, so another one listens.
+        let _ = thread::Builder::new().spawn_scoped(scope, move || {
+            while finished.recv_timeout(POLL) == Err(RecvTimeoutError::Timeout) {
+                abort_if_interrupted();
+            }
+        });
+        transaction.write(files)?;
+        abort_if_interrupted();
+        conclude().map(|()| transaction.keep())
+    });
+    drop(transaction);
     done.store(true, Ordering::SeqCst);
     result
 }

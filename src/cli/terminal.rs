@@ -2,13 +2,15 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::path::Path;
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
-use quantize_graph::{Error, Result};
+use quantize_graph::{Error, Result, printable};
 use serde::Serialize;
 
 use super::args::Voice;
+use crate::files::is_standard_output;
 use crate::{Progress, Warning};
 
 /// Of the objects that `--json` prints. Fields may be added within a version.
@@ -17,16 +19,18 @@ const JSON_VERSION: u32 = 1;
 pub(super) struct Terminal {
     voice: Voice,
     bar: ProgressBar,
+    /// Whether one of the command's files goes to standard output, where a summary would spoil it.
+    is_output_taken: bool,
 }
 
 impl Terminal {
-    pub fn new(voice: Voice) -> Self {
+    pub fn new(voice: Voice, destinations: &[&Path]) -> Self {
         let bar = if voice.quiet { ProgressBar::hidden() } else { ProgressBar::no_length() };
         if !bar.is_hidden() {
             bar.set_style(ProgressStyle::default_spinner());
             bar.enable_steady_tick(Duration::from_millis(100));
         }
-        Self { voice, bar }
+        Self { voice, bar, is_output_taken: destinations.iter().any(|path| is_standard_output(path)) }
     }
 
     /// Prints a command's warnings, then its summary or its facts.
@@ -40,12 +44,20 @@ impl Terminal {
         self.bar.finish_and_clear();
         if self.voice.json {
             let json = serde_json::to_string(&Versioned { version: JSON_VERSION, facts });
-            print(format!("{}\n", json.map_err(|error| Error::internal(error.to_string()))?).as_bytes())?;
+            self.say(&json.map_err(|error| Error::internal(error.to_string()))?)?;
         } else if !self.voice.quiet {
-            print(format!("{summary}\n").as_bytes())?;
+            self.say(summary)?;
         }
         warnings.iter().for_each(|warning| complain("warning", warning));
         Ok(())
+    }
+
+    fn say(&self, text: &dyn Display) -> Result<()> {
+        if self.is_output_taken {
+            let _ = writeln!(io::stderr(), "{text}");
+            return Ok(());
+        }
+        print(format!("{text}\n").as_bytes())
     }
 }
 
@@ -84,4 +96,11 @@ pub(super) fn print(text: &[u8]) -> Result<()> {
 pub(super) fn complain(level: &str, message: &dyn Display) {
     // With standard error closed, there is nobody left to tell.
     let _ = writeln!(io::stderr(), "{level}: {message}");
+}
+
+/// Such a message quotes what was typed, or what a shell made of a file's name.
+pub(super) fn complain_of_usage(usage: &clap::Error) {
+    for line in usage.to_string().lines() {
+        let _ = writeln!(io::stderr(), "{}", printable(line));
+    }
 }

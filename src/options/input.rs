@@ -68,3 +68,15 @@ pub(super) fn one_or_many<'de, D: Deserializer<'de>, T: DeserializeOwned>(from: 
     };
     items.into_iter().map(|item| T::deserialize(item).map_err(D::Error::custom)).collect()
 }
+
+/// Reads a list of headings and numbers, or one text that lists them as the command line does.
+pub(super) fn column_names<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<String>, D::Error> {
+    let name = |item: Value| match item {
+        Value::Number(number) => Ok(number.to_string()),
+        item => String::deserialize(item).map_err(D::Error::custom),
+    };
+    match Value::deserialize(from)? {
+        Value::String(list) => Ok(list.split(',').map(str::to_owned).collect()),
+        list => one_or_many(list).map_err(D::Error::custom)?.into_iter().map(name).collect(),
+    }
+}

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 
 pub use choices::{Effort, IoType, Kernels, Method, Precision, Resize, Scheme, Target, Technique};
 pub use input::Input;
-use input::one_or_many;
+use input::{column_names, one_or_many};
 use quantize_graph::{Error, Graph, Result};
 use quantize_quantizer::{RUINED_BELOW, Settings};
 pub use rules::Rule;
@@ -43,6 +43,10 @@ pub struct Options {
     /// Give the model its images as blue, green, red
     #[arg(long, help_heading = SAMPLES)]
     pub bgr: bool,
+    /// The columns of a table that make a sample, in the model's order: headings, numbers from 1, or ranges such as 2-9
+    #[arg(long, value_name = "A,B,…", value_delimiter = ',', help_heading = SAMPLES)]
+    #[serde(deserialize_with = "column_names")]
+    pub columns: Vec<String>,
     /// Use at most N samples, spread over the whole set
     #[arg(long, value_name = "N", help_heading = SAMPLES)]
     pub samples: Option<usize>,

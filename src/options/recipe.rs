@@ -4,10 +4,10 @@ use std::io::Read;
 use std::path::Path;
 
 use quantize_graph::{Error, Result};
-use serde::Deserialize;
 use serde_json::{Map, Value, json};
+use serde_path_to_error::Segment;
 
-use super::{Options, Rule};
+use super::Options;
 use crate::error::{cannot_read, suggesting};
 use crate::files::open_text;
 
@@ -20,7 +20,15 @@ type Object = Map<String, Value>;
 
 pub(super) fn read(path: &Path) -> Result<Options> {
     let mut text = Vec::new();
-    open_text(path)?.take(MAX_BYTES).read_to_end(&mut text).map_err(|error| cannot_read(path, error))?;
+    open_text(path)?.take(MAX_BYTES + 1).read_to_end(&mut text).map_err(|error| cannot_read(path, error))?;
+    if text.len() as u64 > MAX_BYTES {
+        let size = path.metadata().map_or(0, |file| file.len()).max(text.len() as u64);
+        let message =
+            format!("{} has {size} bytes, and the limit for a recipe is {} MiB", path.display(), MAX_BYTES >> 20);
+        return Err(
+            Error::options(message).help("check that it is the recipe, and select layers by patterns such as head/*")
+        );
+    }
     let text = String::from_utf8(text)
         .map_err(|_| Error::options("it is not UTF-8 text").help("save the recipe as JSON, in UTF-8"));
     text.and_then(|text| parse(&text)).map_err(|error| error.context(path.display()))
@@ -45,11 +53,10 @@ fn parse(text: &str) -> Result<Options> {
 pub(super) fn parse_object(text: &str) -> Result<Object> {
     serde_json::from_str(text).map_err(|error| {
         Error::options(format!("it is not a JSON object: {error}"))
-            .help("JSON has double quotes, and no comments or trailing commas")
+            .help(r"JSON has straight double quotes, \\ for a backslash, and no comments or trailing commas")
     })
 }
 
-/// Tries each key alone first, so that an error can name it.
 pub(super) fn from_object(mut object: Object) -> Result<Options> {
     // Some writers of JSON have no integers.
     for value in object.values_mut().filter(|value| value.is_f64()) {
@@ -57,18 +64,16 @@ pub(super) fn from_object(mut object: Object) -> Result<Options> {
             *value = json!(whole as u32);
         }
     }
-    for (key, value) in &object {
-        if let ("rules", Value::Array(rules)) = (key.as_str(), value) {
-            for (index, rule) in rules.iter().enumerate() {
-                Rule::deserialize(rule).map_err(|error| explain(&error).context(format!("rule {}", index + 1)))?;
+    serde_path_to_error::deserialize(Value::Object(object)).map_err(|failure| {
+        let error = explain(failure.inner());
+        match failure.path().iter().collect::<Vec<_>>()[..] {
+            [Segment::Map { key }, Segment::Seq { index }, ..] if key == "rules" => {
+                error.context(format!("rule {}", index + 1))
             }
+            [Segment::Map { key }, ..] if !error.message.starts_with("unknown key") => error.context(key),
+            _ => error,
         }
-        Options::deserialize(json!({ key: value })).map_err(|error| match explain(&error) {
-            error if error.message.starts_with("unknown key") => error,
-            error => error.context(key),
-        })?;
-    }
-    Options::deserialize(object).map_err(|error| explain(&error))
+    })
 }
 
 /// Serde lists every name that it would have taken, in backticks. This keeps the nearest.

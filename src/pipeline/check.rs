@@ -80,7 +80,7 @@ impl<'a> Checker<'a> {
     pub fn examine(&self, report: &mut Report, quantized: &Quantized, written: &Written) -> Result<()> {
         let Job { options, watcher, measures_layers, .. } = self.job;
         let (Some(samples), float) = (self.samples, &self.prepared.float.graph) else { return Ok(()) };
-        if options.labels.is_some() && self.runs().len() < samples.count() {
+        if samples.has_labels() && self.runs().len() < samples.count() {
             report.measure_accuracy(&Pair::in_order(float, &written.read_back, options), samples, watcher)?;
         }
         // The quantizer measured plain min/max on its own held-out samples.

@@ -1,12 +1,10 @@
 //! What a conversion gives.
 
-use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
-use quantize_converter::CArray;
-use quantize_graph::Result;
 
+use super::ModelFiles;
 use crate::{Report, files};
 
 /// A model that quantization ruins, and that could not be mended or was not to be.
@@ -49,26 +47,12 @@ impl Conversion {
 
     /// Writes the model whole or not at all, and never over a file that the job read.
     ///
-    /// A path that ends in `.cc`, `.cpp` or `.c` gets the model as a C array, and a header beside it.
+    /// A path that ends in `.cc`, `.cpp` or `.c` gets the model as a C array, and a header beside it. One that ends in
+    /// `.h` gets the array in the header itself. A header that was not written this way is never replaced.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<(), crate::Error> {
-        let mut staged = files::Staged::default();
-        let mut stage = |(path, bytes): (PathBuf, Cow<'_, [u8]>)| {
-            files::check_destination(&path, &self.inputs).and_then(|()| staged.add(&path, &bytes))
-        };
-        let result = self.files(path.as_ref()).and_then(|files| files.into_iter().try_for_each(&mut stage));
-        result.and_then(|()| staged.commit()).map_err(crate::Error)
+        let model_files = ModelFiles::at(path.as_ref()).map_err(crate::Error)?;
+        let contents = model_files.contents(&self.model).map_err(crate::Error)?;
+        let named: Vec<_> = model_files.paths().into_iter().zip(contents.iter().map(AsRef::as_ref)).collect();
+        files::save(&named, &self.inputs).map_err(crate::Error)
     }
-
-    /// The files that saving to `path` writes.
-    pub(crate) fn files(&self, path: &Path) -> Result<Vec<(PathBuf, Cow<'_, [u8]>)>> {
-        let Some(header_path) = header_of(path) else { return Ok(vec![(path.to_owned(), self.model().into())]) };
-        let CArray { source, header } =
-            CArray::new(&path.file_stem().unwrap_or_default().to_string_lossy(), &self.model)?;
-        Ok(vec![(path.to_owned(), source.into_bytes().into()), (header_path, header.into_bytes().into())])
-    }
-}
-
-/// The header that goes with `path`, if that names C or C++ source.
-pub(crate) fn header_of(path: &Path) -> Option<PathBuf> {
-    matches!(path.extension()?.to_str()?, "cc" | "cpp" | "c").then(|| path.with_extension("h"))
 }

@@ -30,7 +30,10 @@ pub(crate) fn convert(job: &Job) -> Result<Result<Conversion, Refusal>> {
     let mut settings = options.settings(&prepared.graph)?;
     settings.statistics = statistics.map(|statistics| statistics.for_model(&mut prepared, &job.watcher)).transpose()?;
     let mut warnings = std::mem::take(&mut prepared.warnings);
-    prepared.label(options)?;
+    warnings.extend(prepared.label(options)?);
+    if let Some(samples) = prepared.samples.as_ref().filter(|_| options.needs_ranges() && statistics.is_none()) {
+        samples.preload(&job.watcher)?;
+    }
 
     let quantizer = Quantizer::new(job, &prepared, settings)?;
     let checker = Checker::new(job, &prepared, quantizer.partition(), &mut warnings)?;

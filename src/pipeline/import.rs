@@ -36,9 +36,9 @@ impl Prepared {
         let Job { options, watcher, .. } = job;
         watcher.begin("reading the model", 0);
         let format = job.model.format()?;
-        let mut catalog = Catalog::open(&job.data)?;
+        let mut catalog = Catalog::open(&job.data, options)?;
         catalog.known_shapes.extend(statistics.into_iter().flat_map(|statistics| statistics.input_shapes().clone()));
-        let mut validation = Catalog::open(&job.validation_data()).map_err(about_validation)?;
+        let mut validation = Catalog::open(&job.validation_data(), options).map_err(about_validation)?;
         (catalog.is_beside_images, validation.is_beside_images) = (validation.has_images(), catalog.has_images());
         let gives_shapes = if job.data.is_empty() && statistics.is_none() { &validation } else { &catalog };
         let mut float = job.model.import(options, gives_shapes)?;
@@ -52,6 +52,7 @@ impl Prepared {
             source.inputs().iter().map(|port| (port.name.clone(), source.shape(port.value).to_vec())).collect();
         let hash = if needs_hash { model_hash(&job.model, source) } else { String::new() };
         let mut warnings = std::mem::take(&mut float.warnings);
+        warnings.extend(idle_columns(options, &[&catalog, &validation]));
         let samples = catalog.bind(source, options, &mut warnings)?;
         let given = Given { model: &float, samples: samples.as_ref(), statistics, takes_ranges: needs_hash };
         plausibility::check(&given, options, &mut warnings)?;
@@ -81,11 +82,11 @@ impl Prepared {
     }
 
     /// Reads the labels, if there are any. They belong to the samples that check the result.
-    pub fn label(&mut self, options: &Options) -> Result<()> {
-        match self.validation.as_mut().or(self.samples.as_mut()) {
-            Some(samples) if options.labels.is_some() => samples.label(&self.graph, options).map(drop),
-            _ => Ok(()),
-        }
+    pub fn label(&mut self, options: &Options) -> Result<Option<Warning>> {
+        self.validation
+            .as_mut()
+            .or(self.samples.as_mut())
+            .map_or(Ok(None), |samples| samples.label(&self.graph, options))
     }
 }
 
@@ -100,6 +101,7 @@ pub(crate) struct Loaded {
 impl Loaded {
     pub fn new(job: &Job, catalog: &Catalog) -> Result<Self> {
         let converter::Model { mut graph, mut warnings, .. } = job.model.import(&job.options, catalog)?;
+        warnings.extend(idle_columns(&job.options, &[catalog]));
         let samples = catalog.bind_required(&graph, &job.options, &mut warnings)?;
         if job.model.format()? == Format::TfLite {
             return Ok(Self { graph, samples, reference: Reference::default(), warnings });
@@ -109,6 +111,11 @@ impl Loaded {
         warnings.extend(simplified.warnings);
         Ok(Self { graph, samples, reference, warnings })
     }
+}
+
+fn idle_columns(options: &Options, catalogs: &[&Catalog]) -> Option<Warning> {
+    let is_idle = !options.columns.is_empty() && !catalogs.iter().any(|catalog| catalog.has_tables());
+    is_idle.then(|| Warning::new("--columns was not applied: it is for tables, and no samples are in one"))
 }
 
 fn about_validation(error: Error) -> Error {

@@ -4,6 +4,7 @@ mod check;
 mod conversion;
 mod convert;
 mod import;
+mod model_files;
 mod plausibility;
 mod quantize;
 mod refusal;
@@ -11,7 +12,7 @@ mod simplify;
 mod verify;
 mod write;
 
-pub(crate) use conversion::header_of;
 pub use conversion::{Conversion, Refusal};
 pub(crate) use convert::convert;
 pub(crate) use import::{Loaded, Prepared};
+pub(crate) use model_files::ModelFiles;

@@ -1,10 +1,13 @@
 //! The summaries that the command line prints.
 
+use std::collections::BTreeSet;
 use std::fmt;
+use std::io::Write;
 
 use indicatif::{DecimalBytes, HumanCount};
 use itertools::Itertools;
 use quantize_graph::printable;
+use tabwriter::TabWriter;
 
 use super::noise::MAX_SQNR;
 use super::verdict::GOOD_SQNR;
@@ -12,19 +15,17 @@ use super::{Layer, OutputError, Report};
 use crate::error::counted;
 use crate::{Inspection, Port};
 
-/// Indented lines with their cells in columns.
+/// Indented lines with their cells in columns. Empty columns are left out.
 pub(crate) fn table(rows: impl IntoIterator<Item = Vec<String>>) -> String {
-    const MAX_WIDTH: usize = 60;
-    let rows =
-        rows.into_iter().map(|row| row.iter().map(|cell| printable(cell).into_owned()).collect_vec()).collect_vec();
-    let width = |column: usize| rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.chars().count()).max();
-    let widths = (0..).map_while(width).collect_vec();
-    let line = |row: &Vec<String>| {
-        let cells = row.iter().zip(&widths).filter(|(_, width)| **width > 0);
-        let line = cells.map(|(cell, &width)| format!("  {cell:0$}", width.min(MAX_WIDTH))).join("");
-        format!("{}\n", line.trim_end())
-    };
-    rows.iter().map(line).collect()
+    let rows = rows.into_iter().collect_vec();
+    let filled: BTreeSet<usize> = rows.iter().flat_map(|row| row.iter().positions(|cell| !cell.is_empty())).collect();
+    let mut writer = TabWriter::new(Vec::new()).minwidth(0).padding(2);
+    for row in &rows {
+        let cells = filled.iter().map(|&column| printable(row.get(column).map_or("", String::as_str))).join("\t");
+        writeln!(writer, "\t{cells}").expect("memory takes any text");
+    }
+    let text = writer.into_inner().expect("memory takes any text");
+    String::from_utf8_lossy(&text).lines().map(|line| format!("{}\n", line.trim_end())).collect()
 }
 
 pub(super) fn decibels(sqnr: f64) -> String {

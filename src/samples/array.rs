@@ -1,6 +1,7 @@
 //! Arrays in memory, as callers pass them, and arrays wherever they are stored.
 
 use std::fmt;
+use std::io::{self, Write};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -60,8 +61,9 @@ impl Array {
         Self { element: Element::of(dtype), shape, bytes: bytes.into() }
     }
 
-    pub(crate) fn npy_header(&self) -> Vec<u8> {
-        super::npy::write_header(self.element, &self.shape)
+    pub(crate) fn write_npy(&self, writer: &mut impl Write) -> io::Result<()> {
+        super::npy::write_header(writer, self.element, &self.shape)?;
+        writer.write_all(&self.bytes)
     }
 
     pub(super) fn shared_bytes(&self) -> Bytes {
@@ -97,6 +99,17 @@ pub(super) struct StoredArray {
 }
 
 impl StoredArray {
+    pub fn of_texts(texts: &[String]) -> Self {
+        let size = texts.iter().map(String::len).max().unwrap_or(0).max(1);
+        let bytes: Bytes = texts.iter().flat_map(|text| text.bytes().chain(std::iter::repeat(0)).take(size)).collect();
+        Self { element: Element::bytes(size), shape: vec![texts.len()], storage: Storage::Memory(bytes) }
+    }
+
+    /// Of `count` elements, from the one at `first`.
+    pub fn bytes(&self, first: usize, count: usize) -> Result<Bytes> {
+        self.storage.read(first * self.element.size, count * self.element.size)
+    }
+
     pub fn elements(&self) -> usize {
         self.shape.iter().product()
     }

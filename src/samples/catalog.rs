@@ -2,15 +2,19 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use itertools::Itertools;
 use quantize_graph::{Error, Graph, Port, Result, Warning};
 
-use super::chunk::{Chunk, Content, subfolder};
+use super::array::StoredArray;
+use super::chunk::{Chunk, Content};
 use super::folder::{self, Kind};
 use super::growth::check_growth;
 use super::npy::NpyFile;
-use super::{Binding, Data, SampleSet, Source, csv, rivals};
+use super::origin::Origin;
+use super::table::{Table, Term};
+use super::{Binding, Data, SampleSet, Source, order, rivals};
 use crate::Options;
 
 #[derive(Default)]
@@ -26,22 +30,17 @@ pub(crate) struct Catalog {
 }
 
 impl Catalog {
-    pub fn open(data: &Data) -> Result<Self> {
+    pub fn open(data: &Data, options: &Options) -> Result<Self> {
         let mut catalog = Self::default();
-        for (binding, source) in &data.sources {
+        for (place, (binding, source)) in data.sources.iter().enumerate() {
             match source {
                 Source::Array(array) => {
-                    let (title, content) = ("the array".to_owned(), Ok(Content::Array(array.clone())));
-                    catalog.chunks.push(Chunk {
-                        binding: binding.clone(),
-                        title,
-                        file: PathBuf::new(),
-                        has_rivals: false,
-                        content,
-                    });
+                    let origin =
+                        Origin { folder: Path::new("").into(), file: PathBuf::new(), numeric_place: (place, 0) };
+                    catalog.add(binding.clone(), "the array".to_owned(), &origin, Ok(Content::Array(array.clone())));
                 }
                 Source::Path(path) => {
-                    catalog.add_path(binding, path)?;
+                    catalog.add_path(binding, path, place, options)?;
                     catalog.stated.push(binding.clone());
                 }
             }
@@ -49,33 +48,67 @@ impl Catalog {
         Ok(catalog)
     }
 
+    pub fn has_tables(&self) -> bool {
+        self.chunks.iter().any(|chunk| is_table(&chunk.origin.file))
+    }
+
     /// Images that share a folder with arrays do not count, since they may be plots.
     pub fn has_images(&self) -> bool {
         self.chunks.iter().any(|chunk| chunk.is_image() && !chunk.has_rivals)
     }
 
-    fn add_path(&mut self, binding: &Binding, path: &Path) -> Result<()> {
+    /// `source` is the path's place among all that were given.
+    fn add_path(&mut self, binding: &Binding, path: &Path, source: usize, options: &Options) -> Result<()> {
+        let whole = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
         if !path.is_dir() {
-            return self.add_file(binding, path, Kind::of(path)?, Path::new(path.file_name().unwrap_or_default()));
+            let (folder, file) =
+                (whole.parent().unwrap_or(&whole).into(), whole.file_name().unwrap_or_default().into());
+            return self.add_file(
+                binding,
+                path,
+                Kind::of(path)?,
+                &Origin { folder, file, numeric_place: (source, 0) },
+                options,
+            );
         }
         let files = folder::list(path, &mut self.warnings)?;
-        let first = self.chunks.len();
-        for (file, kind) in &files {
-            self.add_file(binding, file, *kind, file.strip_prefix(path).unwrap_or(file))?;
+        let inner = files.iter().map(|(file, _)| file.strip_prefix(path).unwrap_or(file)).collect_vec();
+        let (first, folder) = (self.chunks.len(), Arc::<Path>::from(whole));
+        for (((file, kind), &inner), place) in files.iter().zip(&inner).zip(order::numeric_places(&inner)) {
+            let origin = Origin { folder: folder.clone(), file: inner.into(), numeric_place: (source, place) };
+            self.add_file(binding, file, *kind, &origin, options)?;
         }
         let has_both_kinds = !self.chunks[first..].iter().map(Chunk::is_image).all_equal();
         self.chunks[first..].iter_mut().for_each(|chunk| chunk.has_rivals = has_both_kinds);
         Ok(())
     }
 
-    fn add_file(&mut self, binding: &Binding, path: &Path, kind: Kind, file: &Path) -> Result<()> {
+    fn add(&mut self, binding: Binding, title: String, origin: &Origin, content: Result<Content>) {
+        self.chunks.push(Chunk { binding, title, origin: origin.clone(), has_rivals: false, content });
+    }
+
+    fn add_file(
+        &mut self,
+        binding: &Binding,
+        path: &Path,
+        kind: Kind,
+        origin: &Origin,
+        options: &Options,
+    ) -> Result<()> {
         let title = path.display().to_string();
-        let mut add = |binding, title, content| {
-            self.chunks.push(Chunk { binding, title, file: file.into(), has_rivals: false, content })
-        };
+        let mut add = |binding, title, content| self.add(binding, title, origin, content);
         match kind {
             Kind::Image => add(binding.clone(), title, Ok(Content::Image(path.into()))),
-            Kind::Npy => add(binding.clone(), title, NpyFile::open(path).map(Content::Npy)),
+            Kind::Npy => match NpyFile::open(path) {
+                Ok(arrays) => {
+                    let is_alone = arrays.len() == 1;
+                    for (number, array) in (1..).zip(arrays) {
+                        let title = if is_alone { title.clone() } else { format!("array {number} in {title}") };
+                        add(binding.clone(), title, Ok(Content::Npy(array)));
+                    }
+                }
+                Err(error) => add(binding.clone(), title, Err(error)),
+            },
             Kind::Npz => {
                 let arrays = NpyFile::open_all(path).map_err(|error| error.context(&title))?;
                 let is_alone = arrays.len() == 1;
@@ -90,10 +123,13 @@ impl Catalog {
                     add(bound, format!("{key} in {title}"), array.map(Content::Npy));
                 }
             }
-            Kind::Other if is_table(path) => add(binding.clone(), title, csv::read(path).map(Content::Table)),
+            Kind::Other if is_table(path) => {
+                add(binding.clone(), title, Table::read(path, &options.columns).map(Content::Table))
+            }
             Kind::Other => {
-                return Err(Error::data(format!("{title} holds no samples in a known format"))
-                    .help("give an .npz, .npy or .csv file, or a folder of arrays or images"));
+                return Err(Error::data(format!("{title} holds no samples in a known format")).help(
+                    "give an .npz, .npy or .csv file, or a folder of arrays or images; save a spreadsheet as CSV",
+                ));
             }
         }
         Ok(())
@@ -109,8 +145,8 @@ impl Catalog {
             Binding::Auto => false,
         };
         let is_filed = |chunk: &Chunk| {
-            let stem = chunk.file.file_stem().and_then(|stem| stem.to_str()).filter(|_| !chunk.is_image());
-            chunk.binding == Binding::Auto && stem.into_iter().chain(subfolder(&chunk.file)).any(is_named)
+            let stem = chunk.origin.file.file_stem().and_then(|stem| stem.to_str()).filter(|_| !chunk.is_image());
+            chunk.binding == Binding::Auto && stem.into_iter().chain(chunk.origin.subfolder()).any(is_named)
         };
         let takes_unnamed = takes_unnamed && !self.chunks.iter().any(is_filed);
         let takes =
@@ -163,9 +199,10 @@ impl Catalog {
                     .help(format!("its inputs are {}", all_names())));
             }
         }
-        let mut columns = Vec::new();
+        let (shares, mut columns) = (self.shares_of_tables(graph)?, Vec::new());
         for (position, port) in inputs.iter().enumerate() {
             let mut chunks = self.chunks_for(&names(port), Some(position), inputs.len() == 1);
+            chunks.extend(shares.iter().filter(|share| share.binding == Binding::Position(position)));
             let others = if inputs.len() == 1 { self.chunks.iter().collect() } else { Vec::new() };
             rivals::drop_strays(&mut chunks, &others, graph.shape(port.value));
             if chunks.is_empty() {
@@ -175,13 +212,60 @@ impl Catalog {
         }
         warnings.extend(self.warnings.iter().cloned());
         warnings.extend(self.passed_over(&columns));
-        SampleSet::new(graph, &columns, self.is_beside_images, options, warnings).map(Some)
+        let samples = SampleSet::new(graph, &columns, self.is_beside_images, options, warnings)?;
+        Ok(Some(samples.with_companions(self.companions(&columns))))
+    }
+
+    /// Where one table holds the samples of several inputs, each takes the next of the columns that the user selected.
+    fn shares_of_tables(&self, graph: &Graph) -> Result<Vec<Chunk>> {
+        let sizes = graph.inputs().iter().map(|port| graph.ty(port.value).elements()).collect_vec();
+        let is_filed = |chunk: &Chunk| {
+            let mut filed = graph.inputs().iter().flat_map(|port| self.chunks_for(&names(port), None, false));
+            filed.any(|other| std::ptr::eq(chunk, other))
+        };
+        let mut shares = Vec::new();
+        let tables = self.chunks.iter().filter(|chunk| sizes.len() > 1 && is_table(&chunk.origin.file));
+        for chunk in tables.filter(|chunk| chunk.binding == Binding::Auto && !is_filed(chunk)) {
+            let Content::Table(table) = chunk.content()? else { continue };
+            let wanted: usize = sizes.iter().sum();
+            if table.selected() != Some(wanted) {
+                let inputs = graph.inputs().iter().zip(&sizes).map(|(port, size)| format!("{size} for {}", port.name));
+                let message =
+                    format!("the model's inputs take {wanted} values together, from the columns of {}", chunk.title);
+                return Err(
+                    Error::data(message).help(format!("name as many with --columns: {}", inputs.format(", then ")))
+                );
+            }
+            let mut start = 0;
+            for (position, size) in sizes.iter().enumerate() {
+                let content = Ok(Content::Table(table.part(start..start + size)));
+                shares.push(Chunk { binding: Binding::Position(position), content, ..chunk.clone() });
+                start += size;
+            }
+        }
+        Ok(shares)
+    }
+
+    /// What a data set gives beside the inputs: the item that follows them, or else one whose key says that it is labels.
+    fn companions(&self, columns: &[Vec<&Chunk>]) -> Vec<StoredArray> {
+        let used: HashSet<&Binding> = columns.iter().flatten().map(|chunk| &chunk.binding).collect();
+        let rank = |binding: &Binding| match binding {
+            _ if used.contains(binding) => None,
+            Binding::Position(place) => Some((0, *place)),
+            Binding::Name(key) => Some((1, Term::of(key).label_rank()?)),
+            Binding::Auto => None,
+        };
+        let arrays = self.chunks.iter().filter_map(|chunk| match &chunk.content {
+            Ok(Content::Array(array)) => Some((rank(&chunk.binding)?, array)),
+            _ => None,
+        });
+        arrays.min_set_by_key(|(rank, _)| *rank).into_iter().map(|(_, array)| array.clone()).collect()
     }
 
     /// Lists the files that lost to their rivals.
     fn passed_over(&self, columns: &[Vec<&Chunk>]) -> Option<Warning> {
-        let used: HashSet<&Path> = columns.iter().flatten().map(|chunk| chunk.file.as_path()).collect();
-        let contested = self.chunks.iter().filter(|chunk| chunk.has_rivals).map(|chunk| chunk.file.as_path());
+        let used: HashSet<&Path> = columns.iter().flatten().map(|chunk| chunk.origin.file.as_path()).collect();
+        let contested = self.chunks.iter().filter(|chunk| chunk.has_rivals).map(|chunk| chunk.origin.file.as_path());
         let strays = contested.filter(|file| !used.contains(file)).dedup().collect_vec();
         (!strays.is_empty()).then(|| folder::stray_warning(strays))
     }

@@ -1,22 +1,23 @@
 //! One array or image: some samples of one input.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use quantize_graph::{Error, Result};
 
 use super::Binding;
 use super::array::StoredArray;
-use super::csv::Table;
+use super::element::Element;
 use super::image::{self, Layout};
 use super::npy::NpyFile;
+use super::origin::Origin;
+use super::table::Table;
 
 #[derive(Clone, Debug)]
 pub(super) struct Chunk {
     pub binding: Binding,
     /// What to call it in a message.
     pub title: String,
-    /// Its path within the folder that was given, or its file name.
-    pub file: PathBuf,
+    pub origin: Origin,
     /// Whether its folder has both arrays and images, of which only one kind are samples.
     pub has_rivals: bool,
     /// A fault counts only if an input needs this chunk.
@@ -33,7 +34,8 @@ pub(super) enum Content {
 
 impl Chunk {
     pub fn content(&self) -> Result<&Content> {
-        self.content.as_ref().map_err(|error| error.clone().context(&self.title))
+        let content = self.content.as_ref().map_err(|error| error.clone().context(&self.title))?;
+        if content.is_text() { Err(Element::not_numbers("text").context(&self.title)) } else { Ok(content) }
     }
 
     pub fn is_image(&self) -> bool {
@@ -49,8 +51,8 @@ impl Chunk {
     pub fn suggested_shapes(&self) -> Vec<Vec<usize>> {
         match self.content.as_ref().map(|content| (content, content.shape())) {
             Ok((Content::Image(path), _)) => {
-                let Ok(image) = image::decode(path) else { return Vec::new() };
-                let (height, width) = (image.height() as usize, image.width() as usize);
+                let Ok(image) = image::Header::read(path) else { return Vec::new() };
+                let (height, width) = (image.height as usize, image.width as usize);
                 let layouts = [3, 1, 4].into_iter().flat_map(|depth| [[height, width, depth], [depth, height, width]]);
                 let batched = layouts.flat_map(|shape| [[&[1], &shape[..]].concat(), shape.to_vec()]);
                 batched.chain([vec![1, height, width]]).collect()
@@ -73,7 +75,7 @@ impl Chunk {
     /// How many samples of `shape` it holds. With `counted`, an array must have an axis that counts them.
     pub fn count(&self, shape: &[usize], counted: bool) -> Result<Option<usize>> {
         if let Content::Table(table) = self.content()? {
-            return Ok(table.columns(shape.iter().product()).map(|_| table.array.shape[0]));
+            return Ok(table.reading(shape.iter().product()).map(|_| table.shape[0]));
         }
         Ok(match self.content()?.shape() {
             None => Layout::of(shape).map(|_| 1),
@@ -82,18 +84,15 @@ impl Chunk {
         })
     }
 
-    /// Why it does not fit the input `name` of `shape`.
-    pub fn misfit(&self, name: &str, shape: &[usize]) -> Error {
+    /// Why it does not fit the input `name` of `shape`, whose samples have `elements`.
+    pub fn misfit(&self, name: &str, shape: &[usize], elements: usize) -> Error {
         let title = &self.title;
         let Some(whole) = self.shape() else {
             return Error::data(format!("{title} is an image, but input {name} has shape {shape:?}"))
                 .help("images fit an input with a height, a width and 1, 3 or 4 channels; give arrays for any other");
         };
         if let Ok(Content::Table(table)) = &self.content {
-            let (columns, elements) = (table.numeric_columns(), shape.iter().product::<usize>());
-            let message = format!("{title} has {columns} columns of numbers, but input {name} takes {elements} values");
-            let error = Error::data(message).help("put one sample on each line, and head a column of classes `label`");
-            return table.remark.iter().fold(error, Error::detail);
+            return table.misfit(title, name, elements);
         }
         let error =
             Error::data(format!("{title} has shape {whole:?}, which does not fit input {name} of shape {shape:?}"));
@@ -111,18 +110,21 @@ impl Chunk {
     }
 }
 
-/// The first folder on the path of a file.
-pub(super) fn subfolder(file: &Path) -> Option<&str> {
-    file.parent()?.iter().next()?.to_str()
-}
-
 impl Content {
+    fn is_text(&self) -> bool {
+        match self {
+            Self::Array(array) => array.element.is_text(),
+            Self::Npy(file) => file.element().is_text(),
+            Self::Table(_) | Self::Image(_) => false,
+        }
+    }
+
     /// Of an array.
     fn shape(&self) -> Option<&[usize]> {
         match self {
             Self::Array(array) => Some(&array.shape),
             Self::Npy(file) => Some(file.shape()),
-            Self::Table(table) => Some(&table.array.shape),
+            Self::Table(table) => Some(&table.shape),
             Self::Image(_) => None,
         }
     }

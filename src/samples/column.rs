@@ -1,6 +1,6 @@
 //! The samples of one input.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use bytes::Bytes;
 use itertools::Itertools;
@@ -9,8 +9,9 @@ use quantize_graph::{DType, Error, Graph, Port, Result, Tensor, TensorType};
 use super::array::StoredArray;
 use super::chunk::{Chunk, Content};
 use super::element::{Element, convert};
-use super::image::{Layout, Preprocessing};
+use super::image::{Image, Layout, Preprocessing};
 use super::npy::Spools;
+use super::origin::{Origin, SampleFile};
 use super::scaling::{Channels, Scaling};
 use crate::Options;
 
@@ -31,7 +32,7 @@ struct Part {
     /// The number of its first sample in the column.
     first: usize,
     title: String,
-    file: PathBuf,
+    origin: Origin,
     content: Loaded,
 }
 
@@ -39,7 +40,7 @@ enum Loaded {
     Array(StoredArray),
     /// With the columns that make a sample.
     Table(StoredArray, Vec<usize>),
-    Image(PathBuf),
+    Image(Image),
 }
 
 impl Loaded {
@@ -90,12 +91,14 @@ impl Column {
         let (mut parts, mut count, mut preprocessing) = (Vec::new(), 0, None);
         for chunk in chunks {
             let held = chunk.count(&sample.shape, false)?.filter(|_| sample.elements() > 0);
-            let held = held.ok_or_else(|| chunk.misfit(name, &input.shape))?;
+            let held = held.ok_or_else(|| chunk.misfit(name, &input.shape, sample.elements()))?;
             let content = match chunk.content()? {
                 Content::Array(array) => Loaded::Array(array.clone()),
                 Content::Npy(file) => Loaded::Array(file.load(spools).map_err(|error| error.context(&chunk.title))?),
                 Content::Table(table) => {
-                    Loaded::Table(table.array.clone(), table.columns(sample.elements()).unwrap_or_default())
+                    let reading = table.reading(sample.elements()).unwrap_or_default();
+                    table.check(&reading).map_err(|error| error.context(&chunk.title))?;
+                    Loaded::Table(table.array.clone(), reading)
                 }
                 Content::Image(path) => {
                     if preprocessing.is_none() {
@@ -103,10 +106,10 @@ impl Column {
                             .map(|layout| Preprocessing::new(layout, graph, port, options))
                             .transpose()?;
                     }
-                    Loaded::Image(path.clone())
+                    Loaded::Image(Image::new(path.clone()))
                 }
             };
-            parts.push(Part { first: count, title: chunk.title.clone(), file: chunk.file.clone(), content });
+            parts.push(Part { first: count, title: chunk.title.clone(), origin: chunk.origin.clone(), content });
             count += held;
         }
         Ok(Self {
@@ -149,7 +152,17 @@ impl Column {
 
     /// The file of a sample that is an image.
     pub fn image(&self, number: usize) -> Option<&Path> {
-        if let Loaded::Image(path) = &self.part(number).content { Some(path) } else { None }
+        if let Loaded::Image(image) = &self.part(number).content { Some(&image.path) } else { None }
+    }
+
+    /// Decodes a sample ahead of its use, if it is an image.
+    pub fn preload(&self, number: usize) -> Result<()> {
+        match (self.part(number), &self.preprocessing) {
+            (Part { content: Loaded::Image(image), title, .. }, Some(preprocessing)) => {
+                preprocessing.preload(image).map_err(|error| error.context(title))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// A sample as its array holds it, if the options will scale it.
@@ -169,14 +182,21 @@ impl Column {
         Ok(self.read(number, &TensorType::f32(self.sample.shape.clone()))?.to_f32().into_owned())
     }
 
-    /// The file of each sample, within the folder that was given.
-    pub fn files(&self) -> Vec<&Path> {
+    pub fn files(&self) -> Vec<SampleFile<'_>> {
         let ends = self.parts.iter().skip(1).map(|part| part.first).chain([self.count]);
-        self.parts
+        let parts = self
+            .parts
             .iter()
             .zip(ends)
-            .flat_map(|(part, end)| std::iter::repeat_n(part.file.as_path(), end - part.first))
-            .collect()
+            .map(|(part, end)| SampleFile { origin: &part.origin, samples: part.first..end });
+        let files = parts.coalesce(|first, next| {
+            if first.origin == next.origin {
+                Ok(SampleFile { samples: first.samples.start..next.samples.end, ..first })
+            } else {
+                Err((first, next))
+            }
+        });
+        files.filter(|file| !file.samples.is_empty()).collect()
     }
 
     /// The input that holds these samples, which fill its batch.
@@ -206,19 +226,19 @@ impl Column {
         let Part { first, title, content, .. } = self.part(number);
         match content {
             Loaded::Array(array) => {
-                let (index, length) = (number - first, self.sample.elements() * array.element.size);
-                let tensor = array.element.tensor(array.storage.read(index * length, length)?, ty);
+                let (index, length) = (number - first, self.sample.elements());
+                let tensor = array.element.tensor(array.bytes(index * length, length)?, ty);
                 tensor.map_err(|error| error.context(format!("sample {index} of {title}")))
             }
             Loaded::Table(array, columns) => {
                 let (index, size) = (number - first, array.element.size);
-                let row = array.storage.read(index * array.shape[1] * size, array.shape[1] * size)?;
+                let row = array.bytes(index * array.shape[1], array.shape[1])?;
                 let cells: Bytes = columns.iter().flat_map(|column| &row[column * size..][..size]).copied().collect();
                 array.element.tensor(cells, ty).map_err(|error| error.context(format!("sample {index} of {title}")))
             }
-            Loaded::Image(path) => {
+            Loaded::Image(image) => {
                 let preprocessing = self.preprocessing.as_ref().expect("made with the first image");
-                preprocessing.tensor(path, ty).map_err(|error| error.context(title))
+                preprocessing.tensor(image, ty).map_err(|error| error.context(title))
             }
         }
     }

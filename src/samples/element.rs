@@ -6,7 +6,7 @@ use quantize_graph::{DType, Error, Result, Tensor, TensorType};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Element {
-    /// `f`, `i`, `u` or `b`.
+    /// `f`, `i`, `u` or `b`; or `U` or `S`, for the text that only labels may be.
     kind: char,
     pub size: usize,
     big_endian: bool,
@@ -37,9 +37,42 @@ impl Element {
                 Err(Error::data("it holds pickled Python objects, which are never loaded")
                     .help("save one array of numbers, as in np.save(path, np.stack(samples))"))
             }
-            None => Err(Error::data(format!("its elements are of type {text}, not real numbers"))
-                .help("convert it with .astype(np.float32)")),
+            None => Err(Self::not_numbers(text)),
         }
+    }
+
+    pub fn not_numbers(kind: &str) -> Error {
+        Error::data(format!("its elements are of type {kind}, not real numbers"))
+            .help("convert it with .astype(np.float32)")
+    }
+
+    /// Also takes NumPy's strings, such as `<U5`.
+    pub fn parse_with_text(text: &str) -> Result<Self> {
+        let code = text.trim_start_matches(['<', '>', '|', '=']);
+        let length = code.get(1..).and_then(|length| length.parse::<u16>().ok()).filter(|&length| length > 0);
+        match (code.chars().next(), length.map(usize::from)) {
+            (Some('S'), Some(length)) => Ok(Self::bytes(length)),
+            (Some('U'), Some(length)) => Ok(Self { kind: 'U', size: 4 * length, big_endian: text.starts_with('>') }),
+            _ => Self::parse(text),
+        }
+    }
+
+    /// A string of up to `length` bytes.
+    pub fn bytes(length: usize) -> Self {
+        Self { kind: 'S', size: length, big_endian: false }
+    }
+
+    pub fn is_text(self) -> bool {
+        matches!(self.kind, 'S' | 'U')
+    }
+
+    pub fn texts(self, bytes: Bytes) -> Vec<String> {
+        let code = if self.big_endian { u32::from_be_bytes } else { u32::from_le_bytes };
+        let decode = |text: &[u8]| match self.kind {
+            'U' => text.as_chunks().0.iter().filter_map(|&character| char::from_u32(code(character))).collect(),
+            _ => String::from_utf8_lossy(text).into_owned(),
+        };
+        bytes.chunks_exact(self.size).map(|text| decode(text).trim_end_matches('\0').to_owned()).collect()
     }
 
     pub fn of(dtype: DType) -> Self {

@@ -4,11 +4,11 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use image::ImageFormat;
+use ::image::ImageFormat;
 use quantize_graph::{Error, Result, Warning};
 use walkdir::{DirEntry, WalkDir};
 
-use super::npy;
+use super::{image, npy};
 use crate::error::{cannot_read, counted};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,13 +22,17 @@ pub(super) enum Kind {
 impl Kind {
     /// By content, or else by name, so that a damaged file is not mistaken for a stray one.
     pub fn of(path: &Path) -> Result<Self> {
-        let mut head = Vec::new();
-        let read = File::open(path).and_then(|file| file.take(16).read_to_end(&mut head));
+        // What is read from a pipe is gone.
+        if !path.metadata().map_err(|error| cannot_read(path, error))?.is_file() {
+            return Ok(Self::by_name(path));
+        }
+        let mut start = Vec::new();
+        let read = File::open(path).and_then(|file| file.take(npy::MAGIC.len() as u64).read_to_end(&mut start));
         read.map_err(|error| cannot_read(path, error))?;
-        Ok(match () {
-            () if head.starts_with(npy::MAGIC) => Self::Npy,
-            () if image::guess_format(&head).is_ok() && super::image::has_header(path) => Self::Image,
-            () => Self::by_name(path),
+        Ok(match Self::by_name(path) {
+            _ if start == npy::MAGIC => Self::Npy,
+            Self::Other if image::is_image(path) => Self::Image,
+            kind => kind,
         })
     }
 
@@ -41,6 +45,11 @@ impl Kind {
             _ => Self::Other,
         }
     }
+}
+
+/// Whether it is named like an array or an image.
+pub(super) fn is_sample_name(path: &Path) -> bool {
+    Kind::by_name(path) != Kind::Other
 }
 
 /// The arrays and images in `folder` and below, sorted by path. A warning counts the others.
@@ -58,7 +67,7 @@ pub(super) fn list(folder: &Path, warnings: &mut Vec<Warning>) -> Result<Vec<(Pa
             Err(error) => {
                 let path = error.path().unwrap_or(folder).to_owned();
                 // A link that loops or leads nowhere is a stray, unless it is named like a sample.
-                match error.into_io_error().filter(|_| !path.is_symlink() || Kind::by_name(&path) != Kind::Other) {
+                match error.into_io_error().filter(|_| !path.is_symlink() || is_sample_name(&path)) {
                     Some(error) => return Err(cannot_read(&path, error)),
                     None => strays.push(path),
                 }

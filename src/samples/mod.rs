@@ -7,7 +7,6 @@ mod array;
 mod catalog;
 mod chunk;
 mod column;
-mod csv;
 mod doubts;
 mod element;
 mod folder;
@@ -15,10 +14,13 @@ mod growth;
 mod image;
 mod labels;
 mod npy;
+mod order;
+mod origin;
 mod rescaling;
 mod rivals;
 mod scaling;
 mod set;
+mod spelling;
 mod storage;
 mod table;
 
@@ -43,7 +45,8 @@ pub enum Binding {
     Auto,
     /// The input with this name, in the tensor list or in the signature.
     Name(String),
-    /// The input at this place in the model's order, as a `representative_dataset` gives them.
+    /// The input at this place in the model's order, as a `representative_dataset` gives them. The place after the
+    /// last input holds the samples' classes, as in a labelled data set.
     Position(usize),
 }
 
@@ -85,6 +88,12 @@ impl Data {
         let (storage, _) = self.spool.append([Ok(array.bytes())]).map_err(Error)?;
         self.sources.push((binding, Source::Array(array.stored(storage))));
         Ok(())
+    }
+
+    /// Adds class names, one for each sample of a data set's item.
+    #[doc(hidden)]
+    pub fn add_class_names(&mut self, binding: Binding, names: &[String]) {
+        self.sources.push((binding, Source::Array(array::StoredArray::of_texts(names))));
     }
 
     /// Adds `PATH` or `NAME=PATH`. An argument that is the name of a file as a whole is that file.

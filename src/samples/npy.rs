@@ -1,13 +1,13 @@
 //! NumPy's `.npy` files, alone or in an `.npz` archive.
 
 use std::fs::File;
-use std::io::{self, BufReader, Read};
+use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
 use std::path::Path;
 use std::sync::Arc;
 
 use itertools::Itertools;
+use npyz::{DType, NpyHeader, Order, WriteOptions, WriterBuilder};
 use quantize_graph::{Error, Result};
-use serde::Deserialize;
 use zip::{CompressionMethod, ZipArchive};
 
 use super::array::{StoredArray, byte_count};
@@ -16,6 +16,8 @@ use super::storage::{Spool, Storage};
 use crate::error::cannot_read;
 
 pub(super) const MAGIC: &[u8] = b"\x93NUMPY";
+/// The magic, a version, and a length of up to four bytes.
+const PREFIX_BYTES: usize = MAGIC.len() + 6;
 const MAX_HEADER_BYTES: usize = 1 << 16;
 /// The most that one compressed array may unpack to.
 const MAX_UNPACKED_BYTES: usize = 64 << 30;
@@ -48,10 +50,22 @@ fn open_archive(path: &Path) -> Result<ZipArchive<BufReader<File>>> {
 }
 
 impl NpyFile {
-    pub fn open(path: &Path) -> Result<Self> {
+    /// The arrays of an `.npy`: more than one, if `np.save` appended to it.
+    pub fn open(path: &Path) -> Result<Vec<Self>> {
         let mut file = File::open(path).map_err(|error| cannot_read(path, error))?;
         let size = file.metadata().map_err(|error| cannot_read(path, error))?.len();
-        Ok(Self { path: path.into(), compressed: None, start: 0, header: read_header(&mut file, size)? })
+        let (shared, mut arrays, mut start) = (Arc::<Path>::from(path), Vec::new(), 0);
+        while arrays.is_empty() || start < size {
+            file.seek(SeekFrom::Start(start)).map_err(|error| cannot_read(path, error))?;
+            let header = read_header(&mut file, size - start).map_err(|error| match arrays.len() {
+                0 => error,
+                count => error.context(format!("the {} bytes after array {count}", size - start)),
+            })?;
+            let length = header.length + byte_count(header.element, &header.shape)?;
+            arrays.push(Self { path: shared.clone(), compressed: None, start, header });
+            start += length as u64;
+        }
+        Ok(arrays)
     }
 
     /// The arrays of an `.npz` by key. One that cannot be read is no fault until it is needed.
@@ -75,6 +89,10 @@ impl NpyFile {
         Ok(arrays)
     }
 
+    pub fn element(&self) -> Element {
+        self.header.element
+    }
+
     pub fn shape(&self) -> &[usize] {
         &self.header.shape
     }
@@ -93,8 +111,11 @@ impl NpyFile {
     fn unpack(&self, index: usize, spool: &Arc<Spool>) -> Result<Storage> {
         let wanted = byte_count(self.header.element, self.shape())?;
         if wanted > MAX_UNPACKED_BYTES {
-            return Err(Error::data(format!("it unpacks to more than {} GiB", MAX_UNPACKED_BYTES >> 30))
-                .help("save it uncompressed, with np.savez"));
+            return Err(Error::data(format!(
+                "it unpacks to {wanted} bytes, and the limit is {} GiB",
+                MAX_UNPACKED_BYTES >> 30
+            ))
+            .help("save it uncompressed, with np.savez"));
         }
         let mut archive = open_archive(&self.path)?;
         let mut entry = archive.by_index(index).map_err(damaged)?;
@@ -122,55 +143,44 @@ pub(super) struct Spools {
 
 /// Reads the header of an array that has `size` bytes in all.
 fn read_header(reader: &mut impl Read, size: u64) -> Result<Header> {
-    #[derive(Deserialize)]
-    struct Fields {
-        descr: serde_json::Value,
-        fortran_order: bool,
-        shape: Vec<usize>,
+    let mut bytes = header_bytes(reader)?;
+    let length = bytes.len();
+    let text = &mut bytes[length.min(PREFIX_BYTES)..];
+    // Only records nest, and the parser takes twice as long for each level.
+    if text.iter().filter(|byte| b"{[(".contains(byte)).count() > 2 {
+        return Err(Element::not_numbers("record"));
     }
-    let mut read = |length: usize| {
-        let mut bytes = vec![0; length];
-        reader.read_exact(&mut bytes).map(|()| bytes).map_err(|_| damaged("it ends within its header"))
-    };
-    let width = match read(MAGIC.len() + 2)?.strip_prefix(MAGIC) {
-        Some([1, _]) => 2,
-        Some([2 | 3, _]) => 4,
-        _ => return Err(damaged("it does not start as a NumPy array does")),
-    };
-    let text_length = read(width)?.iter().rev().fold(0, |length, &byte| length << 8 | usize::from(byte));
-    if text_length > MAX_HEADER_BYTES {
-        return Err(damaged("its header is too long"));
-    }
-    // The header is a Python literal, a few spellings away from JSON.
-    let spellings = [
-        (" ", ""),
-        ("'", "\""),
-        ("(", "["),
-        (")", "]"),
-        ("L", ""),
-        (",]", "]"),
-        (",}", "}"),
-        ("True", "true"),
-        ("False", "false"),
-    ];
-    let text = String::from_utf8_lossy(&read(text_length)?).into_owned();
-    let json = spellings.iter().fold(text, |text, (python, json)| text.replace(python, json));
-    let Fields { descr, fortran_order, shape } =
-        serde_json::from_str(&json).map_err(|_| damaged("its header makes no sense"))?;
+    // Python 2 wrote `3L` for a size.
+    text.iter_mut().filter(|byte| **byte == b'L').for_each(|byte| *byte = b' ');
+    let header = NpyHeader::from_reader(&bytes[..]).map_err(|_| damaged("its header makes no sense"))?;
 
-    let element = Element::parse(descr.as_str().unwrap_or("record"))?;
-    let length = MAGIC.len() + 2 + width + text_length;
+    let element = Element::parse_with_text(header.dtype().descr().trim_matches('\''))?;
+    let shape = header.shape().iter().map(|&size| usize::try_from(size).unwrap_or(usize::MAX)).collect_vec();
     if byte_count(element, &shape)? as u64 > size.saturating_sub(length as u64) {
         return Err(damaged(format!("it is cut short of its shape, {shape:?}")));
     }
-    Ok(Header { element, column_major: fortran_order && shape.len() > 1, shape, length })
+    Ok(Header { element, column_major: header.order() == Order::Fortran && shape.len() > 1, shape, length })
 }
 
-pub(super) fn write_header(element: Element, shape: &[usize]) -> Vec<u8> {
-    const ALIGNMENT: usize = 64;
-    const PREFIX: usize = MAGIC.len() + 4;
-    let sizes = shape.iter().map(|size| format!("{size},")).join(" ");
-    let fields = format!("{{'descr': '{}', 'fortran_order': False, 'shape': ({sizes}), }}", element.code());
-    let length = (PREFIX + fields.len() + 1).next_multiple_of(ALIGNMENT) - PREFIX;
-    [MAGIC, &[1, 0], &(length as u16).to_le_bytes(), format!("{fields:0$}\n", length - 1).as_bytes()].concat()
+/// The parser would set aside as much memory as the header says that it needs.
+fn header_bytes(reader: &mut impl Read) -> Result<Vec<u8>> {
+    let mut bytes = vec![0; PREFIX_BYTES];
+    reader.read_exact(&mut bytes).map_err(|_| damaged("it ends within its header"))?;
+    let length = match bytes.strip_prefix(MAGIC) {
+        Some(&[1, _, low, high, ..]) => PREFIX_BYTES - 2 + usize::from(u16::from_le_bytes([low, high])),
+        Some(&[2 | 3, _, a, b, c, d]) => PREFIX_BYTES + u32::from_le_bytes([a, b, c, d]) as usize,
+        _ => return Err(damaged("it does not start as a NumPy array does")),
+    };
+    if length > MAX_HEADER_BYTES {
+        return Err(damaged(format!("its header has {length} bytes, and the limit is {MAX_HEADER_BYTES}")));
+    }
+    bytes.resize(length.max(PREFIX_BYTES), 0);
+    reader.read_exact(&mut bytes[PREFIX_BYTES..]).map_err(|_| damaged("it ends within its header"))?;
+    Ok(bytes)
+}
+
+pub(super) fn write_header(writer: &mut impl Write, element: Element, shape: &[usize]) -> io::Result<()> {
+    let dtype = DType::Plain(element.code().parse().map_err(io::Error::other)?);
+    let shape = shape.iter().map(|&size| size as u64).collect_vec();
+    WriteOptions::new_header_only().dtype(dtype).shape(&shape).writer(writer).write_header_only().map(drop)
 }

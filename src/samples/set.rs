@@ -2,17 +2,23 @@
 
 use itertools::Itertools;
 use quantize_graph::{Error, Graph, Op, Result, Tensor, TensorType, Warning, shape};
-use quantize_quantizer::{Samples, spread};
+use quantize_quantizer::{Progress, Samples, spread};
+use rayon::prelude::*;
 
+use super::array::StoredArray;
 use super::chunk::Chunk;
 use super::column::{Column, share_out_scaling};
 use super::doubts;
-use super::labels::Labels;
+use super::labels::{Labels, numbered_subfolders_notice};
 use super::npy::Spools;
+use super::order::PADDING_HELP;
+use super::origin;
 use crate::Options;
 
 /// The largest batch that a few samples are repeated to fill.
 const MAX_FILLED_BATCH: usize = 1024;
+
+const LABELS_HELP: &str = "give --labels a file with each sample's class number, counted from 0";
 
 /// As [`Samples`], it counts runs of the model: one for each `batch` samples.
 pub(crate) struct SampleSet {
@@ -23,6 +29,8 @@ pub(crate) struct SampleSet {
     /// For each input, the transpose from the source's layout to the graph's.
     permutations: Vec<Option<Vec<usize>>>,
     labels: Option<Labels>,
+    /// What a data set gave beside the samples, which may be their labels.
+    companions: Vec<StoredArray>,
     /// Signs that the samples are wrongly scaled. They were given as warnings too.
     doubts: Vec<Error>,
 }
@@ -59,8 +67,10 @@ impl SampleSet {
                 return Err(counts.fold(error, Error::detail));
             }
         };
+        check_pairing(&columns)?;
         if batch > count.max(MAX_FILLED_BATCH) {
             return Err(Error::data(format!("the model takes batches of {batch}, but there are only {count} samples"))
+                .detail(format!("samples are repeated to fill a batch of up to {MAX_FILLED_BATCH}"))
                 .help("give a whole batch, or set a smaller one with --input"));
         }
         if options.resize.is_some() && !columns.iter().any(Column::has_images) {
@@ -72,7 +82,30 @@ impl SampleSet {
             doubts.extend(doubts::about(column, &chosen, graph, port)?);
         }
         warnings.extend(doubts.iter().cloned().map(Warning::from));
-        Ok(Self { columns, chosen, batch, permutations, labels: None, doubts })
+        Ok(Self { columns, chosen, batch, permutations, labels: None, companions: Vec::new(), doubts })
+    }
+
+    pub(super) fn with_companions(self, companions: Vec<StoredArray>) -> Self {
+        Self { companions, ..self }
+    }
+
+    /// Decodes all the images in use, on every thread. Otherwise each is decoded when it is first asked for.
+    pub fn preload(&self, progress: &dyn Progress) -> Result<()> {
+        if !self.columns.iter().any(Column::has_images) {
+            return Ok(());
+        }
+        progress.begin("decoding images", self.len());
+        let preload = |&number: &usize| {
+            self.columns.iter().try_for_each(|column| column.preload(number)).and_then(|()| progress.advance())
+        };
+        self.chosen.par_iter().map(preload).find_first(Result::is_err).unwrap_or(Ok(()))
+    }
+
+    /// Says in which order the samples are, where the numbers in their files' names would give another.
+    pub fn order_notice(&self) -> Option<Warning> {
+        let swap = origin::first_swap(&self.columns.first()?.files())?;
+        let warning = Warning::new(format!("the results are in the order of the files' names, and {swap}"));
+        Some(warning.help(format!("to have them in the order of their numbers, {PADDING_HELP}")))
     }
 
     pub fn doubts(&self) -> &[Error] {
@@ -90,30 +123,47 @@ impl SampleSet {
         self
     }
 
-    /// Finds each sample's class. Labels that were asked for must fit an output; of subfolders that do not, it warns.
+    /// Finds each sample's class: in the file that the options name, or else as a data set gave it. Labels that were
+    /// asked for must fit an output; of others that do not, it warns.
     pub fn label(&mut self, graph: &Graph, options: &Options) -> Result<Option<Warning>> {
-        let files = self.columns.first().map(Column::files).unwrap_or_default();
-        let read = options.labels.as_ref().map(|path| Labels::read(path, &files)).transpose()?;
-        let Some(labels) = read.or_else(|| Labels::of_subfolders(&files)) else { return Ok(None) };
-        let counts =
-            graph.outputs().iter().filter_map(|port| class_count(graph.ty(port.value), self.batch)).collect_vec();
-        if counts.iter().any(|&count| labels.fit(count)) {
-            self.labels = Some(labels);
-            return Ok(None);
-        }
-        let scored = if counts.is_empty() {
-            "has no vector of class scores".into()
-        } else {
-            format!("scores {} classes", counts.iter().join(" and "))
+        let counts = self.class_counts(graph);
+        let Some(path) = &options.labels else {
+            let most = counts.iter().copied().max().unwrap_or(0);
+            let given =
+                self.columns.first().and_then(|column| Labels::of_data_set(&self.companions, column.count, most));
+            return Ok(given.and_then(|labels| self.try_labels(labels, &counts, "the data set's labels")));
         };
-        let fault = format!("{}, but the model {scored}", labels.describe());
-        let help = "give --labels a file with each sample's class number, counted from 0";
-        match &options.labels {
-            Some(path) => Err(Error::data(format!("the labels in {} {fault}", path.display())).help(help)),
-            None => Ok(counts
-                .first()
-                .map(|_| Warning::new(format!("accuracy was not measured: the subfolders {fault}")).help(help))),
+        let labels = Labels::read(path, &self.columns.first().map(Column::files).unwrap_or_default())?;
+        if let Some(fault) = misfit(&labels, &counts) {
+            return Err(Error::data(format!("the labels in {} {fault}", path.display())).help(LABELS_HELP));
         }
+        self.labels = Some(labels);
+        Ok(None)
+    }
+
+    /// Takes the names of subfolders for classes, unless there are labels already.
+    pub fn label_by_subfolders(&mut self, graph: &Graph) -> Option<Warning> {
+        let files = self.columns.first().filter(|_| !self.has_labels())?.files();
+        let (labels, notice) = (Labels::of_subfolders(&files)?, numbered_subfolders_notice(&files));
+        let warning = self.try_labels(labels, &self.class_counts(graph), "the subfolders");
+        if self.has_labels() { notice } else { warning }
+    }
+
+    fn try_labels(&mut self, labels: Labels, counts: &[usize], source: &str) -> Option<Warning> {
+        let Some(fault) = misfit(&labels, counts) else {
+            self.labels = Some(labels);
+            return None;
+        };
+        let warning = Warning::new(format!("accuracy was not measured: {source} {fault}")).help(LABELS_HELP);
+        (!counts.is_empty()).then_some(warning)
+    }
+
+    fn class_counts(&self, graph: &Graph) -> Vec<usize> {
+        graph.outputs().iter().filter_map(|port| class_count(graph.ty(port.value), self.batch)).collect()
+    }
+
+    pub fn has_labels(&self) -> bool {
+        self.labels.is_some()
     }
 
     /// The classes of the samples of some runs, if they are known for an output that scores `classes`.
@@ -154,6 +204,25 @@ impl Samples for SampleSet {
         };
         self.columns.iter().zip(&self.permutations).map(input).collect()
     }
+}
+
+/// Why `labels` fit none of the outputs, which score `counts` classes.
+fn misfit(labels: &Labels, counts: &[usize]) -> Option<String> {
+    let scored = match counts {
+        [] => "has no vector of class scores".to_owned(),
+        _ => format!("scores {} classes", counts.iter().join(" and ")),
+    };
+    (!counts.iter().any(|&count| labels.fit(count))).then(|| format!("{}, but the model {scored}", labels.describe()))
+}
+
+/// The samples of several inputs go together by their places, which must not depend on how numbered files are sorted.
+fn check_pairing(columns: &[Column]) -> Result<()> {
+    if columns.len() < 2 || columns.iter().map(|column| origin::in_numeric_order(&column.files())).all_equal() {
+        return Ok(());
+    }
+    let swap = columns.iter().find_map(|column| origin::first_swap(&column.files()));
+    let error = Error::data("the samples of the inputs could be paired in either of two orders").help(PADDING_HELP);
+    Err(swap.iter().map(ToString::to_string).fold(error, Error::detail))
 }
 
 /// The batch that the model has fixed, if the samples come singly and must be gathered to fill it; else 1.

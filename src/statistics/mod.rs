@@ -58,7 +58,7 @@ impl Statistics {
 
     /// Writes a file, whole or not at all.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<(), crate::Error> {
-        files::save(path.as_ref(), &self.to_bytes(), &[]).map_err(crate::Error)
+        files::save(&[(path.as_ref(), &self.to_bytes())], &[]).map_err(crate::Error)
     }
 
     /// How many runs of the model they cover.
