@@ -1,6 +1,8 @@
 """Samples in tables."""
 
 import json
+import os
+import threading
 
 import numpy as np
 import pytest
@@ -40,6 +42,14 @@ TABLES = {
     "a note without quotes": "a,b,c,note\n0.5,-1.25,3,12\n1.5,2000.25,-3,loose, then fixed\n",
     "quotes after spaces": 'note, a, b, c\n "one, two", 0.5, -1.25, 3\n "say ""so""", 1.5, 2000.25, -3\n',
     "a note of two lines": 'a,b,c,note\n0.5,-1.25,3,"loose,\nthen fixed"\n1.5,2000.25,-3,a 5" nail\n',
+    "R's write.table": '"a" "b" "c" "label"\n"1" 0.5 -1.25 3 "cat"\n"2" 1.5 2000.25 -3 "dog"\n',
+    "to_string": "     a        b  c\n0  0.5    -1.25  3\n1  1.5  2000.25 -3\n",
+    "a comment of three words": "# Date: 5 Jan\n0.5 -1.25 3\n1.5 2000.25 -3\n",
+    "joined files with classes": "kind,a,b,c,note\nwalk,0.5,-1.25,3,\n\ufeffkind,a,b,c,note\nrun,1.5,2000.25,-3,\n",
+    "appended by pandas": "0,1,2\n0.5,-1.25,3\n0,1,2\n1.5,2000.25,-3\n",
+    "a class called target": "0.5,-1.25,3,target\n1.5,2000.25,-3,clutter\n",
+    "an id beside words": "PassengerId,Sex,a,b,c\n7,male,0.5,-1.25,3\n4,female,1.5,2000.25,-3\n",
+    "a note with a number in its second line": 'a,b,c,note\n0.5,-1.25,3,"moved\nroom, 4, 2, 1"\n1.5,2000.25,-3,\n',
     "all in quotes": '"","a","b","c"\n"1","0.5","-1.25","3"\n"2","1.5","2000.25","-3"\n',
 }
 
@@ -66,14 +76,20 @@ BAD_TABLES = {
     "line 1 opens a quote": '1,2,4,"loose',
     "line 4 looks like a row of totals": "name,a,b,c\nx,1,2,4\ny,4,5,6\nTotal,5,7,10\n",
     "line 1 may be headings or a sample: it starts with 400": "400,410,420\n0.5,0.2,0.7\n",
-    "line 1 may be headings or a sample: it starts with 0": "0,1,2\n7,3,9\n",
+    "line 1 may be headings or a sample: it starts with 0": "0,1,2\n3,4,5\n",
+    "line 3 has 6 columns": "a,b,c,note,label\n1.5,200,3.5,ok,cat\n2.5,1,200,4.5,ok,dog\n",
+    "line 1 heads no columns, as it has 5 cells for 6": "time,a,b,c,label\n10:00:00,123,0.5,1.5,0.25,walk\n",
+    "line 1 heads no columns, as it has 5 cells for 4": "Time (s) ax ay az\n0.1 0.5 1.5 0.7\n",
+    'line 4, column 2: "NA"': "kind,a,b,c,note\nwalk,1,4,2,\nrun,3,1,2,\nwalk,NA,NA,NA,fell off\nrun,5,1,2,\n",
+    "column 4 (outcome): numbers, which may": "age,sex,bmi,outcome\n30,male,22.5,0\n",
+    "nor UTF-16 with a byte-order mark": "0.5,1.5,2.5\n".encode("utf-16-le").decode(),
     "column 3 (label): labels": "a,b,label\n1,2,4\n",
     "column 1 (timestamp): dates or times": "timestamp,a,b\n1000,2,4\n",
     "column 1: row numbers": ",a,b,member\n0,1,2,yes\n",
     "column 3 (colour): no numbers": "a,b,colour,y\n1,2,red,0\n",
     "column 1 (count): numbers": "count,x,y,z\n1,2,4,8\n",
     "column 1 (time): numbers, which may": "time,a,b,y\n1,2,4,0\n2,3,5,1\n",
-    "column 1 (time): numbers\n": "time,a,b,outcome\n7,2,4,0\n2,3,5,1\n",
+    "column 1 (time): numbers\n": "time,a,b,score\n7,2,4,0\n2,3,5,1\n",
 }
 
 
@@ -89,6 +105,7 @@ def test_true_and_false_are_numbers():
 
 def test_a_first_row_that_merely_rises_is_a_sample():
     assert read(passthrough(1, 3), text("1,2,3\n4,5,6\n")).tolist() == [[1, 2, 3], [4, 5, 6]]
+    assert read(passthrough(1, 2), text("T,2,8\nI,5,12\n")).tolist() == [[2, 8], [5, 12]]
     assert read(passthrough(1, 1), text("0\n1\n2\n")).tolist() == [[0], [1], [2]]
 
 
@@ -97,6 +114,18 @@ def test_a_long_series_of_numbers_is_headings(headings):
     samples = np.random.default_rng(0).integers(0, 9, (3, 50))
     np.savetxt(data := scratch("samples.csv"), np.vstack([headings, samples]), "%g", ",")
     np.testing.assert_array_equal(read(passthrough(1, 50), data), samples)
+
+
+def test_narrow_tables_lose_no_column_and_gain_no_row():
+    assert read(passthrough(1, 2), text("x,y,activity\n0.5,1.5,walk\n")).tolist() == [[0.5, 1.5]]
+    assert read(passthrough(1, 1), text("Rate,100\ntime,v\n10:00,2.5\n")).tolist() == [[2.5]]
+    assert read(passthrough(1, 3), text("0,1,2\n5,7,1\n")).tolist() == [[5, 7, 1]]
+
+
+def test_a_bad_table_in_a_pipe_is_refused():
+    os.mkfifo(pipe := scratch("samples.csv"))
+    threading.Thread(target=pipe.write_text, args=["1,5,3\n4,x,6\n"], daemon=True).start()
+    assert "line 2, column 2" in complaint(passthrough(1, 3), pipe)
 
 
 def test_an_open_size_is_that_of_the_features():
@@ -129,6 +158,9 @@ def test_numbers_are_headings_if_all_of_them_are():
     data = text("0,1,2,label\n.5,.25,.75,cat\n")
     assert read(passthrough(1, 2), data, "--columns", "0,2").tolist() == [[0.5, 0.75]]
     assert read(passthrough(1, 2), data, "--columns", "1,3").tolist() == [[0.5, 0.75]]
+    assert "could be headings, or places" in complaint(passthrough(1, 2), data, "--columns", "1,2")
+    assert read(passthrough(1, 2), data, "--columns", "2-3").tolist() == [[0.25, 0.75]]
+    assert "count from 1 to 4" in complaint(passthrough(1, 2), text("7,5,6,9\n3,2,8,1\n"), "--columns", "5,6")
 
 
 BAD_COLUMNS = {

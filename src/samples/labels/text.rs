@@ -9,7 +9,7 @@ use super::file_names::{FileNames, Fit};
 use super::layout::{Layout, Likelihood, NameColumn};
 use super::{Labels, class_number, encoding_hint};
 use crate::samples::origin::{self, SampleFile};
-use crate::samples::table::{Cell, Row, Rows, shortened};
+use crate::samples::table::{Cell, Contents, Row, Rows, Term, shortened};
 
 /// One row's class.
 struct Entry {
@@ -29,8 +29,8 @@ impl Entry {
 }
 
 pub(super) fn read(path: &Path, files: &[SampleFile<'_>]) -> Result<Labels> {
-    let mut rows = Rows::open(path)?;
-    let head = rows.head()?.into_iter().filter(|row| !row.is_comment).collect_vec();
+    let mut rows = Rows::open(path, Contents::Labels)?;
+    let head = without_comments(rows.head()?);
     if let [only] = &head[..]
         && only.width() == origin::count(files)
     {
@@ -41,17 +41,27 @@ pub(super) fn read(path: &Path, files: &[SampleFile<'_>]) -> Result<Labels> {
     let layout = Layout::of(&head)?;
     let (names, mut entries) = (FileNames::new(files), Vec::new());
     let mut matches = layout.names.iter().map(|&column| Matches::new(column, files.len())).collect_vec();
-    let mut is_one_column = true;
+    // As in `0 cat`, for as long as the rows count from 0.
+    let (mut is_one_column, mut numbered_names) = (true, Some(Vec::new()));
     for row in head.into_iter().map(Ok).chain(rows).filter_ok(|row| !row.is_comment) {
         let row = row?;
         if entries.len() >= layout.skipped {
             matches.iter_mut().for_each(|matches| matches.add(&row, entries.len(), &names));
         }
         is_one_column &= row.width() == 1;
+        numbered_names = numbered_names.filter(|names| class_number(row.text(0)) == Some(names.len()));
+        numbered_names.iter_mut().for_each(|names| names.push(row.texts().skip(1).join(" ").trim_end().to_owned()));
         entries.push(Entry::of(&row, layout.label));
     }
 
-    let body = &entries[layout.skipped..];
+    let numbered_names = numbered_names.iter().flatten().map(String::as_str).collect_vec();
+    if let Ok(Some(labels)) = Labels::by_class_list(&numbered_names, files) {
+        return Ok(labels);
+    }
+    // A first class such as `y` looks like a heading, until the rows are counted.
+    let is_all_classes =
+        is_one_column && entries.len() == origin::count(files) && entries.iter().all(|entry| entry.text.len() == 1);
+    let body = &entries[if is_all_classes { 0 } else { layout.skipped }..];
     if is_one_column {
         let list = if layout.is_headed && entries.len() > 1 { [&entries[..], body].to_vec() } else { vec![body] };
         if let Some(labels) = class_list(&list, files)? {
@@ -64,6 +74,16 @@ pub(super) fn read(path: &Path, files: &[SampleFile<'_>]) -> Result<Labels> {
     };
     // Rows of files that are not among the samples still show which classes there are.
     classes(&best.of_each_sample(&entries, files)?, if layout.is_headed { body } else { &[] })
+}
+
+/// All but one that heads the columns, as `np.savetxt` writes it.
+fn without_comments(mut head: Vec<Row>) -> Vec<Row> {
+    if let Some(first @ 1..) = head.iter().position(|row| !row.is_comment) {
+        let is_heading = head[first - 1].width() == head[first].width()
+            && head[first - 1].texts().any(|text| Term::of(text).is_label());
+        head[first - 1].is_comment = !is_heading;
+    }
+    head.into_iter().filter(|row| !row.is_comment).collect()
 }
 
 /// Of the `readings` of one column, with its first word and without: that may be a heading, or a class such as `y`.
@@ -83,9 +103,9 @@ fn classes(entries: &[&Entry], others: &[Entry]) -> Result<Labels> {
     if let Some(entry) = entries.iter().find(|entry| entry.text.is_empty()) {
         return Err(entry.fault("is no label").help("give every sample its class"));
     }
-    if entries.iter().all(|entry| !Cell::of(&entry.text).is_numeric()) {
+    if entries.iter().all(|entry| Cell::of(&entry.text).number().is_none()) {
         let all = || entries.iter().copied().chain(others).filter(|entry| !entry.text.is_empty());
-        if let Some(entry) = all().find(|entry| entry.text.contains(char::REPLACEMENT_CHARACTER)) {
+        if let Some(entry) = all().find(|entry| entry.text.contains([char::REPLACEMENT_CHARACTER, '\0'])) {
             return Err(entry.fault("is not UTF-8 text").help("save the file as CSV, in UTF-8"));
         }
         let names = entries.iter().map(|entry| entry.text.as_str()).collect_vec();

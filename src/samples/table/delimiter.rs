@@ -19,13 +19,30 @@ struct Merit {
     splits_most_rows: bool,
 }
 
-pub(super) fn of(start: &[u8]) -> u8 {
+#[derive(Clone, Copy, PartialEq)]
+pub(in crate::samples) enum Contents {
+    Samples,
+    /// Their names may hold spaces and numbers, as `Grade 2` does.
+    Labels,
+}
+
+pub(super) fn of(start: &[u8], contents: Contents) -> u8 {
     let merits = MARKS.into_iter().rev().map(|mark| (merit(start, mark), mark));
     let (best, mark) = merits.max_by(|a, b| a.0.cmp(&b.0)).expect("there are marks");
     // Text is full of spaces, so they count only where nothing else will do.
     let of_spaces = merit(start, b' ');
-    let needs_spaces = best.score <= 0 || !best.splits_most_rows;
+    let needs_spaces = match contents {
+        Contents::Samples => best.score <= 0 || !best.splits_most_rows,
+        Contents::Labels => !best.splits_most_rows && !has_one_first_word(start),
+    };
     if needs_spaces && of_spaces.splits_most_rows && of_spaces.score > best.score.max(0) { b' ' } else { mark }
+}
+
+fn has_one_first_word(start: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(start);
+    let words: Vec<_> =
+        text.lines().take(JUDGED_ROWS).filter_map(|line| Some(line.trim().split_once(' ')?.0)).collect();
+    words.len() > 1 && words.iter().all(|word| *word == words[0] && Cell::of(word) == Cell::Word)
 }
 
 fn merit(start: &[u8], delimiter: u8) -> Merit {

@@ -17,29 +17,28 @@ const FAR: f64 = 10.0;
 pub(super) struct Heading {
     /// The fullest first.
     rows: Vec<Row>,
+    /// Why the line above the samples was not taken for their headings, if it was not.
+    pub remark: Option<String>,
 }
 
 impl Heading {
     /// Takes all that stands above the samples out of `head`. `stated` are the columns that the user asked for.
-    pub fn take(head: &mut Vec<Row>, stated: &[String]) -> Result<Self> {
+    pub fn take(head: &mut Vec<Row>, stated: &[String], is_spaced: bool) -> Result<Self> {
         let start = first_numeric_row(head).ok_or_else(|| {
             Error::data("it has no row of numbers").help("put one sample on each line, and save it as CSV, in UTF-8")
         })?;
-        let heading = Self::among(head.drain(..start).collect(), &head[0]);
+        let above = head.drain(..start).collect_vec();
         head.retain(|row| !row.is_comment);
-        if heading.rows.is_empty() && is_numeric_heading(&head[0], &head[1..], stated)? {
-            return Ok(Self { rows: vec![head.remove(0)] });
-        }
-        Ok(heading)
-    }
-
-    /// Leaves out titles, which do not reach over the numbers of the `first` sample.
-    fn among(mut rows: Vec<Row>, first: &Row) -> Self {
-        let reach = first.cells().rposition(Cell::is_numeric).map_or(0, |last| last + 1);
-        rows.retain(|row| row.width() >= reach && (!row.is_comment || row.width() == first.width()));
-        rows.reverse();
+        let mut rows = above.iter().rev().filter_map(|row| aligned(row, head, is_spaced)).collect_vec();
         rows.sort_by_key(|row| std::cmp::Reverse(row.filled()));
-        Self { rows }
+        if rows.is_empty() && is_numeric_heading(&head[0], &head[1..], stated)? {
+            rows.push(head.remove(0));
+        }
+        let misfit = above.last().filter(|row| rows.is_empty() && row.filled() > 1 && !row.is_comment);
+        let remark = misfit.map(|row| {
+            format!("line {} heads no columns, as it has {} cells for {}", row.line, row.width(), head[0].width())
+        });
+        Ok(Self { rows, remark })
     }
 
     pub fn width(&self) -> usize {
@@ -58,23 +57,58 @@ impl Heading {
 
     /// As where files were joined end to end.
     pub fn is_repeated_by(&self, row: &Row) -> bool {
-        self.rows.iter().any(|heading| heading.texts().eq(row.texts())) && row.cells().any(|cell| cell == Cell::Word)
+        self.rows.iter().any(|heading| heading.texts().eq(row.texts()))
     }
+}
+
+/// `row` with each cell over its column of `samples`. It is none for a title, and where cells would head the wrong ones.
+fn aligned(row: &Row, samples: &[Row], is_spaced: bool) -> Option<Row> {
+    let (first, width) = (&samples[0], row.width());
+    if row.is_comment {
+        return (width == first.width() && !row.cells().any(Cell::is_numeric)).then(|| row.clone());
+    }
+    if width >= first.width() {
+        // Between spaces no cell is empty, so more cells are headings of several words.
+        return (!is_spaced || samples.iter().any(|sample| sample.width() == width)).then(|| row.clone());
+    }
+    // R and pandas put no cell over the names of rows.
+    let counts = |start: u32| (start..).zip(samples).all(|(place, row)| row.cell(0).number() == Some(place.into()));
+    let has_row_names = counts(0) || counts(1) || samples.iter().all(|sample| sample.cell(0) == Cell::Word);
+    if width > 1 && has_row_names && samples.iter().all(|sample| sample.width() == width + 1) {
+        return Some(row.indented());
+    }
+    let ends_in_note = first.cell(width - 1) == Cell::Word && !Term::of(row.text(width - 1)).is_label();
+    let has_numbers_past_it = first.cells().skip(width).any(Cell::is_numeric);
+    (ends_in_note && (!has_numbers_past_it || Term::of(row.text(width - 1)).is_notes())).then(|| row.clone())
 }
 
 fn has_numbers(row: &Row) -> bool {
     !row.is_comment && row.cells().any(Cell::is_numeric)
 }
 
-/// Passes over details of the export, such as `Rate,100`, that stand above a wider heading.
+/// Passes over details of the export, such as `Rate,100`, that stand above the headings.
 fn first_numeric_row(head: &[Row]) -> Option<usize> {
-    let numeric = head.iter().positions(has_numbers).collect_vec();
-    let is_under_details = |&(count, &place): &(usize, &usize)| {
-        let is_detail = |row: &Row| row.cell(0) == Cell::Word && row.filled() < head[place - 1].filled();
-        let is_under_words = !has_numbers(&head[place - 1]) && !head[place - 1].is_comment;
-        is_under_words && numeric[..count].iter().all(|&earlier| is_detail(&head[earlier]))
+    let mut starts = (1..head.len()).filter(|&place| has_numbers(&head[place]) && !has_numbers(&head[place - 1]));
+    let first = head.iter().position(has_numbers)?;
+    let is_under_details = |&place: &usize| are_details(&head[..place - 1], &head[place - 1], &head[place]);
+    Some(starts.find(|place| *place > first && is_under_details(place)).unwrap_or(first))
+}
+
+/// Whether `rows` each give one thing under a name of its own, and are unlike the `heading` and the `sample` below.
+fn are_details(rows: &[Row], heading: &Row, sample: &Row) -> bool {
+    let most_cells = heading.filled() - usize::from(sample.cell(0) == Cell::Word);
+    let is_detail = |row: &Row| {
+        let numbers = row.cells().filter(|cell| cell.is_numeric()).count();
+        if numbers == 0 {
+            row.filled() < heading.filled()
+        } else {
+            numbers == 1 && row.cell(0) == Cell::Word && row.filled() <= most_cells
+        }
     };
-    numeric.iter().enumerate().skip(1).find(is_under_details).map(|(_, place)| place).or(numeric.first()).copied()
+    let rows = || rows.iter().filter(|row| !row.is_comment);
+    let is_heading = !heading.is_comment
+        && heading.cells().filter(|&cell| cell == Cell::Word).count() + 1 >= heading.filled().max(2);
+    is_heading && rows().all(is_detail) && rows().map(|row| row.text(0)).all_unique()
 }
 
 /// Whether `first`, which has numbers, heads the `later` rows. Where it may or may not, that is an error.
@@ -85,7 +119,7 @@ fn is_numeric_heading(first: &Row, later: &[Row], stated: &[String]) -> Result<b
     let signs = Signs::of(first, later);
     let is_place = |name: &String| name.trim().parse::<usize>().is_ok_and(|place| (1..=first.width()).contains(&place));
     let is_named = stated.iter().all(|name| first.texts().contains(name.trim())) && !stated.iter().all(is_place);
-    if is_named || signs.are_of_heading() {
+    if (is_named && signs.is_series) || signs.are_of_heading() {
         return Ok(true);
     }
     if signs.raise_doubt() {
@@ -101,15 +135,21 @@ struct Signs {
     count: usize,
     /// How many of its other cells are words that stand over numbers.
     words_over_numbers: usize,
-    /// Whether it has a cell such as `label`, or an empty corner over row numbers.
-    has_heading_cell: bool,
+    /// Whether it starts with an empty cell over row numbers.
+    has_corner: bool,
+    /// Whether it has a cell such as `label`, which may also be a sample's class.
+    has_term: bool,
+    /// Whether they are written with no decimals.
+    is_bare: bool,
+    starts_at_zero: bool,
     /// 0, 1, 2: what pandas writes for columns that have no names.
     is_numbering: bool,
     /// They only rise, or only fall, as wavelengths and years do.
     is_series: bool,
     /// They are whole, and rise in equal steps.
     is_even: bool,
-    is_only_series: bool,
+    /// Whether there are rows under it whose numbers are no series.
+    is_unlike_some_rows: bool,
     is_far_from_values: bool,
     some_values_have_decimals: bool,
     all_values_have_decimals: bool,
@@ -133,11 +173,14 @@ impl Signs {
         Self {
             count: numbers.len(),
             words_over_numbers: words().filter(|&column| is_over_numbers(column)).count(),
-            has_heading_cell: words().any(is_term) || (first.text(0).is_empty() && is_over_numbers(0)),
+            has_corner: first.text(0).is_empty() && is_over_numbers(0),
+            has_term: words().any(is_term),
+            is_bare,
+            starts_at_zero: numbers.first() == Some(&0.0) && !numbers.iter().all_equal(),
             is_numbering: columns.iter().enumerate().all(|(place, &column)| first.text(column) == place.to_string()),
             is_series: is_series(&numbers),
             is_even: is_bare && is_series(&numbers) && steps.into_iter().all_equal(),
-            is_only_series: !later.iter().any(|row| is_series(&numbers_of(row))),
+            is_unlike_some_rows: !later.iter().all(|row| is_series(&numbers_of(row))),
             is_far_from_values: largest > 0.0 && numbers.iter().all(|number| number.abs() > FAR * largest),
             some_values_have_decimals: values().any(Cell::has_decimals),
             all_values_have_decimals: values().all(Cell::has_decimals),
@@ -145,23 +188,30 @@ impl Signs {
     }
 
     fn are_of_heading(&self) -> bool {
-        let is_marked = self.has_heading_cell || self.words_over_numbers > 0;
+        let is_marked = self.has_corner || self.words_over_numbers > 0;
         let is_long = self.count >= LONG_SERIES;
+        let is_unlike_values = self.is_unlike_some_rows || self.some_values_have_decimals;
         match self.count {
             count if self.words_over_numbers >= count.max(1) => true,
             0 => false,
-            count if self.is_numbering => is_marked || is_long || (count > 2 && self.some_values_have_decimals),
+            count if self.is_numbering => is_marked || self.has_term || is_long || (count > 2 && is_unlike_values),
+            _ if self.has_term && self.is_bare && self.all_values_have_decimals => true,
+            _ if self.has_term && self.is_even && self.count > 2 && self.some_values_have_decimals => true,
+            _ if self.has_term && self.is_series && (is_long || self.is_far_from_values) => true,
             _ => self.is_series && (is_marked || (is_long && self.is_far_from_values)),
         }
     }
 
     fn raise_doubt(&self) -> bool {
+        let lacks_decimals = self.is_bare && self.all_values_have_decimals;
         match self.count {
             0 => false,
-            1 | 2 => self.is_numbering && self.all_values_have_decimals,
+            1 => self.is_numbering && lacks_decimals,
+            2 => self.is_numbering && self.some_values_have_decimals,
             count => {
-                let stands_out = self.is_far_from_values || (count >= LONG_SERIES && self.is_only_series);
-                self.is_numbering || (self.is_series && stands_out) || (self.is_even && self.all_values_have_decimals)
+                let is_rare = count >= LONG_SERIES || (self.is_even && (count > 3 || self.has_term));
+                let stands_out = self.is_series && (self.is_far_from_values || (is_rare && self.is_unlike_some_rows));
+                self.is_numbering || stands_out || (lacks_decimals && (self.is_even || self.starts_at_zero))
             }
         }
     }

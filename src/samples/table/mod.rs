@@ -19,6 +19,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub(super) use cell::Cell;
+pub(super) use delimiter::Contents;
 use heading::Heading;
 use quantize_graph::{Error, Result};
 use roles::Role;
@@ -33,6 +34,7 @@ use crate::error::counted;
 
 /// How many columns a message lists from each end of a table.
 const LISTED: usize = 10;
+const NUMBER_HELP: &str = "write numbers as in -1234.5, with no gaps, units or separators of thousands";
 
 #[derive(Clone, Debug)]
 pub(super) struct Table {
@@ -56,9 +58,9 @@ struct Columns {
 impl Table {
     /// `stated` are the columns that the user asked for, if any.
     pub fn read(path: &Path, stated: &[String]) -> Result<Self> {
-        let mut rows = Rows::open(path)?;
+        let mut rows = Rows::open(path, Contents::Samples)?;
         let mut head = rows.head()?;
-        let heading = Heading::take(&mut head, stated)?;
+        let heading = Heading::take(&mut head, stated, rows.is_spaced())?;
         let width = heading.width().max(head[0].width());
         let mut survey = Survey::new(width, head[0].line);
         let is_idle = |row: &Row| row.is_comment || heading.is_repeated_by(row);
@@ -69,7 +71,7 @@ impl Table {
         let roles = roles::assign(&heading, &survey.tallies);
         let columns = Columns { path: path.to_owned(), heading, tallies: survey.tallies, roles };
         let selected = (!stated.is_empty()).then(|| selection::find(stated, &columns.heading, width)).transpose();
-        let selected = selected.map_err(|error| columns.listed(error).help("name these by heading or by number"))?;
+        let selected = selected.map_err(|error| columns.listed(error).or_help("name these by heading or by number"))?;
         let taken = selected.as_ref().map_or_else(|| roles::candidates(&columns.roles).len(), Vec::len);
         let array = StoredArray { element: Element::parse("float64")?, shape: vec![survey.rows, width], storage };
         Ok(Self { array, shape: [survey.rows, taken], columns: Arc::new(columns), selected })
@@ -101,22 +103,14 @@ impl Table {
             tallies().map(|(column, tally)| (line_of(tally), column)).filter(|&(line, _)| line > 0).min()
         };
         if let Some((line, column)) = first(|tally| tally.faulty_line) {
-            let row = self.columns.row(line)?;
-            return Err(match row.cell(column) {
-                Cell::Blank if column >= row.width() => row
-                    .fault(column, &format!("is no number: the line ends after {}", counted(row.width(), "column")))
-                    .help("fill in its values, or delete that line"),
-                Cell::Blank => row.fault(column, "is no number").help("fill in the value, or delete that line"),
-                _ => row
-                    .fault(column, "is not a plain number")
-                    .help("write numbers as in -1234.5, with no gaps, units or separators of thousands"),
-            });
+            return Err(self.columns.row(line, column).map_or_else(|error| error, |row| no_number(&row, column)));
         }
         let is_comma_sure = self.columns.tallies.iter().any(|tally| tally.has_sure_comma && tally.faulty_line == 0);
         if let Some((line, column)) = first(|tally| tally.comma_line)
             && (!is_comma_sure || tallies().any(|(_, tally)| tally.has_point))
         {
-            let error = self.columns.row(line)?.fault(column, "may have a decimal comma or a separator of thousands");
+            let error =
+                self.columns.row(line, column)?.fault(column, "may have a decimal comma or a separator of thousands");
             return Err(error.help("write every number as in 1234.5"));
         }
         Ok(())
@@ -146,7 +140,12 @@ impl Columns {
         let (start, end) = (0..width.min(LISTED), LISTED.max(width.saturating_sub(LISTED))..width);
         let gap = (end.start > start.end && !end.is_empty()).then(|| format!("and {} more", end.start - start.end));
         let describe = |column| self.describe(column);
-        start.map(describe).chain(gap).chain(end.map(describe)).fold(error, Error::detail)
+        start
+            .map(describe)
+            .chain(gap)
+            .chain(end.map(describe))
+            .chain(self.heading.remark.clone())
+            .fold(error, Error::detail)
     }
 
     fn describe(&self, column: usize) -> String {
@@ -160,8 +159,29 @@ impl Columns {
     }
 
     /// Reads the file again to quote a cell, since keeping one for each column would take too much memory.
-    fn row(&self, line: u32) -> Result<Row> {
-        let found = Rows::open(&self.path)?.find(|row| row.as_ref().map_or(true, |row| row.line >= u64::from(line)));
-        found.ok_or_else(|| Error::data("it changed while it was read").help("try again"))?
+    fn row(&self, line: u32, column: usize) -> Result<Row> {
+        let unquoted =
+            || Error::data(format!("line {line}, column {} holds no plain number", column + 1)).help(NUMBER_HELP);
+        // A pipe can be read only once.
+        if !self.path.is_file() {
+            return Err(unquoted());
+        }
+        let mut rows = Rows::open(&self.path, Contents::Samples)?;
+        rows.find(|row| row.as_ref().map_or(true, |row| row.line >= u64::from(line))).ok_or_else(unquoted)?
+    }
+}
+
+fn no_number(row: &Row, column: usize) -> Error {
+    if row.texts().any(|text| text.matches('\0').count() > 1) {
+        return Error::data("it is not UTF-8 text, nor UTF-16 with a byte-order mark").help("save it as CSV, in UTF-8");
+    }
+    match row.cell(column) {
+        Cell::Blank if column >= row.width() => row
+            .fault(column, &format!("is no number: the line ends after {}", counted(row.width(), "column")))
+            .help("fill in its values, or delete that line"),
+        Cell::Blank => row.fault(column, "is no number").help("fill in the value, or delete that line"),
+        _ => row
+            .fault(column, "is not a plain number")
+            .help(format!("{NUMBER_HELP}; or delete that line, if it is no sample")),
     }
 }

@@ -42,14 +42,22 @@ pub(super) fn assign(heading: &Heading, tallies: &[Tally]) -> Vec<Role> {
     let mut roles = tallies.iter().enumerate().map(|(column, tally)| on_its_own(heading, column, tally)).collect_vec();
     let features = roles.iter().positions(|&role| role == Role::Feature).collect_vec();
     let is_headed = |column: usize, term: &str| heading.names(column).any(|name| Term::of(name).is(term));
-    let has_axes =
-        features.len() > 2 && features.iter().any(|&column| is_headed(column, "x") || is_headed(column, "z"));
+    let has_words = roles.contains(&Role::Words);
+    let has_axes = (features.len() > 2 || has_words)
+        && features.iter().any(|&column| is_headed(column, "x") || is_headed(column, "z"));
     if !roles.contains(&Role::Label) {
         // Labels stand first or last.
         for &column in features.first().into_iter().chain(features.last()) {
-            if is_headed(column, "category") || (is_headed(column, "y") && !has_axes) {
+            let may_be_label = heading.names(column).any(|name| Term::of(name).label_rank().is_some());
+            if may_be_label && !(is_headed(column, "y") && has_axes) {
                 roles[column] = Role::Doubtful;
             }
+        }
+    }
+    // Beside words, a time or an id is in doubt even where it does not rise.
+    for &column in features.iter().filter(|_| has_words) {
+        if heading.names(column).any(|name| Term::of(name).is_counter()) {
+            roles[column] = Role::Doubtful;
         }
     }
     roles

@@ -4,10 +4,11 @@ use std::io::{Cursor, Read};
 use std::path::{Path, PathBuf};
 
 use csv::{ByteRecord, ReaderBuilder, StringRecord};
+use itertools::Itertools;
 use quantize_graph::{Error, Result};
 
 use super::cell::Cell;
-use super::delimiter;
+use super::delimiter::{self, Contents};
 use super::lines::{MAX_COLUMNS, MAX_LINE_BYTES, Metered, UnixLines};
 use crate::error::cannot_read;
 use crate::files::open_text;
@@ -19,6 +20,8 @@ const HEAD_ROWS: usize = 100;
 const HEAD_BYTES: usize = 16 << 20;
 /// A line that follows the file's own. It turns up inside a cell if a quote was left open.
 const LAST_LINE: &[u8] = b"\n\x04\n";
+/// Files that were joined have one in the middle.
+const BYTE_ORDER_MARK: char = '\u{feff}';
 const SPREADSHEETS: [&str; 5] = ["xlsx", "xlsm", "xls", "ods", "numbers"];
 
 #[derive(Clone, Debug)]
@@ -33,8 +36,12 @@ pub(in crate::samples) struct Row {
 impl Row {
     /// Trimmed, and empty past the end.
     pub fn text(&self, column: usize) -> &str {
-        let text = self.cells.get(column).unwrap_or("").trim_matches(|c: char| c.is_whitespace() || c == '"');
-        if self.is_comment && column == 0 { text.strip_prefix("# ").unwrap_or(text).trim_start() } else { text }
+        let text = self
+            .cells
+            .get(column)
+            .unwrap_or("")
+            .trim_matches(|c: char| c.is_whitespace() || c == '"' || c == BYTE_ORDER_MARK);
+        if column == 0 { text.strip_prefix("# ").unwrap_or(text).trim_start() } else { text }
     }
 
     pub fn cell(&self, column: usize) -> Cell {
@@ -56,6 +63,11 @@ impl Row {
 
     pub fn filled(&self) -> usize {
         self.texts().filter(|text| !text.is_empty()).count()
+    }
+
+    /// With an empty cell before the others.
+    pub fn indented(&self) -> Self {
+        Self { cells: std::iter::once("").chain(self.texts()).collect(), ..*self }
     }
 
     pub fn fault(&self, column: usize, fault: &str) -> Error {
@@ -81,19 +93,23 @@ pub(super) fn parser(delimiter: u8) -> ReaderBuilder {
 }
 
 impl Rows {
-    pub fn open(path: &Path) -> Result<Self> {
+    pub fn open(path: &Path, contents: Contents) -> Result<Self> {
         if path.extension().is_some_and(|end| SPREADSHEETS.iter().any(|known| end.eq_ignore_ascii_case(known))) {
             return Err(Error::data("it is a spreadsheet, not text").help("save it as CSV, in UTF-8"));
         }
         let (mut text, mut start) = (UnixLines::new(open_text(path)?), Vec::new());
         text.by_ref().take(START_BYTES).read_to_end(&mut start).map_err(|error| cannot_read(path, error))?;
-        let delimiter = delimiter::of(&start);
+        let delimiter = delimiter::of(&start, contents);
         let text: Box<dyn Read> = Box::new(Cursor::new(start).chain(text).chain(LAST_LINE));
         Ok(Self {
             path: path.to_owned(),
             delimiter,
             reader: parser(delimiter).from_reader(Metered::new(text, delimiter)),
         })
+    }
+
+    pub fn is_spaced(&self) -> bool {
+        self.delimiter == b' '
     }
 
     /// Takes the first rows, among which are any titles and headings.
@@ -153,16 +169,17 @@ impl Rows {
         Ok((is_read && record.as_slice() != LAST_LINE.trim_ascii()).then(|| (line_if_unended - 1, record)))
     }
 
-    /// Whether a quote was only closed by chance, rows later: the lines inside it have numbers as the row has.
+    /// Whether a quote was only closed by chance, rows later: the lines inside it have numbers where the row has.
     fn swallows_rows(&self, row: &Row) -> bool {
         let mut lines = row.texts().filter(|text| text.contains('\n')).flat_map(str::lines).peekable();
         if lines.peek().is_none() {
             return false;
         }
-        let numbers = row.cells().filter(|cell| cell.is_numeric()).count().max(1);
+        let numeric = row.cells().positions(Cell::is_numeric).collect_vec();
         lines.any(|line| {
-            let cells = line.split(char::from(self.delimiter)).map(|text| Cell::of(text.trim()));
-            cells.clone().count() > 1 && cells.filter(|cell| cell.is_numeric()).count() >= numbers
+            let cells = line.split(char::from(self.delimiter)).map(|text| Cell::of(text.trim())).collect_vec();
+            let has_number = |&column: &usize| cells.get(column).is_some_and(|cell| cell.is_numeric());
+            cells.len() > 1 && !numeric.is_empty() && numeric.iter().all(has_number)
         })
     }
 }

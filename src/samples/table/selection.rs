@@ -17,6 +17,13 @@ pub(super) fn find(stated: &[String], heading: &Heading, width: usize) -> Result
     }
     let names = stated.iter().map(|name| name.trim());
     let are_all_headings = names.clone().all(|name| by_name.contains_key(&folded(name)));
+    let is_other_place =
+        |name: &str| places(name).is_some_and(|places| by_name[&folded(name)] != [places.start().wrapping_sub(1)]);
+    let is_place = |name: &str| name.parse().is_ok_and(|place| (1..=width).contains(&place));
+    if are_all_headings && names.clone().all(is_place) && names.clone().any(is_other_place) {
+        return Err(Error::options("the numbers in --columns could be headings, or places counted from 1")
+            .help("write each as a range of places, as in 2-4 or 3-3"));
+    }
 
     let mut columns = Vec::new();
     for name in names {

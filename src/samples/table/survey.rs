@@ -64,8 +64,7 @@ impl Survey {
     /// Gives the row as little-endian doubles, with NaN for what is no number.
     pub fn add(&mut self, row: &Row) -> Result<Vec<u8>> {
         let width = self.tallies.len();
-        // A note in the last column may hold delimiters without quotes, and still moves no number.
-        if row.width() > width && row.cell(width - 1) != Cell::Word {
+        if row.width() > width && !self.ends_in_note(row) {
             let (line, found, first_line) = (row.line, row.width(), self.first_line);
             return Err(Error::data(format!("line {line} has {found} columns, but line {first_line} has {width}"))
                 .help(
@@ -84,6 +83,12 @@ impl Survey {
             bytes.extend(cell.number().unwrap_or(f64::NAN).to_le_bytes());
         }
         Ok(bytes)
+    }
+
+    /// A note in the last column may hold delimiters without quotes. Then no number has moved to a column of words.
+    fn ends_in_note(&self, row: &Row) -> bool {
+        let has_moved = |(cell, tally): (Cell, &Tally)| cell.is_numeric() && tally.numeric == 0 && tally.words > 0;
+        row.cell(self.tallies.len() - 1) == Cell::Word && !row.cells().zip(&self.tallies).any(has_moved)
     }
 
     /// Refuses a last row that sums up the others.

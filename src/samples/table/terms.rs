@@ -1,13 +1,15 @@
 //! The words with which people head columns that are no features.
 
 /// Of classes, the surest first.
-const LABELS: [&str; 8] = ["label", "labels", "label id", "class id", "class index", "class", "target", "targets"];
+const LABELS: [&str; 5] = ["label", "labels", "class", "target", "targets"];
+/// What may follow one of those, as in `class_id`.
+const LABEL_FORMS: [&str; 7] = ["id", "idx", "index", "num", "number", "encoded", "name"];
 /// Of classes, or of a feature.
-const POSSIBLE_LABELS: [&str; 2] = ["category", "y"];
+const POSSIBLE_LABELS: [&str; 5] = ["category", "category id", "y", "outcome", "output"];
 /// As pandas, R and people head row numbers.
 const ROW_NUMBERS: [&str; 7] = ["", "unnamed 0", "index", "idx", "id", "row", "row id"];
 /// Any one word of a heading.
-const MOMENTS: [&str; 4] = ["timestamp", "datetime", "date", "unixtime"];
+const MOMENTS: [&str; 5] = ["timestamp", "stamp", "datetime", "date", "unixtime"];
 const COUNTERS: [&str; 14] = [
     "time", "t", "ts", "seconds", "ms", "millis", "micros", "epoch", "elapsed", "frame", "step", "sample", "id",
     "index",
@@ -16,13 +18,19 @@ const NOTES: [&str; 7] = ["note", "notes", "comment", "comments", "remark", "rem
 const FILES: [&str; 9] = ["file", "filename", "fname", "filepath", "path", "image", "img", "photo", "name"];
 const TOTALS: [&str; 6] = ["total", "totals", "grand total", "sum", "average", "mean"];
 
-/// A heading, without regard to case and punctuation.
+/// A heading, as words in lower case: `ImageId` is `image id`.
 pub(in crate::samples) struct Term(String);
 
 impl Term {
     pub fn of(heading: &str) -> Self {
-        let words = heading.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
-        Self(words.collect::<Vec<_>>().join(" ").to_lowercase())
+        let mut spaced = String::new();
+        for (before, letter) in std::iter::once(' ').chain(heading.chars()).zip(heading.chars()) {
+            if before.is_lowercase() && letter.is_uppercase() {
+                spaced.push(' ');
+            }
+            spaced.push(if letter.is_alphanumeric() { letter } else { ' ' });
+        }
+        Self(spaced.split_whitespace().collect::<Vec<_>>().join(" ").to_lowercase())
     }
 
     pub fn is(&self, term: &str) -> bool {
@@ -31,14 +39,17 @@ impl Term {
 
     /// How surely it heads classes, where 0 is surest.
     pub fn label_rank(&self) -> Option<usize> {
-        LABELS.iter().chain(&POSSIBLE_LABELS).position(|term| self.is(term))
+        let plain =
+            self.0.split_once(' ').filter(|(_, form)| LABEL_FORMS.contains(form)).map_or(&*self.0, |(plain, _)| plain);
+        let possible = || POSSIBLE_LABELS.iter().position(|term| self.is(term)).map(|rank| LABELS.len() + rank);
+        LABELS.iter().position(|term| plain == *term).or_else(possible)
     }
 
     pub fn is_label(&self) -> bool {
-        LABELS.contains(&self.0.as_str())
+        self.label_rank().is_some_and(|rank| rank < LABELS.len())
     }
 
-    /// As `class_name` does.
+    /// As `true_class` does.
     pub fn mentions_label(&self) -> bool {
         self.has_any(&LABELS) || self.has_any(&POSSIBLE_LABELS)
     }
@@ -48,7 +59,7 @@ impl Term {
     }
 
     pub fn is_identifier(&self) -> bool {
-        self.has_any(&["id"])
+        self.has_any(&["id", "sample"])
     }
 
     pub fn is_moment(&self) -> bool {
