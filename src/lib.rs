@@ -45,6 +45,7 @@ pub use error::{Error, ErrorKind, Warning};
 pub use inspect::{Inspection, Port};
 pub use job::Job;
 pub use model::Model;
+pub use ndarray;
 pub use options::{
     Effort, Input, IoType, Kernels, Method, Options, Precision, Resize, Rule, Scheme, Target, Technique,
 };
@@ -52,5 +53,9 @@ pub use pipeline::{Conversion, Refusal};
 pub use progress::Progress;
 pub use report::{Histogram, Layer, LayerSource, Microcontroller, OutputError, Process, RaisedLayer, Report};
 pub use run::Outputs;
-pub use samples::{Array, Binding, Data};
+pub use samples::{Array, Binding, Data, Number};
 pub use statistics::{Shard, Statistics};
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/rust.md")]
+struct Manual;

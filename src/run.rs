@@ -3,6 +3,7 @@
 use std::io::Cursor;
 use std::path::Path;
 
+use ndarray::ArrayViewD;
 use quantize_engine::{Program, inexact_nodes};
 use quantize_graph::{self as graph, Graph, Result, Tensor};
 use quantize_quantizer::{Progress, Samples};
@@ -10,10 +11,10 @@ use rayon::prelude::*;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipWriter};
 
-use crate::error::counted;
+use crate::error::{counted, suggesting};
 use crate::pipeline::Loaded;
 use crate::samples::Catalog;
-use crate::{Array, Job, Kernels, Warning, files};
+use crate::{Array, Job, Kernels, Number, Warning, files};
 
 /// A name in a zip archive has a 16-bit length.
 const MAX_KEY_BYTES: usize = u16::MAX as usize - ".npy".len();
@@ -30,6 +31,15 @@ pub struct Outputs {
 }
 
 impl Outputs {
+    /// The output `name`, with no copy. `T` must be its own type.
+    pub fn view<T: Number>(&self, name: &str) -> Result<ArrayViewD<'_, T>, crate::Error> {
+        let Some((_, array)) = self.arrays.iter().find(|(known, _)| known == name) else {
+            let error = graph::Error::options(format!("the model has no output {name}"));
+            return Err(crate::Error(suggesting(error, name, self.arrays.iter().map(|(known, _)| known.as_str()))));
+        };
+        array.view()
+    }
+
     /// Writes an `.npz` file, whole or not at all.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<(), crate::Error> {
         self.to_npz().and_then(|bytes| files::save(&[(path.as_ref(), &bytes)], &[])).map_err(crate::Error)
@@ -83,9 +93,10 @@ pub(crate) fn run(job: &Job, kernels: Kernels) -> Result<Outputs> {
         let mut bytes = runs.iter().map(|run| &run[index].bytes()[..]).collect::<Vec<_>>().concat();
         // The last batch may have been filled up.
         bytes.truncate(shape.iter().product::<usize>() * ty.dtype.size());
-        (port.name.clone(), Array::of(ty.dtype, shape, bytes))
+        Ok((port.name.clone(), Array::of(ty.dtype, shape, bytes)?))
     };
-    Ok(Outputs { arrays: graph.outputs().iter().enumerate().map(stack).collect(), warnings: Warning::all(warnings) })
+    let arrays = graph.outputs().iter().enumerate().map(stack).collect::<Result<_>>()?;
+    Ok(Outputs { arrays, warnings: Warning::all(warnings) })
 }
 
 fn inexact(graph: &Graph, kernels: Kernels) -> Option<graph::Warning> {

@@ -5,12 +5,14 @@ use std::io::{self, Write};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use quantize_graph::{DType, Error, Result, TensorType, shape};
+use quantize_graph::{Buffer, DType, Error, Result, TensorType, shape};
 
 use super::element::Element;
 use super::storage::{Spool, Storage};
 
 /// A row-major array of numbers: samples going in, or outputs coming back.
+///
+/// Any `ndarray` array or view turns into one, and [`Array::view`] gives one back.
 #[derive(Clone, PartialEq)]
 pub struct Array {
     element: Element,
@@ -29,7 +31,7 @@ impl Array {
             return Err(crate::Error(Error::data(message).help("give as many elements as the shape has")));
         }
         let (element, bytes) = element.little_endian(bytes);
-        Ok(Self { element, shape: shape.to_vec(), bytes })
+        Ok(Self::of_aligned(element, shape.to_vec(), aligned(bytes, element).map_err(crate::Error)?))
     }
 
     /// Copies `values`, which must fill `shape`.
@@ -47,7 +49,7 @@ impl Array {
         &self.shape
     }
 
-    /// The elements, little-endian and not necessarily aligned.
+    /// The elements, little-endian.
     pub fn bytes(&self) -> &[u8] {
         &self.bytes
     }
@@ -57,8 +59,13 @@ impl Array {
         self.element.reals(&self.bytes).into_iter().map(|value| value as f32).collect()
     }
 
-    pub(crate) fn of(dtype: DType, shape: Vec<usize>, bytes: Vec<u8>) -> Self {
-        Self { element: Element::of(dtype), shape, bytes: bytes.into() }
+    pub(crate) fn of(dtype: DType, shape: Vec<usize>, bytes: Vec<u8>) -> Result<Self> {
+        let element = Element::of(dtype);
+        Ok(Self::of_aligned(element, shape, aligned(bytes.into(), element)?))
+    }
+
+    pub(super) fn of_aligned(element: Element, shape: Vec<usize>, bytes: Bytes) -> Self {
+        Self { element, shape, bytes }
     }
 
     pub(crate) fn write_npy(&self, writer: &mut impl Write) -> io::Result<()> {
@@ -79,6 +86,16 @@ impl fmt::Debug for Array {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}{:?}", self.dtype(), self.shape)
     }
+}
+
+/// At an address where they can be viewed as elements. Memory from the allocator nearly always is.
+fn aligned(bytes: Bytes, element: Element) -> Result<Bytes> {
+    if bytes.as_ptr().addr().is_multiple_of(element.size) {
+        return Ok(bytes);
+    }
+    let mut buffer = Buffer::zeroed(bytes.len())?;
+    buffer.bytes_mut().copy_from_slice(&bytes);
+    Ok(Bytes::from_owner(buffer))
 }
 
 /// The size of an array, once it is known not to overflow.

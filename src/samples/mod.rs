@@ -14,6 +14,7 @@ mod growth;
 mod image;
 mod labels;
 mod npy;
+mod numbers;
 mod order;
 mod origin;
 mod rescaling;
@@ -32,6 +33,7 @@ pub use array::Array;
 pub(crate) use catalog::{Catalog, names, none_given, same_name};
 pub(crate) use chunk::same_order;
 pub(crate) use element::convert;
+pub use numbers::Number;
 pub(crate) use set::{SampleSet, class_count, transpose};
 use storage::{Spool, Storage};
 
@@ -77,8 +79,9 @@ impl Data {
         self.sources.push((binding, Source::Path(path.into())));
     }
 
-    /// Adds an array, which stays in memory.
-    pub fn add_array(&mut self, binding: Binding, array: Array) {
+    /// Adds an [`Array`], or a copy of any `ndarray` array or view. It stays in memory.
+    pub fn add_array(&mut self, binding: Binding, array: impl Into<Array>) {
+        let array = array.into();
         self.sources.push((binding, Source::Array(array.stored(Storage::Memory(array.shared_bytes())))));
     }
 
