@@ -17,7 +17,6 @@ mod ranges;
 mod recovery;
 mod samples;
 mod sensitivity;
-mod sets;
 mod settings;
 
 pub use calibration::{Histogram, Statistics, TensorStatistics, calibrate, check_input_scale};

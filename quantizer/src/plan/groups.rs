@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
+use petgraph::unionfind::UnionFind;
 use quantize_graph::{Binary, DType, Graph, Node, Op, PadMode, ScaleRule, ValueId};
 
 use crate::ranges::{Range, Ranges};
-use crate::sets::Sets;
 
 /// A tensor with other readers takes on a scale up to this much coarser than its own. Past that, a
 /// second rounding on one path costs less than a coarser one on all of them.
@@ -22,6 +22,8 @@ pub(super) struct Group {
     pub fixed: Option<(f32, i32)>,
     /// The tensor that it started from, for messages.
     pub first: ValueId,
+    /// How many groups were made before it.
+    serial: usize,
     /// The width of the narrowest member that more than one op reads.
     finest_shared: f32,
 }
@@ -37,14 +39,14 @@ pub(super) struct Groups<'a> {
     graph: &'a Graph,
     ranges: &'a Ranges,
     pinned: HashMap<ValueId, Range>,
-    sets: Sets,
+    sets: UnionFind<GroupId>,
     groups: Vec<Group>,
     of_value: HashMap<(ValueId, DType), GroupId>,
 }
 
 impl<'a> Groups<'a> {
     pub fn new(graph: &'a Graph, ranges: &'a Ranges, pinned: HashMap<ValueId, Range>) -> Self {
-        Self { graph, ranges, pinned, sets: Sets::default(), groups: Vec::new(), of_value: HashMap::new() }
+        Self { graph, ranges, pinned, sets: UnionFind::new_empty(), groups: Vec::new(), of_value: HashMap::new() }
     }
 
     pub fn count(&self) -> usize {
@@ -53,7 +55,7 @@ impl<'a> Groups<'a> {
 
     /// Groups merge as more nodes are placed; this is the id that `id` goes by now.
     pub fn leader(&mut self, id: GroupId) -> GroupId {
-        self.sets.find(id)
+        self.sets.find_mut(id)
     }
 
     pub fn get(&mut self, id: GroupId) -> &mut Group {
@@ -164,8 +166,8 @@ impl<'a> Groups<'a> {
 
     fn add(&mut self, first: ValueId, dtype: DType, range: Option<Range>, fixed: Option<(f32, i32)>) -> GroupId {
         let range = fixed.map(|fixed| Range::spanned(dtype, fixed)).or(range);
-        self.groups.push(Group { dtype, range, fixed, first, finest_shared: f32::INFINITY });
-        self.sets.add()
+        self.groups.push(Group { dtype, range, fixed, first, serial: self.count(), finest_shared: f32::INFINITY });
+        self.sets.new_set()
     }
 
     fn enrol(&mut self, value: ValueId, id: GroupId) -> GroupId {
@@ -182,8 +184,9 @@ impl<'a> Groups<'a> {
 
     fn join(&mut self, a: GroupId, b: GroupId) {
         let (first, second) = (self.get(a).clone(), self.get(b).clone());
-        let leader = self.sets.join(a, b);
-        let group = &mut self.groups[leader];
+        self.sets.union(a, b);
+        let group = self.get(a);
+        *group = if first.serial <= second.serial { first.clone() } else { second.clone() };
         group.fixed = first.fixed.or(second.fixed);
         let spanned = group.fixed.map(|fixed| Range::spanned(group.dtype, fixed));
         group.range = spanned.or(first.range.zip(second.range).map(|(a, b)| a.hull(b)));

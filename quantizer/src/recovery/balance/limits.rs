@@ -1,24 +1,24 @@
 //! How far gains and ranges may move.
 
+use petgraph::unionfind::UnionFind;
 use quantize_graph::{Binary, DType, Graph, Node, Op, ScaleRule, ValueId};
 
 use super::{Ends, Problem, hull};
 use crate::calibration::is_activation;
 use crate::ranges::{Range, answers, clamp_of};
 use crate::recovery::equalize::LOCKED;
-use crate::sets::Sets;
 
 /// A channel that barely moved in calibration may yet do so in use.
 const GAINS: Range = Range::new(0.125, 64.0);
 
 /// By value index: one of the tensors that would like to share its scale.
 pub(super) fn scale_groups(graph: &Graph, is_int8: impl Fn(&Node) -> bool) -> Vec<usize> {
-    let mut sets = Sets::new(graph.value_count());
+    let mut sets = UnionFind::new(graph.value_count());
     for node in graph.nodes().filter(|node| is_int8(node) && node.op.scale_rule(DType::I8) == ScaleRule::Shared) {
         let members = node.inputs.iter().chain(&node.outputs).filter(|&&value| is_activation(graph, value));
-        members.for_each(|value| _ = sets.join(node.output().index(), value.index()));
+        members.for_each(|value| _ = sets.union(node.output().index(), value.index()));
     }
-    sets.into_leaders()
+    sets.into_labeling()
 }
 
 pub(super) struct Limits {

@@ -1,9 +1,9 @@
 //! Which channels must be scaled alike for the float function to stay the same.
 
+use petgraph::unionfind::UnionFind;
 use quantize_graph::{Activation, Binary, Graph, Node, Op, PadMode, Reduction, Unary, ValueId, has_clustered_weights};
 
 use crate::calibration::is_activation;
-use crate::sets::Sets;
 
 /// The class of the channels that cannot be scaled at all.
 pub(in crate::recovery) const LOCKED: usize = 0;
@@ -22,14 +22,17 @@ impl Classes {
         for value in graph.value_ids() {
             starts.push(starts[value.index()] + if is_activation(graph, value) { channels(graph, value) } else { 0 });
         }
-        let mut ties = Ties { graph, sets: Sets::new(starts[graph.value_count()]), starts };
+        let mut ties = Ties { graph, sets: UnionFind::new(starts[graph.value_count()]), starts };
         graph.inputs().iter().chain(graph.outputs()).for_each(|port| ties.lock(port.value));
         for node in graph.nodes() {
             if !is_free(node) || ties.pass_through(node).is_none() {
                 node.inputs.iter().chain(&node.outputs).for_each(|&value| ties.lock(value));
             }
         }
-        Self { starts: ties.starts, leaders: ties.sets.into_leaders() }
+        let locked = ties.sets.find(LOCKED);
+        let leaders =
+            ties.sets.into_labeling().into_iter().map(|leader| if leader == locked { LOCKED } else { leader });
+        Self { starts: ties.starts, leaders: leaders.collect() }
     }
 
     /// More than any class's number.
@@ -65,7 +68,7 @@ pub(super) fn absorbs_scales(graph: &Graph, node: &Node) -> bool {
 struct Ties<'g> {
     graph: &'g Graph,
     starts: Vec<usize>,
-    sets: Sets,
+    sets: UnionFind<usize>,
 }
 
 impl Ties<'_> {
@@ -128,19 +131,19 @@ impl Ties<'_> {
     }
 
     fn lock(&mut self, value: ValueId) {
-        self.range(value).for_each(|channel| _ = self.sets.join(LOCKED, channel));
+        self.range(value).for_each(|channel| _ = self.sets.union(LOCKED, channel));
     }
 
     /// Ties the channels that line up when both tensors are read in order, as in a reshape or a broadcast.
     fn repeat(&mut self, a: ValueId, b: ValueId) {
         let (a, b) = (self.range(a), self.range(b));
         let count = if a.is_empty() || b.is_empty() { 0 } else { a.len() + b.len() };
-        a.cycle().zip(b.cycle()).take(count).for_each(|(a, b)| _ = self.sets.join(a, b));
+        a.cycle().zip(b.cycle()).take(count).for_each(|(a, b)| _ = self.sets.union(a, b));
     }
 
     fn embed(&mut self, part: ValueId, whole: ValueId, first: usize, step: usize) {
         let places = self.range(whole).skip(first).step_by(step);
-        self.range(part).zip(places).for_each(|(a, b)| _ = self.sets.join(a, b));
+        self.range(part).zip(places).for_each(|(a, b)| _ = self.sets.union(a, b));
     }
 
     fn lay_out(&mut self, parts: &[ValueId], whole: ValueId, side_by_side: bool) {
