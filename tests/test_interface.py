@@ -2,6 +2,7 @@
 
 import zipfile
 
+import numpy as np
 import pytest
 
 from support import (
@@ -79,6 +80,14 @@ def with_metadata_and_labels(source, metadata, labels):
     with zipfile.ZipFile(path, "a") as archive:
         archive.writestr("labels.txt", labels)
     return path
+
+
+def test_weights_that_look_like_the_end_of_an_archive_are_none():
+    matrix = weights(8, 3)
+    matrix.flat[4] = np.frombuffer(b"PK\x05\x06", np.float32)[0]
+    source = float_tflite(lambda x: tf.matmul(x, matrix), x=(1, 8))
+    model = convert(source, "--scheme", "float32")
+    assert_matches(model, source, FLOAT_DB)
 
 
 @SCHEMES

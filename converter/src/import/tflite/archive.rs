@@ -4,33 +4,29 @@ use std::io::{Cursor, Read};
 
 use bytes::Bytes;
 use quantize_graph::{Error, Result};
+use zip::ZipArchive;
 
-const MAX_UNPACKED_BYTES: u64 = 1 << 30;
+const MAX_UNPACKED_GIB: u64 = 1;
 
 pub(super) fn appended_files(model: &[u8]) -> Result<Vec<(String, Bytes)>> {
-    if !ends_with_archive(model) {
-        return Ok(Vec::new());
-    }
-    unpack(model).map_err(|error| {
+    // Weights can hold an archive's signature by chance, so only a directory that can be read shows that there is one.
+    let Ok(archive) = ZipArchive::new(Cursor::new(model)) else { return Ok(Vec::new()) };
+    unpack(archive).map_err(|error| {
         Error::model(format!("the archive at the end of the model cannot be read: {error}"))
             .help("copy or download it again")
     })
 }
 
-/// An archive ends with a 22-byte record, whose last field is the length of the comment after it.
-fn ends_with_archive(bytes: &[u8]) -> bool {
-    let closes =
-        |(record, comment): (&[u8], u16)| record.starts_with(b"PK\x05\x06") && record.ends_with(&comment.to_le_bytes());
-    bytes.windows(22).rev().zip(0..=u16::MAX).any(closes)
-}
-
-fn unpack(model: &[u8]) -> std::io::Result<Vec<(String, Bytes)>> {
-    let mut archive = zip::ZipArchive::new(Cursor::new(model))?;
-    let (mut files, mut room) = (Vec::new(), MAX_UNPACKED_BYTES);
+fn unpack(mut archive: ZipArchive<Cursor<&[u8]>>) -> std::io::Result<Vec<(String, Bytes)>> {
+    let (mut files, mut total) = (Vec::new(), 0_u64);
     for index in 0..archive.len() {
         let entry = archive.by_index(index)?;
         let (name, size) = (entry.name().to_owned(), entry.size());
-        room = room.checked_sub(size).ok_or_else(|| std::io::Error::other("it unpacks to over 1 GB"))?;
+        total = total.saturating_add(size);
+        if total > MAX_UNPACKED_GIB << 30 {
+            let excess = format!("it unpacks to at least {total} bytes; the limit is {MAX_UNPACKED_GIB} GiB");
+            return Err(std::io::Error::other(excess));
+        }
         // Reading past the stated size is what checks the checksum.
         let mut data = Vec::new();
         if entry.take(size + 1).read_to_end(&mut data)? as u64 != size {
