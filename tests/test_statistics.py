@@ -103,3 +103,13 @@ def test_a_damaged_or_newer_file_is_refused():
     assert "damaged" in refusal(MODEL, "--stats", stats)
     stats.write_text(json.dumps(json.loads(content) | {"version": 2}))
     assert "version is 2" in refusal(MODEL, "--stats", stats)
+
+
+def test_the_statistics_of_very_many_tensors_are_read():
+    """A recurrent layer makes over a dozen in each step."""
+    path = calibrate()
+    statistics = json.loads(path.read_text())
+    tensor = {"min": [0.0], "max": [1.0], "lowest_peak": None, "histogram": [[700, 3]]}
+    statistics["tensors"] = {f"step {index} ADD": tensor for index in range(150_000)}
+    path.write_text(json.dumps(statistics))
+    assert json.loads(merge(path)[0].read_text()) == statistics

@@ -4,14 +4,12 @@ use std::collections::BTreeMap;
 
 use quantize_graph::{Error, Result};
 use quantize_quantizer::{self as quantizer, Histogram, TensorStatistics};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 use super::{Part, Statistics};
 
 const FORMAT: &str = "quantize statistics";
 const VERSION: u32 = 1;
-/// A histogram takes far more room in memory than an empty one does in a file.
-const MAX_TENSORS: usize = 1 << 17;
 
 #[derive(Serialize, Deserialize)]
 struct Heading {
@@ -20,14 +18,14 @@ struct Heading {
 }
 
 #[derive(Serialize, Deserialize)]
-struct File {
+struct File<Tensors> {
     format: String,
     version: u32,
     model: String,
     inputs: BTreeMap<String, Vec<usize>>,
     parts: Vec<Part>,
     samples: u64,
-    tensors: BTreeMap<String, StoredTensor>,
+    tensors: Tensors,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -39,14 +37,44 @@ struct StoredTensor {
     histogram: Option<Vec<(usize, u64)>>,
 }
 
+/// The stored form is several times the size of the one in memory, so only one tensor at a time takes it.
+struct WrittenTensors<'a>(&'a BTreeMap<String, TensorStatistics>);
+
+impl Serialize for WrittenTensors<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.iter().map(|(key, tensor)| (key, StoredTensor::from(tensor))))
+    }
+}
+
+impl From<&TensorStatistics> for StoredTensor {
+    fn from(tensor: &TensorStatistics) -> Self {
+        Self {
+            min: tensor.min.clone(),
+            max: tensor.max.clone(),
+            lowest_peak: tensor.lowest_peak,
+            histogram: tensor.histogram.as_ref().map(|histogram| histogram.counts().collect()),
+        }
+    }
+}
+
+/// Leaves the stored form as soon as it is parsed. `None` if its figures make no sense.
+#[derive(Deserialize)]
+#[serde(from = "StoredTensor")]
+struct ReadTensor(Option<TensorStatistics>);
+
+impl From<StoredTensor> for ReadTensor {
+    fn from(StoredTensor { min, max, lowest_peak, histogram }: StoredTensor) -> Self {
+        let is_sound = min.len() == max.len() && min.iter().chain(&max).chain(&lowest_peak).all(|end| end.is_finite());
+        match histogram.map(|counts| Histogram::from_counts(&counts)) {
+            _ if !is_sound => Self(None),
+            Some(None) => Self(None),
+            histogram => Self(Some(TensorStatistics { min, max, lowest_peak, histogram: histogram.flatten() })),
+        }
+    }
+}
+
 pub(super) fn write(statistics: &Statistics) -> Vec<u8> {
     let Statistics { model, inputs, parts, observed, .. } = statistics;
-    let stored = |tensor: &TensorStatistics| StoredTensor {
-        min: tensor.min.clone(),
-        max: tensor.max.clone(),
-        lowest_peak: tensor.lowest_peak,
-        histogram: tensor.histogram.as_ref().map(|histogram| histogram.counts().collect()),
-    };
     let file = File {
         format: FORMAT.into(),
         version: VERSION,
@@ -54,7 +82,7 @@ pub(super) fn write(statistics: &Statistics) -> Vec<u8> {
         inputs: inputs.clone(),
         parts: parts.clone(),
         samples: observed.samples,
-        tensors: observed.tensors.iter().map(|(key, tensor)| (key.clone(), stored(tensor))).collect(),
+        tensors: WrittenTensors(&observed.tensors),
     };
     serde_json::to_vec(&file).expect("statistics are plain data")
 }
@@ -72,18 +100,11 @@ pub(super) fn read(bytes: &[u8]) -> Result<Statistics> {
         return Err(Error::data(format!("its version is {version}, but this quantize reads version {VERSION}"))
             .help("upgrade quantize, or calibrate again"));
     }
-    let File { model, inputs, parts, samples, tensors, .. } =
+    let File::<BTreeMap<String, ReadTensor>> { model, inputs, parts, samples, tensors, .. } =
         serde_json::from_slice(bytes).map_err(|error| damaged(&error))?;
-    if tensors.len() > MAX_TENSORS {
-        return Err(damaged(&format!("it has more than {MAX_TENSORS} tensors")));
-    }
-    let tensor = |(key, StoredTensor { min, max, lowest_peak, histogram }): (String, StoredTensor)| {
-        let histogram = histogram.map_or(Some(None), |counts| Histogram::from_counts(counts).map(Some));
-        let is_sound = min.len() == max.len() && min.iter().chain(&max).chain(&lowest_peak).all(|end| end.is_finite());
-        match histogram.filter(|_| is_sound) {
-            Some(histogram) => Ok((key, TensorStatistics { min, max, lowest_peak, histogram })),
-            None => Err(damaged(&format!("the figures of {key} make no sense"))),
-        }
+    let tensor = |(key, ReadTensor(tensor))| match tensor {
+        Some(tensor) => Ok((key, tensor)),
+        None => Err(damaged(&format!("the figures of {key} make no sense"))),
     };
     let observed = quantizer::Statistics { samples, tensors: tensors.into_iter().map(tensor).collect::<Result<_>>()? };
     Ok(Statistics { model, inputs, parts, observed, warnings: Vec::new() })

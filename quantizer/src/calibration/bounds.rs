@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use itertools::Itertools;
 use quantize_graph::{Binary, DType, Graph, Node, Op, Reduction, ScaleRule, Tensor, TensorType, ValueId, shape};
 
+use super::TensorStatistics;
 use super::statistics::channel_count;
-use super::{Detail, TensorStatistics};
 use crate::prepare::pads_maximum;
 use crate::ranges::Range;
 
@@ -72,7 +72,7 @@ impl Bound {
 }
 
 fn blank(graph: &Graph, value: ValueId) -> TensorStatistics {
-    TensorStatistics::new(graph.shape(value), false, Detail::Extremes)
+    TensorStatistics::new(graph.shape(value), false)
 }
 
 fn range_of(graph: &Graph, value: ValueId, known: &Known) -> Option<Range> {

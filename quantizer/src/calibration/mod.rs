@@ -8,6 +8,7 @@ mod statistics;
 
 use std::borrow::Cow;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Mutex, PoisonError};
 
 pub use histogram::Histogram;
 pub use input_scale::check_input_scale;
@@ -59,6 +60,7 @@ impl Observed {
 pub(crate) struct Observer<'g> {
     graph: &'g Graph,
     program: Program,
+    detail: Detail,
     nothing_seen: Observed,
     /// By value index: whether a select may yet drop a NaN of it.
     is_discardable: Vec<bool>,
@@ -68,12 +70,13 @@ impl<'g> Observer<'g> {
     pub fn new(graph: &'g Graph, detail: Detail) -> Result<Self> {
         let blank = |value| {
             let feeds_softmax = graph.users(value).any(|user| matches!(user.op, Op::Softmax { .. }));
-            is_activation(graph, value).then(|| TensorStatistics::new(graph.shape(value), feeds_softmax, detail))
+            is_activation(graph, value).then(|| TensorStatistics::new(graph.shape(value), feeds_softmax))
         };
         let nothing_seen = Observed(graph.value_ids().map(blank).collect());
         Ok(Self {
             graph,
             program: Program::new(graph, Kernels::Reference)?,
+            detail,
             nothing_seen,
             is_discardable: discardable_values(graph),
         })
@@ -82,6 +85,9 @@ impl<'g> Observer<'g> {
     /// Extremes and counts merge exactly, so neither the threads nor the order change the result.
     pub fn observe(&self, samples: &dyn Samples, indices: &[usize], progress: &dyn Progress) -> Result<Observed> {
         let next = AtomicUsize::new(0);
+        // Histograms take more room than extremes do, so the threads share them.
+        let histogram_count = if self.detail == Detail::Histograms { self.graph.value_count() } else { 0 };
+        let histograms: Vec<Mutex<Histogram>> = std::iter::repeat_with(Mutex::default).take(histogram_count).collect();
         let work = |_thread| {
             let (mut session, mut observed) = (self.program.session(), self.nothing_seen.clone());
             while let Some(&index) = indices.get(next.fetch_add(1, Ordering::Relaxed)) {
@@ -91,6 +97,9 @@ impl<'g> Observer<'g> {
                         return;
                     };
                     let data = without_padding(self.graph, value, bytemuck::cast_slice(data));
+                    if let Some(histogram) = histograms.get(value.index()) {
+                        histogram.lock().unwrap_or_else(PoisonError::into_inner).add(&data);
+                    }
                     if statistics.add(&data) {
                         return;
                     }
@@ -114,7 +123,13 @@ impl<'g> Observer<'g> {
         };
         let threads = rayon::current_num_threads().clamp(1, indices.len().max(1));
         let parts: Vec<Observed> = (0..threads).into_par_iter().map(work).collect::<Result<_>>()?;
-        Ok(parts.into_iter().reduce(|all, part| all.merged(&part)).unwrap_or_default())
+        let mut observed = parts.into_iter().reduce(|all, part| all.merged(&part)).unwrap_or_default();
+        for (statistics, histogram) in observed.0.iter_mut().zip(histograms) {
+            if let Some(statistics) = statistics {
+                statistics.histogram = Some(histogram.into_inner().unwrap_or_else(PoisonError::into_inner).settled());
+            }
+        }
+        Ok(observed)
     }
 
     fn not_finite(&self, value: ValueId, sample: usize) -> Error {

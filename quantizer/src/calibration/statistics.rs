@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use quantize_engine::vector::channel_min_max;
 use quantize_graph::{Error, Graph, Result, ValueId};
 
-use super::{Detail, Histogram, Observed, is_activation};
+use super::{Histogram, Observed, is_activation};
 use crate::prepare::MASKED;
 use crate::ranges::Range;
 
@@ -20,17 +20,18 @@ pub struct TensorStatistics {
 }
 
 impl TensorStatistics {
-    pub(super) fn new(shape: &[usize], feeds_softmax: bool, detail: Detail) -> Self {
+    pub(super) fn new(shape: &[usize], feeds_softmax: bool) -> Self {
         let channels = channel_count(shape);
         Self {
             min: vec![f32::MAX; channels],
             max: vec![f32::MIN; channels],
             lowest_peak: feeds_softmax.then_some(f32::MAX),
-            histogram: (detail == Detail::Histograms).then(Histogram::default),
+            histogram: None,
         }
     }
 
-    /// Notes an infinity as the largest float of its sign, and NaN as the largest of all. Returns whether there was none.
+    /// Widens the extremes. Notes an infinity as the largest float of its sign, and NaN as the largest of all.
+    /// Returns whether there was none.
     pub(super) fn add(&mut self, data: &[f32]) -> bool {
         let before = (self.min.clone(), self.max.clone());
         let is_finite = channel_min_max(data, &mut self.min, &mut self.max);
@@ -42,9 +43,6 @@ impl TensorStatistics {
         if let Some(lowest) = &mut self.lowest_peak {
             let peaks = data.chunks(self.min.len()).map(|row| row.iter().copied().fold(f32::MIN, f32::max));
             *lowest = peaks.filter(|&peak| peak > MASKED / 2.0).fold(*lowest, f32::min);
-        }
-        if let Some(histogram) = &mut self.histogram {
-            histogram.add(data);
         }
         is_finite
     }
