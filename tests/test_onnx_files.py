@@ -1,5 +1,7 @@
 """The structure of ONNX files: external data, functions, control flow, traces, cuts and damage."""
 
+import hashlib
+
 import numpy as np
 import onnx
 import pytest
@@ -72,6 +74,54 @@ def test_a_model_and_its_data_may_be_links_into_one_store(dense, external):
     for name, blob in {"model.onnx": "1f", "weights.bin": "2e"}.items():
         snapshot.with_name(name).symlink_to(external.with_name(name).rename(external.with_name(blob)))
     assert_matches(convert(snapshot, *FLOAT), dense, FLOAT_DB)
+
+
+def linked(path, target):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.symlink_to(target)
+    return path
+
+
+def moved(path, to):
+    to.parent.mkdir(parents=True, exist_ok=True)
+    return path.rename(to)
+
+
+def test_external_data_is_found_through_links_to_the_model(dense, external):
+    latest = linked(scratch("latest.onnx"), linked(scratch("stable.onnx"), external))
+    assert_matches(convert(latest, *FLOAT), dense, FLOAT_DB)
+    assert "overwrite" in quantize(latest, *FLOAT, "-o", external.with_name("weights.bin"), status=1).stderr
+
+
+def test_a_model_and_its_data_may_be_links_into_the_folders_of_a_cache(dense, external):
+    project = external.parent
+    for name, stored in {"model.onnx": "cache/aa/1", "weights.bin": "cache/bb/2"}.items():
+        moved(project / name, project / stored)
+        linked(project / "models" / name, f"../{stored}")
+    latest = linked(scratch("latest.onnx"), project / "models/model.onnx")
+    for path in (project / "models/model.onnx", latest):
+        assert_matches(convert(path, *FLOAT), dense, FLOAT_DB)
+
+
+def test_data_alone_may_be_a_link_to_a_file_that_is_named_by_its_digest(dense, external):
+    data = external.with_name("weights.bin")
+    linked(data, moved(data, scratch(hashlib.sha256(data.read_bytes()).hexdigest())))
+    assert_matches(convert(external, *FLOAT), dense, FLOAT_DB)
+
+
+def test_a_link_to_the_model_does_not_open_the_folders_around_it(external):
+    home = external.parent
+    model = linked(home / "download/sub/model.onnx", moved(external, home / "download/real.onnx"))
+    linked(model.with_name("weights.bin"), moved(home / "weights.bin", home / "private/notes"))
+    assert "outside the model's folder" in refusal(model, *FLOAT)
+
+
+def test_other_data_of_the_same_name_beside_a_link_is_not_taken(dense, external):
+    latest, content = linked(scratch("latest.onnx"), external), external.with_name("weights.bin").read_bytes()
+    latest.with_name("weights.bin").write_bytes(content[::-1])
+    assert "two different files" in refusal(latest, *FLOAT)
+    latest.with_name("weights.bin").write_bytes(content)
+    assert_matches(convert(latest, *FLOAT), dense, FLOAT_DB)
 
 
 def test_external_data_is_never_overwritten(external):
@@ -158,7 +208,7 @@ def test_a_loop_that_constants_end_is_unrolled(trips, condition):
 
 
 def test_an_endless_loop_is_refused():
-    assert "4096 steps" in refusal(saved(loop(2**62, "Identity (on)")), *FLOAT)
+    assert "16384 steps" in refusal(saved(loop(2**62, "Identity (on)")), *FLOAT)
 
 
 def test_a_scan_runs_in_either_direction():

@@ -1,7 +1,7 @@
 //! Weights that are stored in files beside the model.
 
 use std::collections::HashMap;
-use std::path::{Component, Path, PathBuf};
+use std::path::PathBuf;
 
 use bytes::Bytes;
 use itertools::Itertools;
@@ -9,14 +9,15 @@ use prost::Message;
 use quantize_graph::{Error, Result};
 use quantize_schemas::onnx::{GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto};
 
+use super::location::{folders, locate};
 use crate::import::ModelSource;
 use crate::import::source::read_file;
 
-/// Maps each file once, and only from beside the model: a model must not be able to copy the user's
-/// other files into its output.
+/// Finds and maps each file once.
 pub(super) struct ExternalData<'a> {
     source: &'a ModelSource,
-    files: HashMap<PathBuf, Bytes>,
+    /// By location.
+    files: HashMap<String, Bytes>,
 }
 
 impl<'a> ExternalData<'a> {
@@ -36,43 +37,15 @@ impl<'a> ExternalData<'a> {
         if let Some(length) = number("length")?.filter(|&length| length != size && length != 0) {
             return Err(Error::model(format!("it needs {size} bytes, but has {length} in {location}")));
         }
-        let path = self.locate(location)?;
-        if !self.files.contains_key(&path) {
-            self.files.insert(path.clone(), read_file(&path)?);
+        if !self.files.contains_key(location) {
+            self.files.insert(location.to_owned(), read_file(&locate(self.source, location)?)?);
         }
-        let file = &self.files[&path];
+        let file = &self.files[location];
         match offset.checked_add(size) {
             Some(end) if end <= file.len() => Ok(file.slice(offset..end)),
             _ => Err(Error::model(format!("{location} is truncated: it has no {size} bytes from {offset} on"))
                 .help(format!("copy or download {location} again"))),
         }
-    }
-
-    fn locate(&self, location: &str) -> Result<PathBuf> {
-        let folder = self.source.folder().ok_or_else(|| {
-            Error::options(format!("its data is in the file {location}, but the model was given as bytes"))
-                .help("give the model's path, or save it with its weights inside")
-        })?;
-        let outside = || {
-            Error::model(format!("its data is in {location}, which leads outside the model's folder"))
-                .help("keep the model and its data in one folder, or link both to files in one folder")
-        };
-        if !Path::new(location).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
-            return Err(outside());
-        }
-        let missing = || {
-            Error::io(format!("its data is in {location}, but {} has no such file", folder.display()))
-                .help(format!("copy {location} into the model's folder"))
-        };
-        let real = |path: &Path| path.canonicalize().map_err(|_| missing());
-        let path = real(&folder.join(location))?;
-        // Download caches keep a model and its data as links into one store.
-        let model = self.source.path.as_deref().and_then(|model| model.canonicalize().ok());
-        let store = model.as_deref().and_then(Path::parent);
-        if !path.starts_with(real(folder)?) && !store.is_some_and(|store| path.starts_with(store)) {
-            return Err(outside());
-        }
-        if path.is_file() { Ok(path) } else { Err(missing()) }
     }
 }
 
@@ -82,12 +55,11 @@ fn entry<'t>(tensor: &'t TensorProto, key: &str) -> Option<&'t str> {
 
 /// Every file that the model names, whether or not a conversion needs it.
 pub(in crate::import) fn data_files(source: &ModelSource) -> Vec<PathBuf> {
-    let (Some(folder), Ok(model)) = (source.folder(), ModelProto::decode(source.bytes.clone())) else {
-        return Vec::new();
-    };
+    let Ok(model) = ModelProto::decode(source.bytes.clone()) else { return Vec::new() };
     let in_functions = model.functions.iter().flat_map(|function| &function.node).flat_map(tensors_of_node);
     let tensors = model.graph.iter().flat_map(tensors_of_graph).chain(in_functions);
-    tensors.filter_map(|tensor| entry(tensor, "location")).unique().map(|location| folder.join(location)).collect()
+    let locations = tensors.filter_map(|tensor| entry(tensor, "location")).unique();
+    locations.cartesian_product(folders(source)).map(|(location, folder)| folder.join(location)).collect()
 }
 
 /// The protobuf decoder limits how deeply graphs nest.

@@ -7,6 +7,7 @@
 mod call;
 mod external;
 mod interface;
+mod location;
 mod ops;
 mod schedule;
 mod tensor;
