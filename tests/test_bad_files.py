@@ -1,6 +1,7 @@
 """Damaged and hostile files. Each format's own tests name its kinds of damage; `test_command_line.py` has files that
 are no model, a full disk and Ctrl-C."""
 
+import resource
 import zipfile
 
 import numpy as np
@@ -9,7 +10,21 @@ import pytest
 
 import damage
 import small_models
-from support import BINARY, REPOSITORY, convert, onnx_graph, refusal, scratch, tf, weights
+from support import (
+    BINARY,
+    INT8_DB,
+    REPOSITORY,
+    XNNPACK,
+    assert_matches,
+    convert,
+    onnx_graph,
+    quantize,
+    refusal,
+    save_samples,
+    scratch,
+    tf,
+    weights,
+)
 
 FLOAT = ("--scheme", "float32")
 COPIES = 42
@@ -48,7 +63,48 @@ def test_a_model_that_one_size_blows_up_is_not_run():
     model = onnx.load(source.path)
     model.graph.initializer[0].raw_data = np.int64([0, 0, 1, 1 << 26]).tobytes()
     onnx.save(model, source.path)
-    assert "out of all proportion" in refusal(source)
+    message = refusal(source)
+    assert f"an axis of {4 + (1 << 26)}, out of all proportion" in message
+    assert f"the limit for this model is {64 << 20} bytes" in message
+
+
+TOKENS = np.random.default_rng(0).integers(0, 16, (2, 1, 2048))
+LARGE_BY_NATURE = {
+    "attention": (
+        """e = Gather (table, x)  q = Reshape (e, heads)  k = Transpose <perm = [0, 2, 1]> (q)  scores = MatMul (q, k)
+        shares = Softmax (scores)  y = MatMul (shares, q)""",
+        {"table": weights(16, 16, scale=0.5), "heads": np.int64([8, 2048, 2])},
+        TOKENS,
+    ),
+    "one-hot": (
+        "hot = OneHot (x, depth, values)  y = ReduceMax (hot, rows)",
+        {"depth": np.int64(10_000), "values": np.float32([0, 1]), "rows": np.int64([1])},
+        TOKENS,
+    ),
+    "generator": (
+        "small = Resize (x, , scales)  large = Resize (small, , scales)  y = GlobalMaxPool (large)",
+        {"scales": np.float32([1, 1, 16, 16])},
+        weights(2, 1, 20, 4, 4),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", LARGE_BY_NATURE)
+def test_a_model_that_is_large_by_its_nature_is_run(name):
+    body, constants, x = LARGE_BY_NATURE[name]
+    source = onnx_graph(body, constants, x=x)
+    assert_matches(convert(source, "--effort", "fast"), source, INT8_DB, [XNNPACK])
+
+
+def test_a_model_that_the_memory_cannot_hold_is_refused():
+    path = unrun_graph(lambda x: tf.reduce_max(x[:, None] * x, 1), (40_000,))
+    data = save_samples({"x": weights(2, 40_000)})
+
+    def cap():
+        resource.setrlimit(resource.RLIMIT_AS, (damage.MEMORY_BYTES, damage.MEMORY_BYTES))
+
+    process = quantize(path, "--data", data, "-o", scratch("out.tflite"), "--threads", "1", status=1, preexec_fn=cap)
+    assert "takes 11.9 GiB of memory" in process.stderr
 
 
 def unrun_graph(function, shape):
@@ -71,7 +127,7 @@ def onnx_loop(trips, body):
 
 
 def test_an_endless_loop_is_refused_before_its_body_is_read():
-    assert "more than 4096 steps" in refusal(onnx_loop(2**40, "next = Tanh (ghost)"), *FLOAT)
+    assert f"{2**40} steps, more than 16384" in refusal(onnx_loop(2**40, "next = Tanh (ghost)"), *FLOAT)
 
 
 def test_an_onnx_loop_pays_for_the_constants_that_it_makes():
@@ -101,8 +157,8 @@ def test_a_weight_that_is_not_finite_is_not_rounded(value, flags):
 @pytest.mark.parametrize(
     ("layer", "cause"),
     [
-        (lambda x: tf.nn.conv2d(x, weights(2, 2, 3, 3), 1, "SAME", dilations=40_000), "at most 32767"),
-        (lambda x: tf.nn.avg_pool2d(x, (32_767, 2), 1, "SAME"), "far larger than its image"),
+        (lambda x: tf.nn.conv2d(x, weights(2, 2, 3, 3), 1, "SAME", dilations=40_000), "at most 32767, not 40000"),
+        (lambda x: tf.nn.avg_pool2d(x, (32_767, 2), 1, "SAME"), "by 32759 pixels; the limit is 4096"),
     ],
 )
 def test_a_window_that_the_runtime_cannot_hold_is_refused(layer, cause):

@@ -222,7 +222,7 @@ def test_a_keras_export_with_attention():
         (lambda x: tf.while_loop(lambda x: x[0] < 9, lambda x: [x + 1], [x])[0], r"While .* trip count is computed"),
         (
             lambda x: tf.while_loop(lambda i, _: i < 10**9, lambda i, x: (i + 1, x), (0, x[:1]))[1],
-            r"While .* loops more than 4096 times",
+            r"While .* loops more than 16384 times",
         ),
     ],
     ids=["condition", "trip count", "endless"],

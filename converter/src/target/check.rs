@@ -89,23 +89,25 @@ fn kernel_fault(graph: &Graph, node: &Node, target: Target) -> Option<String> {
         return Some(format!("it takes at most {} axes", target.most_axes(op)));
     }
     window_fault(graph, node)
-        .or_else(|| target.is_microcontroller().then(|| micro_fault(graph, node))?)
-        .map(str::to_owned)
+        .or_else(|| target.is_microcontroller().then(|| micro_fault(graph, node))?.map(str::to_owned))
 }
 
-fn window_fault(graph: &Graph, node: &Node) -> Option<&'static str> {
+fn window_fault(graph: &Graph, node: &Node) -> Option<String> {
     /// XNNPACK fails to prepare a pool that reaches many thousand pixels past its image.
     const MAX_OVERHANG: usize = 4096;
     let plane = |operand| [1, 2].map(|axis| graph.shape(node.input(operand))[axis]);
     match node.op {
         Op::Conv2d { window, .. } | Op::DepthwiseConv2d { window, .. } | Op::TransposeConv { window, .. } => {
             let margins = window.amounts(plane(0), plane(1)).map(|[before, _]| before);
-            let fits =
-                [window.stride, window.dilation, margins].as_flattened().iter().all(|&it| i16::try_from(it).is_ok());
-            (!fits).then_some("its strides, dilations and implicit padding must be at most 32767")
+            let largest = [window.stride, window.dilation, margins].into_iter().flatten().max()?;
+            (largest > i16::MAX as usize)
+                .then(|| format!("its strides, dilations and implicit padding must be at most 32767, not {largest}"))
         }
-        Op::Pool { size, .. } if size.iter().zip(plane(0)).any(|(&size, image)| size > image + MAX_OVERHANG) => {
-            Some("its window is far larger than its image")
+        Op::Pool { size, .. } => {
+            let overhang = size.iter().zip(plane(0)).map(|(size, image)| size.saturating_sub(image)).max()?;
+            (overhang > MAX_OVERHANG).then(|| {
+                format!("its window is far larger than its image, by {overhang} pixels; the limit is {MAX_OVERHANG}")
+            })
         }
         _ => None,
     }

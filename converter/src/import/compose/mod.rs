@@ -12,7 +12,7 @@ mod volume;
 pub(crate) use einsum::einsum;
 pub(crate) use linear::{dense, matmul};
 pub(crate) use math::{Nonlinearity, add_n, along_last_axis, standardize};
-pub(crate) use recurrent::{Cell, CellKind, unroll};
+pub(crate) use recurrent::{Cell, CellKind, MAX_STEPS, unroll};
 pub(crate) use shapes::{
     check_parts, dimensions, expand_dims, range, reshape_inferring, shape_tensor, sizes, squeeze, stack, unstack,
 };

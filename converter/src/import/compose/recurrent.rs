@@ -4,7 +4,8 @@ use quantize_graph::{Binary, Build, Error, Op, Result, ValueId};
 
 use super::{Nonlinearity, dense, expand_dims, unstack};
 
-const MAX_STEPS: usize = 4096;
+/// Of a recurrent layer or a loop, which are unrolled: a second of sound at 16 kHz fits.
+pub(crate) const MAX_STEPS: usize = 1 << 14;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum CellKind {

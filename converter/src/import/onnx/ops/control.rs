@@ -7,13 +7,11 @@ use quantize_schemas::onnx::GraphProto;
 use super::Table;
 use super::Translation::Any;
 use crate::import::builder::Builder;
-use crate::import::compose::{stack, unstack};
+use crate::import::compose::{MAX_STEPS, stack, unstack};
 use crate::import::onnx::call::{Call, Item, known_scalar};
 use crate::import::onnx::walk::{Scope, Walker};
 
 pub(super) const OPS: Table = &[("If", Any(branch)), ("Loop", Any(repeat)), ("Scan", Any(scan))];
-
-const MAX_STEPS: usize = 4096;
 
 fn branch<'m>(walker: &mut Walker<'m>, call: &Call<'m>, scope: &Scope<'m, '_>) -> Result<Vec<Item>> {
     let branches = [call.graph("else_branch")?, call.graph("then_branch")?];
@@ -46,7 +44,7 @@ impl<'m> Unrolling<'m> {
         inputs: &[Item],
     ) -> Result<bool> {
         if self.steps == MAX_STEPS {
-            return Err(too_many_steps());
+            return Err(too_many_steps(None));
         }
         let frames = call.trace.sources().flat_map(|source| source.frames.clone()).collect();
         let caller = Trace::new(&format!("{}/{}", call.trace.joined_names(), self.steps), call.node.op_type(), frames);
@@ -76,8 +74,11 @@ impl<'m> Unrolling<'m> {
     }
 }
 
-fn too_many_steps() -> Error {
-    Error::unsupported(format!("it runs for more than {MAX_STEPS} steps, the most that are unrolled"))
+/// `stated` is their number, if it is known before the loop runs.
+fn too_many_steps(stated: Option<i64>) -> Error {
+    let steps = stated.map_or(String::new(), |steps| format!("{steps} steps, "));
+    Error::unsupported(format!("it runs for {steps}more than {MAX_STEPS} steps, the most that are unrolled"))
+        .help("export it for a shorter sequence, and carry the state from call to call")
 }
 
 fn refused(call: &Call<'_>) -> Result<Vec<Item>> {
@@ -107,7 +108,7 @@ fn repeat<'m>(walker: &mut Walker<'m>, call: &Call<'m>, scope: &Scope<'m, '_>) -
             break;
         }
         if trips > MAX_STEPS as i64 && hands_condition_on(unrolling.body) {
-            return Err(too_many_steps());
+            return Err(too_many_steps(Some(trips)));
         }
         let inputs = [&[Item::Tensor(walker.builder.literal(Tensor::scalar(trip)))], &unrolling.state[..]].concat();
         if !unrolling.step(walker, call, scope, &inputs)? {

@@ -33,7 +33,7 @@ use crate::import::builder::Builder;
 use crate::import::compose::Nonlinearity;
 
 /// Index tables, masks and other constants that a translation makes up.
-const MAX_TABLE_ELEMENTS: usize = 1 << 25;
+const MAX_TABLE_ELEMENTS: usize = 1 << 27;
 
 #[derive(Clone, Copy)]
 pub(super) enum Translation {
@@ -121,7 +121,9 @@ fn one(value: Result<ValueId>) -> Result<Vec<Item>> {
 fn table_size(shape: &[usize]) -> Result<usize> {
     let size = shape.iter().fold(1usize, |count, &size| count.saturating_mul(size.max(1)));
     if size > MAX_TABLE_ELEMENTS {
-        return Err(Error::unsupported(format!("it needs a constant of more than {MAX_TABLE_ELEMENTS} elements")));
+        return Err(Error::unsupported(format!(
+            "it needs a constant of {size} elements, more than the limit of {MAX_TABLE_ELEMENTS}"
+        )));
     }
     Ok(shape.iter().product())
 }

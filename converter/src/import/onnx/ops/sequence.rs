@@ -6,7 +6,7 @@ use super::Table;
 use super::Translation::{Any, One};
 use super::movement::{chunks, concat};
 use crate::import::builder::Builder;
-use crate::import::compose::{sizes, stack, unstack};
+use crate::import::compose::{MAX_STEPS, sizes, stack, unstack};
 use crate::import::onnx::call::{Call, Item, required};
 
 pub(super) const OPS: Table = &[
@@ -23,12 +23,13 @@ pub(super) const OPS: Table = &[
     ("SplitToSequence", Any(|walker, call, _| sequence(split_to_sequence(&mut walker.builder, call)?))),
 ];
 
-/// Each edit copies the sequence.
-const MAX_LENGTH: usize = 4096;
+/// Each edit copies the sequence. A loop may add a tensor in every step.
+const MAX_LENGTH: usize = MAX_STEPS;
 
 fn sequence(values: Vec<ValueId>) -> Result<Vec<Item>> {
     if values.len() > MAX_LENGTH {
-        return Err(Error::unsupported(format!("its sequence has more than {MAX_LENGTH} tensors")));
+        let length = values.len();
+        return Err(Error::unsupported(format!("its sequence has {length} tensors; the limit is {MAX_LENGTH}")));
     }
     Ok(vec![Item::Sequence(values.into())])
 }

@@ -8,7 +8,8 @@ use prost::encoding::decode_varint;
 const MAGIC: [u8; 8] = [0x57, 0xfb, 0x80, 0x8b, 0x24, 0x75, 0x47, 0xdb];
 const FOOTER_BYTES: usize = 48;
 /// Keys are stored as changes to the key before, so a small table could spell out a huge one.
-const MAX_KEY_BYTES: usize = 1 << 28;
+const MAX_KEY_BYTES: usize = 256 << 20;
+const TOO_MANY_KEYS: &str = "its names fill 256 MiB, which is the limit";
 
 const MALFORMED: &str = "its table is malformed";
 
@@ -50,7 +51,10 @@ impl Reader<'_> {
             return Err("it has a bad checksum");
         }
         match checked.split_last() {
-            Some((0, block)) => self.entries(block).ok_or(MALFORMED),
+            Some((0, block)) => match self.entries(block) {
+                None if self.spare_key_bytes == 0 => Err(TOO_MANY_KEYS),
+                entries => entries.ok_or(MALFORMED),
+            },
             _ => Err("it is compressed, which TensorFlow's own checkpoints never are"),
         }
     }
@@ -63,7 +67,10 @@ impl Reader<'_> {
             let (shared, fresh, size) = (number(&mut rest).ok()?, number(&mut rest).ok()?, number(&mut rest).ok()?);
             let previous = entries.last().map_or(&[][..], |(key, _)| key);
             let key = [previous.get(..shared)?, rest.split_off(..fresh)?].concat();
-            self.spare_key_bytes = self.spare_key_bytes.checked_sub(key.len())?;
+            self.spare_key_bytes = self.spare_key_bytes.saturating_sub(key.len());
+            if self.spare_key_bytes == 0 {
+                return None;
+            }
             entries.push((key, self.file.slice_ref(rest.split_off(..size)?)));
         }
         Some(entries)

@@ -70,8 +70,10 @@ impl Constants {
         }
         self.filled_bytes += ty.bytes().saturating_sub(values.ty().bytes());
         if self.filled_bytes > MAX_FILLED_BYTES {
-            let limit = MAX_FILLED_BYTES >> 20;
-            return Err(Error::model(format!("the graph's constants repeat values to fill over {limit} MB")));
+            let (filled, limit) = (self.filled_bytes.div_ceil(1 << 20), MAX_FILLED_BYTES >> 20);
+            return Err(Error::model(format!(
+                "the graph's constants repeat values to fill {filled} MiB; the limit is {limit} MiB"
+            )));
         }
         Ok(b.literal(filled(&values, ty)?))
     }

@@ -9,12 +9,12 @@ use quantize_schemas::tensorflow::attr_value::{ListValue, Value};
 use super::rules::Rule::Structure;
 use super::rules::Rules;
 use super::{Call, Datum, Interpreter};
+use crate::import::compose::MAX_STEPS;
 use crate::import::tensorflow::attributes::{Attributes, FunctionName};
 use crate::import::tensorflow::body::Body;
 
 /// This also bounds our own recursion.
 const MAX_CALL_DEPTH: usize = 64;
-const MAX_ITERATIONS: usize = 4096;
 
 /// The Object Detection API tags a function with this, for TensorFlow's converter to replace with a custom op.
 const DETECTION_POST_PROCESS: &str = "TFLite_Detection_PostProcess";
@@ -93,7 +93,7 @@ fn case<'m>(run: &mut Interpreter<'m>, call: &Call<'m, '_>) -> Result<Vec<Datum<
 fn unroll<'m>(run: &mut Interpreter<'m>, call: &Call<'m, '_>) -> Result<Vec<Datum<'m>>> {
     let (FunctionName(condition), FunctionName(body)) = (call.def.required("cond")?, call.def.required("body")?);
     let mut state = call.operands.clone();
-    for iteration in 0..=MAX_ITERATIONS {
+    for iteration in 0..=MAX_STEPS {
         let before = run.builder.constant_kilobytes();
         match &run.invoke(condition, &state, call.scope)?[..] {
             [failed @ Datum::Failed(_)] => return Ok(vec![failed.clone(); state.len()]),
@@ -106,7 +106,7 @@ fn unroll<'m>(run: &mut Interpreter<'m>, call: &Call<'m, '_>) -> Result<Vec<Datu
             run.spend(run.builder.constant_kilobytes() - before);
         }
     }
-    Err(Error::unsupported(format!("it loops more than {MAX_ITERATIONS} times"))
+    Err(Error::unsupported(format!("it loops more than {MAX_STEPS} times"))
         .help("convert the model for a shorter sequence, and carry the state from call to call"))
 }
 

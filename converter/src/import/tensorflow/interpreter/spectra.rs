@@ -14,7 +14,7 @@ use crate::import::compose::dense;
 use crate::import::tensorflow::ops::integer;
 
 /// The weights grow with the square of the length.
-const MAX_LENGTH: i64 = 4096;
+const MAX_LENGTH: i64 = 8192;
 
 pub(super) const RULES: Rules = &[
     ("RFFT", Data(transform)),

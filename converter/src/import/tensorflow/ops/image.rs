@@ -11,7 +11,7 @@ use crate::import::compose::Sliding;
 use crate::import::tensorflow::attributes::Attributes;
 
 /// Overlapping patches become one slice for each of their pixels.
-const MAX_PATCH_PIXELS: usize = 1024;
+const MAX_PATCH_PIXELS: usize = 4096;
 
 pub(super) const OPS: Ops = &[
     ("ResizeBilinear", One(|b, n| b.cast(n.x()?, DType::F32).and_then(|x| resize(b, n, x, Resize::Bilinear)))),
@@ -57,7 +57,8 @@ fn patches(b: &mut Builder, node: &Node<'_>) -> Result<ValueId> {
         return b.add(Op::SpaceToDepth { block: kernel[0] }, &[whole_patches]);
     }
     if kernel[0] * kernel[1] > MAX_PATCH_PIXELS {
-        return Err(Error::unsupported(format!("its patches have more than {MAX_PATCH_PIXELS} pixels")));
+        let pixels = kernel[0] * kernel[1];
+        return Err(Error::unsupported(format!("its patches have {pixels} pixels; the limit is {MAX_PATCH_PIXELS}")));
     }
     let pixel = |(row, column): (usize, usize)| {
         let (begin, size) = (vec![0, row * dilation[0], column * dilation[1], 0], vec![batch, rows, columns, channels]);
