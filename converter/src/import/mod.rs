@@ -1,7 +1,7 @@
 //! One importer for each source format. They translate literally, and leave cleverness to the passes.
 
 mod builder;
-mod compose;
+pub(crate) mod compose;
 mod format;
 mod keras;
 mod onnx;
@@ -9,7 +9,6 @@ mod onnx;
 mod operators_page;
 mod options;
 mod signatures;
-mod softplus;
 mod source;
 mod tensorflow;
 mod tflite;
@@ -36,7 +35,6 @@ pub fn import(source: &ModelSource, options: &ImportOptions<'_>) -> Result<Model
     };
     let mut model = imported
         .map_err(|error| error.or_help("check that the model loads in its own framework, and export it again"))?;
-    softplus::restore_tails(&mut model.graph)?;
     model.warnings.extend(signatures::unread_warning(&model));
     Ok(model)
 }

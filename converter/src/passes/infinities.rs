@@ -89,6 +89,11 @@ fn has_greatest(graph: &Graph, node: &Node) -> bool {
         || has_constant(graph, node, is_greatest)
 }
 
+/// Whether a constant for which `is_wanted` holds may reach `value` at full size.
+pub(super) fn is_near_constant(graph: &Graph, value: ValueId, is_wanted: fn(f32) -> bool) -> bool {
+    makers(graph, value).into_iter().any(|maker| has_constant(graph, maker, is_wanted))
+}
+
 /// Leaves out the weights of layers, which are large, and finite.
 fn has_constant(graph: &Graph, node: &Node, is_wanted: impl Fn(f32) -> bool) -> bool {
     let mut constants = node.inputs.iter().filter_map(|&input| graph.constant(input)?.values::<f32>());
@@ -96,7 +101,8 @@ fn has_constant(graph: &Graph, node: &Node, is_wanted: impl Fn(f32) -> bool) -> 
 }
 
 fn carries_infinities(op: &Op) -> bool {
-    let is_bounded = matches!(op, Op::Unary(Unary::Logistic | Unary::Tanh | Unary::Erf | Unary::Sin | Unary::Cos));
+    let is_bounded =
+        matches!(op, Op::Unary(Unary::Logistic | Unary::Tanh | Unary::Erf | Unary::Erfc | Unary::Sin | Unary::Cos));
     let is_arithmetic = matches!(op, Op::Unary(_) | Op::Binary { .. } | Op::Clamp { .. } | Op::Reduce { .. });
     op.only_picks() || (is_arithmetic && !is_bounded)
 }

@@ -19,6 +19,7 @@ mod patterns;
 mod runtime_faults;
 mod share;
 mod steps;
+mod tails;
 mod target;
 #[cfg(test)]
 mod tests;
@@ -39,8 +40,16 @@ pub struct PassOptions {
     /// The oldest LiteRT that must load the model.
     pub runtime: Option<RuntimeVersion>,
     /// Takes it that no vector shorter than 1e-6 is normalized, so that the builtin serves for any L2 normalization.
-    /// In integers the builtin is far more accurate than its parts.
+    /// In integers the builtin is far more accurate than its parts. Likewise for the short spelling of a softplus or a
+    /// log1p, which serves unless its tail matters.
     pub assume_sizable_norms: bool,
+}
+
+impl PassOptions {
+    /// Whether to take the forms that suit integer activations, and that are wrong for the faintest values.
+    fn prefers_short_forms(&self) -> bool {
+        self.assume_sizable_norms
+    }
 }
 
 /// What [`simplify`] did.
@@ -80,6 +89,7 @@ pub fn simplify(graph: &mut Graph, options: &PassOptions) -> Result<Simplified> 
     }
 
     run(graph, "tidy", Rules::new())?;
+    tails::run(graph, options)?;
     expand::run(graph)?;
     until_settled(|| {
         Ok(layout::run(graph)? | patterns::run(graph, options)? | fuse::run(graph)? | share::run(graph)?)

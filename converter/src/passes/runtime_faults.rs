@@ -1,13 +1,21 @@
 //! Forms that are right on paper, and that LiteRT computes wrongly. They depend on the final wiring, so this pass
 //! comes after quantization.
 
-use quantize_graph::{Binary, Build, Graph, Node, Op, Patch, Result, Rewrite, Rule, ValueId, rewrite};
+use quantize_graph::{
+    Binary, Build, Comparison, Graph, Node, Op, Patch, Result, Rewrite, Rule, Unary, ValueId, rewrite,
+};
 
-use super::matching::{is_reshape, require, with_operand};
+use super::infinities::is_near_constant;
+use super::matching::{is_float, is_reshape, number, operand, operands, require, with_operand};
 
 /// Respells those forms in a graph that is otherwise ready to be written. No value changes.
 pub fn avoid_runtime_faults(graph: &mut Graph) -> Result<()> {
-    let rules = [Rule::new(transpose_each_factor), Rule::new(copy_before_overwriting)];
+    let rules = [
+        Rule::new(transpose_each_factor),
+        Rule::new(bound_masked_sigmoid),
+        Rule::new(keep_pole_of_inverse_root),
+        Rule::new(copy_before_overwriting),
+    ];
     rewrite(graph, "runtime faults", &rules).map(drop)
 }
 
@@ -22,6 +30,45 @@ fn transpose_each_factor(graph: &Graph, product: &Node) -> Rewrite {
         let second = patch.tracing(&transpose.trace).transpose(transpose.input(0), &swapped)?;
         let op = Op::BatchMatMul { transpose_a, transpose_b: !transpose_b };
         add_like(patch, product, op, &[product.input(0), second])
+    })
+}
+
+/// XNNPACK's float sigmoid is NaN from about ±1e27 on, which a mask of the greatest float reaches.
+fn bound_masked_sigmoid(graph: &Graph, sigmoid: &Node) -> Rewrite {
+    /// Past this the sigmoid is 0 or 1.
+    const BOUND: f32 = 104.0;
+    let x = operand(sigmoid, Unary::Logistic).filter(|_| is_float(graph, sigmoid))?;
+    let ceiling = graph.producer(x).and_then(|maker| number(graph, operands(maker, Binary::Minimum)?[1]));
+    require!(ceiling != Some(BOUND) && is_near_constant(graph, x, |value| value.abs() > 1e20));
+    graph.replace(&[sigmoid], |patch| {
+        let raised = patch.binary_number(Binary::Maximum, x, (-BOUND).into())?;
+        let bounded = patch.binary_number(Binary::Minimum, raised, BOUND.into())?;
+        patch.unary(Unary::Logistic, bounded)
+    })
+}
+
+/// XNNPACK's float `rsqrt(0)` is NaN. A model that tests or caps the result counts on infinity, as a graph network does
+/// for a node without neighbours.
+fn keep_pole_of_inverse_root(graph: &Graph, root: &Node) -> Rewrite {
+    const REACH: usize = 3;
+    let x = operand(root, Unary::Rsqrt).filter(|_| is_float(graph, root))?;
+    require!(is_tested_or_capped(graph, root.output(), REACH));
+    graph.replace(&[root], |patch| {
+        let [least, infinity] = [f32::MIN_POSITIVE, f32::INFINITY].map(|number| patch.number(number.into(), x));
+        let magnitude = patch.unary(Unary::Abs, x)?;
+        let is_zero = patch.add(Op::Compare(Comparison::Less), &[magnitude, least])?;
+        let inverse_root = patch.unary(Unary::Rsqrt, x)?;
+        patch.add(Op::Select, &[is_zero, infinity, inverse_root])
+    })
+}
+
+fn is_tested_or_capped(graph: &Graph, value: ValueId, reach: usize) -> bool {
+    graph.users(value).any(|user| match user.op {
+        Op::Compare(_) | Op::Clamp { .. } | Op::Binary { kind: Binary::Minimum, .. } => true,
+        Op::Unary(Unary::Abs) | Op::Reshape { .. } | Op::Transpose { .. } => {
+            reach > 0 && is_tested_or_capped(graph, user.output(), reach - 1)
+        }
+        _ => false,
     })
 }
 

@@ -3,7 +3,7 @@
 use quantize_graph::{Binary, Op, Unary};
 use rten_simd::functional::simd_apply;
 use rten_simd::{SimdOp, SimdUnaryOp};
-use rten_vecmath::{ApproxGelu, Elu, Exp, Gelu, Sigmoid, Softmax, Tanh};
+use rten_vecmath::{ApproxGelu, Exp, Gelu, Sigmoid, Softmax, Tanh};
 
 use super::on_floats;
 use crate::kernel::{Routine, Task};
@@ -45,7 +45,6 @@ pub(super) fn plan(task: &Task) -> Option<Routine> {
         Op::Unary(Unary::Exp) => approximate(processor, Exp {}),
         Op::Unary(Unary::Logistic) => approximate(processor, Sigmoid {}),
         Op::Unary(Unary::Tanh) => approximate(processor, Tanh {}),
-        Op::Unary(Unary::Elu) => approximate(processor, Elu { alpha: 1.0 }),
         Op::Unary(Unary::Gelu) => approximate(processor, Gelu {}),
         Op::Unary(Unary::GeluTanh) => approximate(processor, ApproxGelu {}),
         Op::Unary(kind) => on_floats(move |x, output| crate::simd::map(x, output, |x| unary(kind, x))),

@@ -52,6 +52,16 @@ pub enum Unary {
     LeakyRelu(f32),
     /// *Transient.*
     Erf,
+    /// *Transient*, as are the next seven. Their textbook formulas cancel or overflow, so each stays one exact op until
+    /// a pass chooses its spelling.
+    Erfc,
+    Softplus,
+    Log1p,
+    Expm1,
+    Sinh,
+    Asinh,
+    Acosh,
+    Atanh,
     LogicalNot,
 }
 
@@ -78,6 +88,14 @@ impl Unary {
             Self::Gelu | Self::GeluTanh => "GELU",
             Self::LeakyRelu(_) => "LEAKY_RELU",
             Self::Erf => "ERF",
+            Self::Erfc => "ERFC",
+            Self::Softplus => "SOFTPLUS",
+            Self::Log1p => "LOG1P",
+            Self::Expm1 => "EXPM1",
+            Self::Sinh => "SINH",
+            Self::Asinh => "ASINH",
+            Self::Acosh => "ACOSH",
+            Self::Atanh => "ATANH",
             Self::LogicalNot => "LOGICAL_NOT",
         }
     }
@@ -94,6 +112,7 @@ pub enum Binary {
     Minimum,
     Pow,
     SquaredDifference,
+    /// Of the exact quotient, not of the nearest float32.
     FloorDiv,
     /// The result has the divisor's sign.
     FloorMod,

@@ -1,6 +1,6 @@
-//! Sums, normalization and activation functions.
+//! Sums and activation functions.
 
-use quantize_graph::{Binary, Build, Error, Op, Reduction, Result, Unary, ValueId, shape};
+use quantize_graph::{Binary, Build, Error, Op, Result, Unary, ValueId, shape};
 
 /// A sum as a balanced tree, so that each term is rounded as few times as possible.
 pub(crate) fn add_n(b: &mut impl Build, terms: &[ValueId]) -> Result<ValueId> {
@@ -25,17 +25,6 @@ pub(crate) fn along_last_axis(b: &mut impl Build, op: Op, x: ValueId, axis: i64)
     b.transpose(result, &shape::inverse(&order))
 }
 
-/// `(x − mean) / sqrt(variance + epsilon)` over `axes`: the core of layer, group and instance norm.
-pub(crate) fn standardize(b: &mut impl Build, x: ValueId, axes: &[usize], epsilon: f32) -> Result<ValueId> {
-    let mean = b.reduce(Reduction::Mean, x, axes, true)?;
-    let centred = b.binary(Binary::Sub, x, mean)?;
-    let squares = b.binary(Binary::Mul, centred, centred)?;
-    let variance = b.reduce(Reduction::Mean, squares, axes, true)?;
-    let variance = b.binary_number(Binary::Add, variance, epsilon.into())?;
-    let factor = b.unary(Unary::Rsqrt, variance)?;
-    b.binary(Binary::Mul, centred, factor)
-}
-
 /// An activation function as frameworks name it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Nonlinearity {
@@ -55,8 +44,12 @@ pub(crate) enum Nonlinearity {
         alpha: f32,
         gamma: f32,
     },
+    /// `alpha · elu(x / alpha)`, for a positive `alpha`.
+    Celu {
+        alpha: f32,
+    },
     Swish,
-    Softplus,
+    LogSigmoid,
     Softsign,
     Mish,
 }
@@ -65,6 +58,7 @@ impl Nonlinearity {
     pub const RELU: Self = Self::Clamp { min: 0.0, max: f32::INFINITY };
     pub const SIGMOID: Self = Self::Builtin(Unary::Logistic);
     pub const TANH: Self = Self::Builtin(Unary::Tanh);
+    pub const SOFTPLUS: Self = Self::Builtin(Unary::Softplus);
     pub const SELU: Self = Self::ScaledElu { alpha: 1.673_263_2, gamma: 1.050_701 };
 
     pub fn apply(self, b: &mut impl Build, x: ValueId) -> Result<ValueId> {
@@ -84,17 +78,19 @@ impl Nonlinearity {
                 let bent = if alpha == 1.0 { elu } else { b.unary(Unary::LeakyRelu(alpha), elu)? };
                 b.binary_number(Binary::Mul, bent, gamma.into())
             }
+            Self::Celu { alpha } => {
+                let scaled = b.binary_number(Binary::Mul, x, alpha.recip().into())?;
+                let elu = b.unary(Unary::Elu, scaled)?;
+                b.binary_number(Binary::Mul, elu, alpha.into())
+            }
             Self::Swish => {
                 let gate = b.unary(Unary::Logistic, x)?;
                 b.binary(Binary::Mul, x, gate)
             }
-            // relu(x) − log(sigmoid(|x|)), which cannot overflow.
-            Self::Softplus => {
-                let magnitude = b.unary(Unary::Abs, x)?;
-                let sigmoid = b.unary(Unary::Logistic, magnitude)?;
-                let log = b.unary(Unary::Log, sigmoid)?;
-                let positive = Self::RELU.apply(b, x)?;
-                b.binary(Binary::Sub, positive, log)
+            Self::LogSigmoid => {
+                let negated = b.unary(Unary::Neg, x)?;
+                let softplus = b.unary(Unary::Softplus, negated)?;
+                b.unary(Unary::Neg, softplus)
             }
             Self::Softsign => {
                 let magnitude = b.unary(Unary::Abs, x)?;
@@ -102,7 +98,7 @@ impl Nonlinearity {
                 b.binary(Binary::Div, x, divisor)
             }
             Self::Mish => {
-                let softplus = Self::Softplus.apply(b, x)?;
+                let softplus = b.unary(Unary::Softplus, x)?;
                 let gate = b.unary(Unary::Tanh, softplus)?;
                 b.binary(Binary::Mul, x, gate)
             }

@@ -3,7 +3,7 @@
 use quantize_graph::{Build, DType, Error, Result, Tensor, TensorType, ValueId, shape};
 
 /// Longer ranges and unstackings than any real model has.
-const MAX_RANGE: usize = 1 << 24;
+const MAX_RANGE: usize = 1 << 26;
 const MAX_PARTS: usize = 1 << 16;
 
 /// Sizes from a file, which must not be negative; `what` names them in the error.
@@ -95,19 +95,26 @@ pub(crate) fn unstack(b: &mut impl Build, x: ValueId, axis: i64) -> Result<Vec<V
 
 /// `start, start + step, …` up to but not including `limit`; all three are scalars of one type.
 pub(crate) fn range(b: &mut impl Build, start: &Tensor, limit: &Tensor, step: &Tensor) -> Result<ValueId> {
-    let number = |tensor: &Tensor| match tensor.elements() {
-        1 if tensor.dtype().is_float() => Ok(f64::from(tensor.to_f32()[0])),
-        1 => Ok(tensor.to_i64()[0] as f64),
-        _ => Err(Error::model("the bounds of a range must be scalars")),
-    };
-    let (first, limit, step) = (number(start)?, number(limit)?, number(step)?);
-    let steps = (limit - first) / step;
-    let count = if start.dtype().is_float() { f64::from(steps as f32) } else { steps }.ceil();
-    if !count.is_finite() || count > MAX_RANGE as f64 {
-        return Err(Error::unsupported(format!(
-            "a range from {first} to {limit} by {step} has over {MAX_RANGE} elements"
-        )));
+    if [start, limit, step].iter().any(|bound| bound.elements() != 1) {
+        return Err(Error::model("the bounds of a range must be scalars"));
     }
-    let values = (0..count as usize).map(|index| first + index as f64 * step);
-    Ok(b.literal(Tensor::from_f64(start.dtype(), [count as usize], values)))
+    let dtype = start.dtype();
+    if dtype.is_float() {
+        let [first, limit, step] = [start, limit, step].map(|bound| f64::from(bound.to_f32()[0]));
+        let count = range_length(f64::from(((limit - first) / step) as f32))?;
+        return Ok(b.literal(Tensor::from_f64(dtype, [count], (0..count).map(|index| first + index as f64 * step))));
+    }
+    // A float64 would lose the last digits of a time in nanoseconds.
+    let [first, limit, step] = [start, limit, step].map(|bound| i128::from(bound.to_i64()[0]));
+    let count = range_length((limit - first) as f64 / step as f64)?;
+    let values = (0..count).map(|index| (first + index as i128 * step) as i64);
+    Ok(b.literal(Tensor::from_i64(TensorType::new(dtype, [count]), values)))
+}
+
+fn range_length(steps: f64) -> Result<usize> {
+    let count = steps.ceil();
+    if !count.is_finite() || count > MAX_RANGE as f64 {
+        return Err(Error::unsupported(format!("its range has {count} elements; the limit is {MAX_RANGE}")));
+    }
+    Ok(count as usize)
 }

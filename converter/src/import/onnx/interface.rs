@@ -9,7 +9,7 @@ use quantize_schemas::onnx::{GraphProto, ModelProto, NodeProto, ValueInfoProto};
 
 use super::call::Item;
 use super::schedule::{initializer_names, schedule, tensor_names};
-use super::tensor::{data_type, run_time_type, type_name};
+use super::tensor::{data_type, is_other_float, run_time_type, type_name};
 use super::trace::trace;
 use super::walk::Walker;
 use crate::Model;
@@ -99,11 +99,15 @@ impl<'m> Interface<'m> {
         }
         let retyped = Warning::new("these inputs and outputs become float32")
             .listing(inputs.iter().chain(outputs).filter_map(|name| self.other_float_type(name)));
+        let recast =
+            Warning::new("the model computes in float16, bfloat16 or float64, and the converted one in float32")
+                .listing(std::mem::take(&mut walker.other_float_casts))
+                .help("compare the two on your own samples, since float32 keeps only seven digits");
         let dynamic = schedule.nodes.iter().filter(|node| node.op_type() == "DynamicQuantizeLinear");
         let dynamic = Warning::new("the model quantizes at run time, which is imitated in slow float arithmetic")
             .listing(dynamic.map(|node| trace(node, &Trace::default()).label()))
             .help("convert the float model that it was made from, with --scheme dynamic");
-        let warnings = [retyped, dynamic].into_iter().filter(|warning| !warning.details.is_empty()).collect();
+        let warnings = [retyped, recast, dynamic].into_iter().filter(|warning| !warning.details.is_empty()).collect();
         let mut graph = walker.builder.finish()?;
         if let ([only], [], Some(normalization)) = (graph.inputs(), &inner_cuts[..], self.normalization()) {
             graph.set_normalization(only.value, normalization);
@@ -184,7 +188,6 @@ impl<'m> Interface<'m> {
 
     fn other_float_type(&self, name: &str) -> Option<String> {
         let stored = self.element_type(name)?;
-        matches!(stored, DataType::Double | DataType::Float16 | DataType::Bfloat16)
-            .then(|| format!("{name} was {}", type_name(stored)))
+        is_other_float(stored).then(|| format!("{name} was {}", type_name(stored)))
     }
 }

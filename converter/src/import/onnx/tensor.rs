@@ -10,7 +10,7 @@ use super::external::ExternalData;
 use crate::import::compose::sizes;
 
 /// A sparse tensor is stored dense, so a tiny file could otherwise ask for gigabytes.
-const MAX_SPARSE_ELEMENTS: usize = 1 << 26;
+const MAX_SPARSE_ELEMENTS: usize = 1 << 28;
 
 pub(super) fn data_type(code: i64) -> Result<DataType> {
     let known = i32::try_from(code).ok().and_then(|code| DataType::try_from(code).ok());
@@ -40,6 +40,10 @@ pub(super) fn holding_type(stored: DataType) -> Result<DType> {
         DataType::Uint32 | DataType::Uint64 => Ok(DType::I64),
         other => run_time_type(other),
     }
+}
+
+pub(super) fn is_other_float(stored: DataType) -> bool {
+    matches!(stored, DataType::Double | DataType::Float16 | DataType::Bfloat16)
 }
 
 pub(super) fn type_name(stored: DataType) -> String {
@@ -124,7 +128,8 @@ pub(super) fn read_sparse(proto: &SparseTensorProto, external: &mut ExternalData
     let ty = TensorType::new(values.dtype(), sizes(&proto.dims, "shape")?);
     ty.check()?;
     if ty.elements() > MAX_SPARSE_ELEMENTS {
-        return Err(Error::unsupported(format!("a sparse tensor has more than {MAX_SPARSE_ELEMENTS} elements")));
+        let message = format!("a sparse tensor has {} elements; the limit is {MAX_SPARSE_ELEMENTS}", ty.elements());
+        return Err(Error::unsupported(message).help("store it as a dense tensor"));
     }
     let strides = if indices.shape().len() == 1 { vec![1] } else { shape::strides(&ty.shape) };
     if strides.is_empty() || indices.elements() != values.elements() * strides.len() {

@@ -23,7 +23,7 @@ const OPSETS: std::ops::RangeInclusive<i64> = 7..=29;
 /// Function calls, branches and loops inside one another. It bounds our recursion.
 const MAX_NESTING: usize = 32;
 /// Nodes that inlining and unrolling may add. Each kilobyte of a node, or of a loop's constants, counts as one more.
-const MAX_EXPANSION: usize = 500_000;
+const MAX_EXPANSION: usize = 1 << 20;
 
 /// The names that a graph or function body can see.
 #[derive(Default)]
@@ -73,6 +73,8 @@ pub(super) struct Walker<'m> {
     pub widened: HashMap<ValueId, DataType>,
     /// The real numbers that each quantized tensor stands for.
     pub rounded: HashMap<ValueId, Rounded>,
+    /// The casts whose results we compute in float32 all the same.
+    pub other_float_casts: Vec<String>,
     pub unsupported: Unsupported,
     /// The refused nodes of the main graph.
     pub refused: Vec<&'m NodeProto>,
@@ -89,6 +91,7 @@ impl<'m> Walker<'m> {
             external: ExternalData::new(source),
             widened: HashMap::new(),
             rounded: HashMap::new(),
+            other_float_casts: Vec::new(),
             unsupported: Unsupported::default(),
             refused: Vec::new(),
             functions: model.functions.iter().map(|function| (key(function), function)).collect(),

@@ -2,15 +2,18 @@
 
 use quantize_graph::{Activation, Binary, Build, Graph, Node, Op, Result, Rewrite, Unary};
 
+use crate::import::compose::tails::polynomial;
 use crate::passes::Rules;
 use crate::passes::infinities::test_for_greatest_float;
 use crate::passes::matching::{is_float, operand, replace_outputs, require};
+use crate::passes::tails::spell_in_full;
 
 pub(super) fn rules() -> Rules {
     rules![
         spell_out_clamp,
         test_for_greatest_float,
         approximate_erf,
+        spell_in_full,
         multiply_for_negation,
         multiply_for_square,
         broadcast_for_atan2,
@@ -46,11 +49,7 @@ fn approximate_erf(graph: &Graph, node: &Node) -> Rewrite {
         let u = patch.binary_number(Binary::Mul, x, LIMIT.recip())?;
         let u = patch.clamp(u, -1.0, 1.0)?;
         let square = patch.binary(Binary::Mul, u, u)?;
-        let mut sum = patch.number(COEFFICIENTS[0], x);
-        for &coefficient in &COEFFICIENTS[1..] {
-            let product = patch.binary(Binary::Mul, square, sum)?;
-            sum = patch.binary_number(Binary::Add, product, coefficient)?;
-        }
+        let sum = polynomial(patch, square, &COEFFICIENTS)?;
         patch.binary(Binary::Mul, u, sum).and_then(|y| patch.unary(Unary::Tanh, y))
     })
 }

@@ -52,10 +52,10 @@ fn gate<'g>(graph: &'g Graph, value: ValueId, x: ValueId, walk: &mut Upstream<'g
 fn curve_and_ends(op: &Op, argument: Cubic) -> Option<(Unary, [f64; 2])> {
     let [constant, linear, 0.0, cubic] = argument else { return None };
     let is_odd = constant == 0.0;
+    let is_gaussian = is_odd && cubic == 0.0 && is_near(linear.abs(), FRAC_1_SQRT_2);
     let (kind, mut ends) = match *op {
-        Op::Unary(Unary::Erf) if is_odd && cubic == 0.0 && is_near(linear.abs(), FRAC_1_SQRT_2) => {
-            (Unary::Gelu, [-1.0, 1.0])
-        }
+        Op::Unary(Unary::Erf) if is_gaussian => (Unary::Gelu, [-1.0, 1.0]),
+        Op::Unary(Unary::Erfc) if is_gaussian => (Unary::Gelu, [2.0, 0.0]),
         Op::Unary(Unary::Tanh)
             if is_odd && is_near(linear.abs(), FRAC_2_PI.sqrt()) && is_near(cubic / linear, 0.044715) =>
         {

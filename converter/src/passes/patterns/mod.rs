@@ -20,7 +20,7 @@ pub(super) fn run(graph: &mut Graph, options: &PassOptions) -> Result<bool> {
         powers::rules(),
         activations::rules(),
         rectifiers::rules(),
-        norms::rules(options.assume_sizable_norms),
+        norms::rules(options.prefers_short_forms()),
         focus::rules(),
         upsampling::rules(),
     ];

@@ -3,6 +3,7 @@
 use quantize_graph::{Binary, Build, Graph, Node, Op, Reduction, Rewrite, Rule, Unary, ValueId};
 
 use super::powers::squared;
+use crate::import::compose::along_last_axis;
 use crate::passes::Rules;
 use crate::passes::matching::{
     Upstream, either_order, is_float, is_reshape, keeps_shape, number, operand, operands, require,
@@ -63,7 +64,7 @@ fn recognize_any_l2_normalization(graph: &Graph, mul: &Node) -> Rewrite {
 /// Matches where the source divides by at least `finest_guard`, and its guard is no coarser than the builtin's.
 fn l2_normalization(graph: &Graph, mul: &Node, finest_guard: f32) -> Rewrite {
     const COARSEST_GUARD: f32 = BUILTIN_LEAST_NORM * LEAST_NORM_SLACK;
-    let (x, walk) = either_order(operands(mul, Binary::Mul)?).into_iter().find_map(|[x, factor]| {
+    let (x, axis, walk) = either_order(operands(mul, Binary::Mul)?).into_iter().find_map(|[x, factor]| {
         let (mut walk, mut least_norm) = (Upstream::default(), 0.0);
         let mut root = walk.producer(graph, factor)?;
         if let Op::Clamp { min: ..=0.0, max: max @ 1.0.. } = root.op {
@@ -80,10 +81,14 @@ fn l2_normalization(graph: &Graph, mul: &Node, finest_guard: f32) -> Rewrite {
             sum = walk.producer(graph, total)?;
         }
         require!((finest_guard..=COARSEST_GUARD).contains(&least_norm));
-        let square = walk.producer(graph, reduced_row(graph, sum, Reduction::Sum)?)?;
-        (squared(square)? == x && keeps_shape(graph, mul, x)).then_some((x, walk))
+        let Op::Reduce { kind: Reduction::Sum, axes, keep_dims: true } = &sum.op else { return None };
+        let [axis] = axes[..] else { return None };
+        // Only integers gain enough from the builtin to pay for two transposes.
+        require!(axis + 1 == graph.shape(sum.output()).len() || finest_guard == 0.0);
+        let square = walk.producer(graph, sum.input(0))?;
+        (squared(square)? == x && keeps_shape(graph, mul, x)).then_some((x, axis, walk))
     })?;
-    graph.replace(&walk.ending_in(mul), |patch| patch.add(Op::L2Normalize, &[x]))
+    graph.replace(&walk.ending_in(mul), |patch| along_last_axis(patch, Op::L2Normalize, x, axis as i64))
 }
 
 /// TensorFlow's `x · s + (β − mean · s)` is `(x − mean) · s + β`, which rounds no large terms that cancel.

@@ -4,6 +4,7 @@ use quantize_graph::{
     Activation, Binary, Build, Comparison, DType, Graph, Node, Op, Reduction, Result, Rewrite, Tensor, Unary,
 };
 
+use crate::import::compose::tails::polynomial;
 use crate::passes::Rules;
 use crate::passes::matching::{is_float, number, operand, operands, require};
 
@@ -36,11 +37,7 @@ fn sigmoid_for_gelu(graph: &Graph, node: &Node) -> Rewrite {
         let shrink = patch.number(LIMIT.recip(), x);
         let u = patch.add(Op::Binary { kind: Binary::Mul, activation: Activation::ReluN1To1 }, &[x, shrink])?;
         let square = patch.binary(Binary::Mul, u, u)?;
-        let mut sum = patch.number(coefficients[0], x);
-        for &coefficient in &coefficients[1..] {
-            let product = patch.binary(Binary::Mul, square, sum)?;
-            sum = patch.binary_number(Binary::Add, product, coefficient)?;
-        }
+        let sum = polynomial(patch, square, coefficients)?;
         let gate = patch.binary(Binary::Mul, u, sum).and_then(|odd| patch.unary(Unary::Logistic, odd))?;
         patch.binary(Binary::Mul, x, gate)
     })

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use quantize_graph::{Binary, Build, Op, Reduction, Result, Tensor, Unary, ValueId};
 
-use crate::import::compose::{along_last_axis, standardize};
+use crate::import::compose::{l2_normalize, standardize};
 use crate::import::keras::argument::Argument;
 use crate::import::keras::call::Call;
 use crate::import::keras::kind::{Kind, Masking};
@@ -103,11 +103,15 @@ fn rms_norm(call: &mut Call) -> Result<ValueId> {
     call.binary(Binary::Mul, normal, scale)
 }
 
-pub(in crate::import::keras) fn unit_norm(call: &mut Call) -> Result<ValueId> {
+fn unit_norm(call: &mut Call) -> Result<ValueId> {
+    unit_norm_with_floor(call, if call.is_keras_2() { 1e-6 } else { 1e-12 })
+}
+
+pub(in crate::import::keras) fn unit_norm_with_floor(call: &mut Call, least_norm: f32) -> Result<ValueId> {
     let x = call.input()?;
-    match call.axes("axis", x)?[..] {
-        [axis] => along_last_axis(call, Op::L2Normalize, x, axis as i64),
-        _ => Err(call.refusal("axis")),
+    match &call.axes("axis", x)?[..] {
+        [] => Err(call.refusal("axis")),
+        axes => l2_normalize(call, x, axes, least_norm),
     }
 }
 

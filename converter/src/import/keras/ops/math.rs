@@ -47,6 +47,16 @@ pub(super) const KINDS: &[Kind] = &[
     Kind::new(&["ops.Cos", "tf.math.cos"], |call| unary(call, Unary::Cos)),
     Kind::new(&["ops.Tanh", "tf.math.tanh"], |call| unary(call, Unary::Tanh)),
     Kind::new(&["ops.Erf", "tf.math.erf"], |call| unary(call, Unary::Erf)),
+    Kind::new(&["ops.Erfc", "tf.math.erfc"], |call| unary(call, Unary::Erfc)),
+    Kind::new(&["ops.Log1p", "tf.math.log1p"], |call| unary(call, Unary::Log1p)),
+    Kind::new(&["ops.Expm1", "tf.math.expm1"], |call| unary(call, Unary::Expm1)),
+    Kind::new(&["ops.Sinh", "tf.math.sinh"], |call| unary(call, Unary::Sinh)),
+    Kind::new(&["ops.Arcsinh", "tf.math.asinh"], |call| unary(call, Unary::Asinh)),
+    Kind::new(&["ops.Arccosh", "tf.math.acosh"], |call| unary(call, Unary::Acosh)),
+    Kind::new(&["ops.Arctanh", "tf.math.atanh"], |call| unary(call, Unary::Atanh)),
+    Kind::new(&["ops.Cosh", "tf.math.cosh"], |call| call.input().and_then(|x| compose::cosh(call, x))),
+    Kind::new(&["ops.Logaddexp"], log_add_exp),
+    Kind::new(&["ops.Logsumexp", "tf.math.reduce_logsumexp"], log_sum_exp),
     Kind::new(&["ops.Floor", "tf.math.floor"], |call| unary(call, Unary::Floor)),
     Kind::new(&["ops.Ceil", "tf.math.ceil"], |call| unary(call, Unary::Ceil)),
     Kind::new(&["ops.Round", "tf.math.round"], round),
@@ -146,6 +156,17 @@ fn reduce(call: &mut Call, kind: Reduction) -> Result<ValueId> {
     };
     let x = call.cast(x, dtype)?;
     call.reduce(kind, x, &reduced_axes(call, x)?, call.flag(KEEP_DIMS, false)?)
+}
+
+fn log_add_exp(call: &mut Call) -> Result<ValueId> {
+    let (x, y) = (call.input()?, call.floats(SECOND)?);
+    compose::log_add_exp(call, x, y)
+}
+
+fn log_sum_exp(call: &mut Call) -> Result<ValueId> {
+    let x = call.input()?;
+    let (axes, keep_dims) = (reduced_axes(call, x)?, call.flag(KEEP_DIMS, false)?);
+    compose::log_sum_exp(call, x, &axes, keep_dims)
 }
 
 fn variance(call: &mut Call) -> Result<ValueId> {

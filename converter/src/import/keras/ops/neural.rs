@@ -6,7 +6,7 @@ use crate::import::keras::call::Call;
 use crate::import::keras::kind::Kind;
 use crate::import::keras::layers::activation::{elu, leaky_relu, nonlinearity, relu, softmax};
 use crate::import::keras::layers::image::{Image, pool, resize};
-use crate::import::keras::layers::normalization::unit_norm;
+use crate::import::keras::layers::normalization::unit_norm_with_floor;
 
 pub(super) const KINDS: &[Kind] = &[
     Kind::new(&["ops.Relu", "ops.ReLU", "tf.nn.relu"], |call| call.input().and_then(|x| relu(call, x))),
@@ -17,6 +17,7 @@ pub(super) const KINDS: &[Kind] = &[
     Kind::new(&["ops.Silu", "tf.nn.silu"], silu),
     Kind::new(&["ops.Selu", "tf.nn.selu"], |call| named(call, "selu")),
     Kind::new(&["ops.Softplus", "tf.math.softplus"], |call| named(call, "softplus")),
+    Kind::new(&["ops.LogSigmoid", "tf.math.log_sigmoid"], |call| named(call, "log_sigmoid")),
     Kind::new(&["ops.Softsign", "tf.nn.softsign"], |call| named(call, "softsign")),
     Kind::new(&["ops.HardSigmoid"], |call| named(call, "hard_sigmoid")),
     Kind::new(&["ops.HardSilu"], |call| named(call, "hard_silu")),
@@ -51,7 +52,13 @@ fn gelu(call: &mut Call) -> Result<ValueId> {
 }
 
 fn normalize(call: &mut Call) -> Result<ValueId> {
-    if call.integer_or("order", 2)? == 2 { unit_norm(call) } else { Err(call.refusal("order")) }
+    if call.integer_or("order", 2)? != 2 {
+        return Err(call.refusal("order"));
+    }
+    // TensorFlow's epsilon bounds the sum of squares, and that of Keras 3 the norm.
+    let least_norm =
+        if call.is_keras_2() { call.number_or("epsilon", 1e-12)?.sqrt() } else { call.number_or("epsilon", 1e-7)? };
+    unit_norm_with_floor(call, least_norm as f32)
 }
 
 fn resize_to_size(call: &mut Call) -> Result<ValueId> {

@@ -27,7 +27,7 @@ pub(super) const OPS: Table = &[
     ("Shrink", One(shrink)),
     ("Sigmoid", builtin(Unary::Logistic)),
     ("Softmax", One(|b, call| along_axis(b, call, softmax))),
-    ("Softplus", Map(Nonlinearity::Softplus)),
+    ("Softplus", builtin(Unary::Softplus)),
     ("Softsign", Map(Nonlinearity::Softsign)),
     ("SwiGLU", One(|b, call| swish(b, call).and_then(|gate| b.binary(Binary::Mul, gate, call.input(1)?)))),
     ("Swish", One(swish)),
@@ -62,8 +62,7 @@ fn celu(b: &mut Builder, call: &Call<'_>) -> Result<ValueId> {
     if alpha <= 0.0 {
         return Err(unsupported_mode("alpha", &alpha.to_string()));
     }
-    let x = scaled(b, call.input(0)?, 1.0 / alpha)?;
-    b.unary(Unary::Elu, x).and_then(|elu| scaled(b, elu, alpha))
+    Nonlinearity::Celu { alpha }.apply(b, call.input(0)?)
 }
 
 fn selu(b: &mut Builder, call: &Call<'_>) -> Result<ValueId> {

@@ -1,19 +1,20 @@
 //! Elementwise arithmetic, comparisons, logic and casts, on every element type.
 
-use quantize_graph::{Binary, Build, Comparison, DType, Op, Result, Unary, ValueId};
+use quantize_graph::{Binary, Build, Comparison, DType, Op, Result, Tensor, Unary, ValueId};
 
-use super::Translation::{Arithmetic, One};
-use super::{Table, builtin, scaled};
+use super::Translation::{Any, Arithmetic, One};
+use super::{Table, builtin, one, scaled};
 use crate::import::builder::Builder;
-use crate::import::compose::add_n;
+use crate::import::compose::{add_n, remainder};
 use crate::import::onnx::call::{Call, required};
-use crate::import::onnx::tensor::{data_type, run_time_type};
+use crate::import::onnx::tensor::{data_type, is_other_float, run_time_type, type_name};
+use crate::import::onnx::walk::Walker;
 
 pub(super) const OPS: Table = &[
     ("Abs", builtin(Unary::Abs)),
     ("Add", Arithmetic(Binary::Add)),
     ("And", Arithmetic(Binary::LogicalAnd)),
-    ("Cast", One(|b, call| b.cast(call.input(0)?, run_time_type(data_type(required(call.int("to")?, "type")?)?)?))),
+    ("Cast", Any(|walker, call, _| one(cast(walker, call)))),
     ("CastLike", One(|b, call| b.cast(call.input(0)?, b.dtype_of(call.input(1)?)))),
     ("Div", Arithmetic(Binary::Div)),
     ("Equal", One(|b, call| compare_inputs(b, call, Comparison::Equal))),
@@ -48,11 +49,22 @@ pub(super) fn select(b: &mut Builder, condition: ValueId, if_true: ValueId, if_f
     b.add(Op::Select, &[condition, if_true, if_false])
 }
 
+fn cast(walker: &mut Walker<'_>, call: &Call<'_>) -> Result<ValueId> {
+    let (x, stored) = (call.input(0)?, data_type(required(call.int("to")?, "type")?)?);
+    if is_other_float(stored) && walker.builder.constant_of(x).is_none() {
+        walker.other_float_casts.push(format!("{} casts to {}", call.trace.label(), type_name(stored)));
+    }
+    walker.builder.cast(x, run_time_type(stored)?)
+}
+
 /// The exponent may have a type of its own; the result has the base's.
 fn power(b: &mut Builder, call: &Call<'_>) -> Result<ValueId> {
     let (base, exponent) = (call.input(0)?, call.input(1)?);
     let own = b.dtype_of(base);
-    let common = if b.dtype_of(exponent) == DType::F32 { DType::F32 } else { own };
+    // A float32 would lose the last digits of an integer's power.
+    let is_natural = |known: &Tensor| known.to_f32().iter().all(|&power| power >= 0.0 && power.fract() == 0.0);
+    let needs_floats = b.dtype_of(exponent) == DType::F32 && !b.constant_of(exponent).is_some_and(is_natural);
+    let common = if needs_floats { DType::F32 } else { own };
     let (base, exponent) = (b.cast(base, common)?, b.cast(exponent, common)?);
     b.binary(Binary::Pow, base, exponent).and_then(|result| b.cast(result, own))
 }
@@ -67,16 +79,11 @@ fn fold_inputs(b: &mut Builder, call: &Call<'_>, kind: Binary) -> Result<ValueId
 
 fn modulo(b: &mut Builder, call: &Call<'_>) -> Result<ValueId> {
     let (dividend, divisor) = (call.input(0)?, call.input(1)?);
-    if !call.flag("fmod", false)? {
-        return b.binary(Binary::FloorMod, dividend, divisor);
+    if call.flag("fmod", false)? {
+        remainder(b, dividend, divisor)
+    } else {
+        b.binary(Binary::FloorMod, dividend, divisor)
     }
-    // As int64, the magnitude of a narrower type's least value does not overflow.
-    let own = b.dtype_of(dividend);
-    let wide = if own == DType::F32 { own } else { DType::I64 };
-    let (dividend, divisor) = (b.cast(dividend, wide)?, b.cast(divisor, wide)?);
-    let magnitudes = [b.unary(Unary::Abs, dividend)?, b.unary(Unary::Abs, divisor)?];
-    let (sign, magnitude) = (b.unary(Unary::Sign, dividend)?, b.add(Op::binary(Binary::FloorMod), &magnitudes)?);
-    b.binary(Binary::Mul, sign, magnitude).and_then(|remainder| b.cast(remainder, own))
 }
 
 fn is_inf(b: &mut Builder, call: &Call<'_>) -> Result<ValueId> {

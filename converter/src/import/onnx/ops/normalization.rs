@@ -6,7 +6,7 @@ use super::Table;
 use super::Translation::{Many, One};
 use super::window::with_channels_last;
 use crate::import::builder::Builder;
-use crate::import::compose::{along_last_axis, standardize};
+use crate::import::compose::{l2_normalize, standardize};
 use crate::import::onnx::call::{Call, axes, unsupported_mode};
 
 pub(super) const OPS: Table = &[
@@ -136,7 +136,7 @@ fn lp_norm(b: &mut Builder, call: &Call<'_>) -> Result<ValueId> {
             let divisor = b.binary_number(Binary::Maximum, sum, f32::MIN_POSITIVE.into())?;
             b.binary(Binary::Div, x, divisor)
         }
-        2 => along_last_axis(b, Op::L2Normalize, x, axis as i64),
+        2 => l2_normalize(b, x, &[axis], 0.0),
         other => Err(unsupported_mode("p", &other.to_string())),
     }
 }

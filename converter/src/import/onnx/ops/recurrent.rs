@@ -128,7 +128,7 @@ fn nonlinearities(call: &Call<'_>, kind: CellKind, directions: usize) -> Result<
         "tanh" => Ok(Nonlinearity::TANH),
         "relu" => Ok(Nonlinearity::RELU),
         "softsign" => Ok(Nonlinearity::Softsign),
-        "softplus" => Ok(Nonlinearity::Softplus),
+        "softplus" => Ok(Nonlinearity::SOFTPLUS),
         "leakyrelu" => Ok(Nonlinearity::Builtin(Unary::LeakyRelu(alpha(0.01)))),
         "elu" => Ok(Nonlinearity::ScaledElu { alpha: alpha(1.0), gamma: 1.0 }),
         "hardsigmoid" => {

@@ -5,7 +5,7 @@ use quantize_graph::{Binary, Build, DType, Error, Op, Reduction, Result, Unary, 
 use super::Translation::{Many, One};
 use super::{Table, number_binary};
 use crate::import::builder::Builder;
-use crate::import::compose::{expand_dims, sizes};
+use crate::import::compose::{expand_dims, log_sum_exp, sizes};
 use crate::import::onnx::call::{Call, known_scalar};
 
 pub(super) const OPS: Table = &[
@@ -15,7 +15,10 @@ pub(super) const OPS: Table = &[
     ("ReduceL1", One(|b, call| b.unary(Unary::Abs, call.input(0)?).and_then(|x| reduce(b, call, Reduction::Sum, x)))),
     ("ReduceL2", One(|b, call| sum_of_squares(b, call).and_then(|sum| b.unary(Unary::Sqrt, sum)))),
     ("ReduceLogSum", One(|b, call| plain(b, call, Reduction::Sum).and_then(|sum| b.unary(Unary::Log, sum)))),
-    ("ReduceLogSumExp", One(log_sum_exp)),
+    (
+        "ReduceLogSumExp",
+        One(|b, call| log_sum_exp(b, call.input(0)?, &reduced_axes(b, call)?, call.flag("keepdims", true)?)),
+    ),
     ("ReduceMax", One(|b, call| plain(b, call, Reduction::Max))),
     ("ReduceMean", One(|b, call| plain(b, call, Reduction::Mean))),
     ("ReduceMin", One(|b, call| plain(b, call, Reduction::Min))),
@@ -55,17 +58,6 @@ fn sum_of_squares(b: &mut Builder, call: &Call<'_>) -> Result<ValueId> {
     b.binary(Binary::Mul, x, x).and_then(|squares| reduce(b, call, Reduction::Sum, squares))
 }
 
-/// The greatest element is taken out first, so that nothing overflows.
-fn log_sum_exp(b: &mut Builder, call: &Call<'_>) -> Result<ValueId> {
-    let (x, axes) = (call.input(0)?, reduced_axes(b, call)?);
-    let peak = b.reduce(Reduction::Max, x, &axes, true)?;
-    // An infinite peak would be subtracted from itself.
-    let peak = b.clamp(peak, f32::MIN, f32::MAX)?;
-    let powers = b.binary(Binary::Sub, x, peak).and_then(|x| b.unary(Unary::Exp, x))?;
-    let log = reduce(b, call, Reduction::Sum, powers).and_then(|sum| b.unary(Unary::Log, sum))?;
-    b.reshape(peak, &b.shape_of(log)).and_then(|peak| b.binary(Binary::Add, log, peak))
-}
-
 fn search(b: &mut Builder, call: &Call<'_>, op: fn(usize) -> Op) -> Result<ValueId> {
     let (x, axis) = (call.input(0)?, call.axis(b, 0)?);
     let found = if call.flag("select_last_index", false)? {
@@ -83,6 +75,11 @@ fn cumulative_sum(b: &mut Builder, call: &Call<'_>) -> Result<ValueId> {
     b.add(Op::Cumsum { axis, exclusive: call.flag("exclusive", false)?, reverse: call.flag("reverse", false)? }, &[x])
 }
 
+/// Its own inverse. The least integer has no negation, so integers are mirrored about −½.
+fn reverse_order(b: &mut Builder, x: ValueId) -> Result<ValueId> {
+    if b.dtype_of(x).is_float() { b.unary(Unary::Neg, x) } else { number_binary(b, Binary::Sub, -1.0, x) }
+}
+
 fn top_k(b: &mut Builder, call: &Call<'_>) -> Result<Vec<ValueId>> {
     let (x, axis, largest) = (call.input(0)?, call.axis(b, -1)?, call.flag("largest", true)?);
     // Sorted results also serve where any order would.
@@ -91,9 +88,9 @@ fn top_k(b: &mut Builder, call: &Call<'_>) -> Result<Vec<ValueId>> {
         Some(k) => sizes(&[k], "k")?[0],
         None => call.count("k", None)?,
     };
-    // Narrow integers would wrap when they are negated.
+    // Narrow integers would wrap when their order is reversed.
     let wide = if b.dtype_of(x).size() < 4 { DType::I32 } else { b.dtype_of(x) };
-    let signed = |b: &mut Builder, x| if largest { Ok(x) } else { b.unary(Unary::Neg, x) };
+    let signed = |b: &mut Builder, x| if largest { Ok(x) } else { reverse_order(b, x) };
     let order: Vec<_> = (0..b.rank_of(x)).filter(|&other| other != axis).chain([axis]).collect();
     let rows = b.cast(x, wide).and_then(|x| signed(b, x)).and_then(|x| b.transpose(x, &order))?;
     let found = b.add_multi(Op::TopK { k }, &[rows])?;

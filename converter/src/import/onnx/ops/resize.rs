@@ -2,7 +2,7 @@
 //! by comparing the samples themselves. Otherwise each axis is gathered, or multiplied by a matrix.
 
 use itertools::Itertools;
-use quantize_graph::{Build, Error, Op, Resize, Result, Tensor, ValueId, shape};
+use quantize_graph::{Build, DType, Error, Op, Resize, Result, Tensor, Unary, ValueId, shape};
 
 use super::Translation::One;
 use super::index::pick;
@@ -64,8 +64,27 @@ enum Filter {
     Cubic(f32),
 }
 
+/// Bytes are interpolated as floats. As in ONNX Runtime, an antialiased result is rounded, and any other truncated.
 fn resize(b: &mut Builder, call: &Call<'_>) -> Result<ValueId> {
-    let (x, cubic) = (call.input(0)?, Filter::Cubic(call.float("cubic_coeff_a", -0.75)?));
+    let (x, dtype) = (call.input(0)?, b.dtype_of(call.input(0)?));
+    if dtype.is_float() || call.text("mode", "nearest")? == "nearest" {
+        return sample(b, call, x);
+    }
+    if !matches!(dtype, DType::U8 | DType::I8) {
+        return Err(Error::unsupported(format!("it interpolates {dtype}; cast the tensor to float first")));
+    }
+    let floats = b.cast(x, DType::F32)?;
+    let mut resized = sample(b, call, floats)?;
+    if call.flag("antialias", false)? {
+        resized = b.unary(Unary::Round, resized)?;
+    }
+    let (least, greatest) = dtype.limits();
+    let resized = b.clamp(resized, least as f32, greatest as f32)?;
+    b.cast(resized, dtype)
+}
+
+fn sample(b: &mut Builder, call: &Call<'_>, x: ValueId) -> Result<ValueId> {
+    let cubic = Filter::Cubic(call.float("cubic_coeff_a", -0.75)?);
     let filter = match call.text("mode", "nearest")? {
         "nearest" => Filter::Nearest,
         "linear" | "bilinear" => Filter::Linear,

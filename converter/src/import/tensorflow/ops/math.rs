@@ -5,7 +5,7 @@ use quantize_graph::{Binary, Build, Comparison, DType, Op, Reduction, Result, Un
 use super::Translate::One;
 use super::{Node, Ops, known_axes, known_axis};
 use crate::import::builder::Builder;
-use crate::import::compose::{Nonlinearity, add_n};
+use crate::import::compose::{Nonlinearity, acos, add_n, asin, cosh, floor_divide, remainder, tan};
 use crate::import::tensorflow::attributes::{Attributes, TypeCode};
 use crate::import::tensorflow::tensor::dtype;
 
@@ -25,14 +25,19 @@ pub(super) const OPS: Ops = &[
     ("Floor", One(|b, n| round(b, n.x()?, Unary::Floor))),
     ("Ceil", One(|b, n| round(b, n.x()?, Unary::Ceil))),
     ("Round Rint", One(|b, n| round(b, n.x()?, Unary::Round))),
-    ("Reciprocal Inv", One(|b, n| one_and(b, Binary::Div, n.x()?))),
-    ("Erfc", One(|b, n| b.unary(Unary::Erf, n.x()?).and_then(|erf| one_and(b, Binary::Sub, erf)))),
-    ("Expm1", One(|b, n| b.unary(Unary::Exp, n.x()?).and_then(|exp| b.binary_number(Binary::Sub, exp, 1.0)))),
-    ("Log1p", One(|b, n| b.binary_number(Binary::Add, n.x()?, 1.0).and_then(|sum| b.unary(Unary::Log, sum)))),
-    ("Tan", One(|b, n| tangent(b, n.x()?))),
+    ("Reciprocal Inv", One(|b, n| reciprocal(b, n.x()?))),
+    ("Erfc", One(|b, n| b.unary(Unary::Erfc, n.x()?))),
+    ("Expm1", One(|b, n| b.unary(Unary::Expm1, n.x()?))),
+    ("Log1p", One(|b, n| b.unary(Unary::Log1p, n.x()?))),
+    ("Sinh", One(|b, n| b.unary(Unary::Sinh, n.x()?))),
+    ("Asinh", One(|b, n| b.unary(Unary::Asinh, n.x()?))),
+    ("Acosh", One(|b, n| b.unary(Unary::Acosh, n.x()?))),
+    ("Atanh", One(|b, n| b.unary(Unary::Atanh, n.x()?))),
+    ("Cosh", One(|b, n| cosh(b, n.x()?))),
+    ("Tan", One(|b, n| tan(b, n.x()?))),
+    ("Asin", One(|b, n| asin(b, n.x()?))),
+    ("Acos", One(|b, n| acos(b, n.x()?))),
     ("Atan", One(|b, n| b.binary_number(Binary::Atan2, n.x()?, 1.0))),
-    ("Sinh", One(|b, n| hyperbolic(b, n.x()?, Binary::Sub))),
-    ("Cosh", One(|b, n| hyperbolic(b, n.x()?, Binary::Add))),
     ("IsNan", One(|b, n| b.add(Op::Compare(Comparison::NotEqual), &[n.x()?; 2]))),
     ("IsInf", One(|b, n| beside_infinity(b, n.x()?, Comparison::Equal))),
     ("IsFinite", One(|b, n| beside_infinity(b, n.x()?, Comparison::Less))),
@@ -45,7 +50,7 @@ pub(super) const OPS: Ops = &[
     ("Tanh", One(|b, n| b.unary(Unary::Tanh, n.x()?))),
     ("Elu", One(|b, n| b.unary(Unary::Elu, n.x()?))),
     ("Selu", One(|b, n| Nonlinearity::SELU.apply(b, n.x()?))),
-    ("Softplus", One(|b, n| Nonlinearity::Softplus.apply(b, n.x()?))),
+    ("Softplus", One(|b, n| b.unary(Unary::Softplus, n.x()?))),
     ("Softsign", One(|b, n| Nonlinearity::Softsign.apply(b, n.x()?))),
     ("Softmax", One(|b, n| b.add(Op::Softmax { beta: 1.0 }, &n.operands))),
     ("LogSoftmax", One(|b, n| b.add(Op::LogSoftmax, &n.operands))),
@@ -58,13 +63,15 @@ pub(super) const OPS: Ops = &[
     ("Minimum", One(|b, n| binary(b, n, Binary::Minimum))),
     ("Pow", One(|b, n| binary(b, n, Binary::Pow))),
     ("SquaredDifference", One(|b, n| binary(b, n, Binary::SquaredDifference))),
-    ("FloorDiv", One(|b, n| binary(b, n, Binary::FloorDiv))),
+    ("FloorDiv", One(|b, n| n.operands().and_then(|[x, y]| floor_divide(b, x, y)))),
     ("FloorMod", One(|b, n| binary(b, n, Binary::FloorMod))),
     ("Atan2", One(|b, n| binary(b, n, Binary::Atan2))),
     ("LogicalAnd", One(|b, n| binary(b, n, Binary::LogicalAnd))),
     ("LogicalOr", One(|b, n| binary(b, n, Binary::LogicalOr))),
-    ("Mod TruncateMod", One(remainder)),
+    ("Mod TruncateMod", One(|b, n| n.operands().and_then(|[x, y]| remainder(b, x, y)))),
     ("DivNoNan", One(divide_or_zero)),
+    ("Xlogy", One(|b, n| product_with_log(b, n, Unary::Log))),
+    ("Xlog1py", One(|b, n| product_with_log(b, n, Unary::Log1p))),
     ("AddN AccumulateNV2", One(|b, n| add_n(b, &n.operands))),
     ("ClipByValue", One(clip)),
     ("Equal", One(|b, n| b.add(Op::Compare(Comparison::Equal), &n.operands))),
@@ -92,23 +99,9 @@ fn round(b: &mut Builder, x: ValueId, kind: Unary) -> Result<ValueId> {
     if b.dtype_of(x).is_integer() { Ok(x) } else { b.unary(kind, x) }
 }
 
-/// `1 / x` or `1 − x`.
-fn one_and(b: &mut Builder, kind: Binary, x: ValueId) -> Result<ValueId> {
+fn reciprocal(b: &mut Builder, x: ValueId) -> Result<ValueId> {
     let one = b.number(1.0, x);
-    b.binary(kind, one, x)
-}
-
-fn tangent(b: &mut Builder, x: ValueId) -> Result<ValueId> {
-    let (sine, cosine) = (b.unary(Unary::Sin, x)?, b.unary(Unary::Cos, x)?);
-    b.binary(Binary::Div, sine, cosine)
-}
-
-/// Half the sum or the difference of `eˣ` and `e⁻ˣ`.
-fn hyperbolic(b: &mut Builder, x: ValueId, kind: Binary) -> Result<ValueId> {
-    let negated = b.unary(Unary::Neg, x)?;
-    let (rising, falling) = (b.unary(Unary::Exp, x)?, b.unary(Unary::Exp, negated)?);
-    let twice = b.binary(kind, rising, falling)?;
-    b.binary_number(Binary::Mul, twice, 0.5)
+    b.binary(Binary::Div, one, x)
 }
 
 fn beside_infinity(b: &mut Builder, x: ValueId, comparison: Comparison) -> Result<ValueId> {
@@ -120,14 +113,6 @@ fn binary(b: &mut Builder, node: &Node<'_>, kind: Binary) -> Result<ValueId> {
     b.add(Op::binary(kind), &node.operands)
 }
 
-/// The result has the dividend's sign.
-fn remainder(b: &mut Builder, node: &Node<'_>) -> Result<ValueId> {
-    let [x, y] = node.operands()?;
-    let (dividend, divisor, sign) = (b.unary(Unary::Abs, x)?, b.unary(Unary::Abs, y)?, b.unary(Unary::Sign, x)?);
-    let magnitude = b.binary(Binary::FloorMod, dividend, divisor)?;
-    b.binary(Binary::Mul, magnitude, sign)
-}
-
 /// It never divides by zero, so that no infinity enters a range.
 fn divide_or_zero(b: &mut Builder, node: &Node<'_>) -> Result<ValueId> {
     let [x, y] = node.operands()?;
@@ -136,6 +121,16 @@ fn divide_or_zero(b: &mut Builder, node: &Node<'_>) -> Result<ValueId> {
     let divisor = b.add(Op::Select, &[is_zero, one, y])?;
     let quotient = b.binary(Binary::Div, x, divisor)?;
     b.add(Op::Select, &[is_zero, zero, quotient])
+}
+
+/// `x · log(y)`, which is zero wherever `x` is. The logarithm is not taken there, so no infinity enters a range.
+fn product_with_log(b: &mut Builder, node: &Node<'_>, log: Unary) -> Result<ValueId> {
+    let [x, y] = node.operands()?;
+    let (zero, one) = (b.number(0.0, x), b.number(1.0, y));
+    let is_zero = b.add(Op::Compare(Comparison::Equal), &[x, zero])?;
+    let operand = b.add(Op::Select, &[is_zero, one, y])?;
+    let log = b.unary(log, operand)?;
+    b.binary(Binary::Mul, x, log)
 }
 
 fn clip(b: &mut Builder, node: &Node<'_>) -> Result<ValueId> {
