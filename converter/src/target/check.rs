@@ -85,8 +85,9 @@ fn kernel_fault(graph: &Graph, node: &Node, target: Target) -> Option<String> {
     if !has_kernel {
         return Some(format!("it has no kernel for {}", data.dtype));
     }
-    if graph.shape(node.output()).len() > target.most_axes(op) {
-        return Some(format!("it takes at most {} axes", target.most_axes(op)));
+    let rank = graph.shape(node.output()).len();
+    if rank > target.most_axes(op) {
+        return Some(format!("it takes at most {} axes, not {rank}", target.most_axes(op)));
     }
     window_fault(graph, node)
         .or_else(|| target.is_microcontroller().then(|| micro_fault(graph, node))?.map(str::to_owned))
