@@ -164,3 +164,21 @@ def test_ordinary_values_take_the_short_form_in_int8(function, ops):
     model = convert(source)
     assert sorted(model.ops) == sorted(["QUANTIZE", "FULLY_CONNECTED", *ops, "DEQUANTIZE"])
     assert_matches(model, source, INT8_DB)
+
+
+FAINT = {
+    "log1p": (lambda x: tf.math.log1p(x), 0, 1e-7),
+    "expm1": (lambda x: tf.math.expm1(x), 0, 1e-7),
+    "erfc": (lambda x: tf.math.erfc(x), 4.5, 0.05),
+    "softplus": (lambda x: tf.nn.softplus(x), -20, 0.3),
+    "mish": (mish, -20, 0.3),
+    "gelu": (lambda x: tf.nn.gelu(x), -6, 0.05),
+}
+
+
+@pytest.mark.parametrize("name", FAINT)
+def test_samples_in_a_tail_get_the_full_form(name):
+    function, centre, spread = FAINT[name]
+    source = frozen_graph(function, x=weights(32, 1, 16, scale=spread) + np.float32(centre))
+    assert_each_matches(source)
+    assert_matches(convert(source), source, min_db=20)  # One step of the input moves such a tail by a sixth.

@@ -69,6 +69,7 @@ impl Prepared {
             target: options.target(),
             runtime: options.runtime()?,
             assume_sizable_norms: options.needs_ranges(),
+            keep_tails: false,
         };
         let simplifier = Simplifier { job, catalog: &catalog, passes, scheme: Some(options.scheme().inner()) };
         let probes = samples.as_ref().or(validation.as_ref()).map(|samples| samples as &dyn Samples);

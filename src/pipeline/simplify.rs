@@ -1,7 +1,7 @@
 //! Rewrites an imported graph, and checks that it still computes the same.
 
 use quantize_converter::{self as converter, PassOptions, Simplified};
-use quantize_graph::{Graph, Op, Result, Warning};
+use quantize_graph::{Graph, Result, Warning};
 use quantize_quantizer::{self as quantizer, Progress, Samples, Scheme};
 
 use super::plausibility::refusal;
@@ -40,10 +40,9 @@ impl Simplifier<'_> {
             let replay = Replay { import: &|| self.import(), rewrite: &|graph| self.rewrite_as_checked(graph) };
             let checked = if self.prepares_exactly() { &prepared } else { &*graph };
             let mismatch = check(&mut reference, checked, &replay, &self.job.watcher)?;
-            let has_builtin_norm = graph.nodes().any(|node| node.op == Op::L2Normalize);
-            if mismatch.is_some() && self.passes.assume_sizable_norms && has_builtin_norm {
-                // The samples may have just shown that assumption to be false.
-                self.passes.assume_sizable_norms = false;
+            if mismatch.is_some() && !self.passes.keep_tails {
+                // The samples may have just shown that the faintest values matter.
+                self.passes.keep_tails = true;
                 *graph = self.import()?;
                 continue;
             }

@@ -43,12 +43,14 @@ pub struct PassOptions {
     /// In integers the builtin is far more accurate than its parts. Likewise for the short spelling of a softplus or a
     /// log1p, which serves unless its tail matters.
     pub assume_sizable_norms: bool,
+    /// Overrules that assumption, and also does without the builtin GELU where the source spells one with erfc.
+    pub keep_tails: bool,
 }
 
 impl PassOptions {
     /// Whether to take the forms that suit integer activations, and that are wrong for the faintest values.
     fn prefers_short_forms(&self) -> bool {
-        self.assume_sizable_norms
+        self.assume_sizable_norms && !self.keep_tails
     }
 }
 

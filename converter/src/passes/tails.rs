@@ -17,8 +17,8 @@ pub(super) fn run(graph: &mut Graph, options: &PassOptions) -> Result<()> {
         rules![spell_mish_gate]
     };
     rewrite(graph, "tails", &rules)?;
-    let is_erfc = |_: &Graph, node: &Node| node.op == Op::Unary(Unary::Erfc);
-    rewrite(graph, "tails", &[Rule::new(spell_in_full).unless(is_erfc)]).map(drop)
+    let may_be_gelu = |_: &Graph, node: &Node| node.op == Op::Unary(Unary::Erfc) && !options.keep_tails;
+    rewrite(graph, "tails", &[Rule::new(spell_in_full).unless(may_be_gelu)]).map(drop)
 }
 
 fn spell_in_short(graph: &Graph, node: &Node) -> Rewrite {
