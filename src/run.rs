@@ -42,7 +42,7 @@ impl Outputs {
 
     /// Writes an `.npz` file, whole or not at all.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<(), crate::Error> {
-        self.to_npz().and_then(|bytes| files::save(&[(path.as_ref(), &bytes)], &[])).map_err(crate::Error)
+        self.to_npz().and_then(|bytes| files::save(&[(path.as_ref(), &bytes[..])], &[])).map_err(crate::Error)
     }
 
     pub(crate) fn to_npz(&self) -> Result<Vec<u8>> {

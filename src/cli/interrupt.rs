@@ -11,14 +11,17 @@ use quantize_graph::Result;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 
-use crate::files::Transaction;
+use crate::files::{Content, Transaction};
 
 pub(super) const INTERRUPTED: u8 = 130;
 const POLL: Duration = Duration::from_millis(20);
 
 /// Writes all of `files`, and keeps them if `conclude` succeeds too. Before this a signal simply ends the process,
 /// as nothing is on disk.
-pub(super) fn write_all(files: &[(&Path, &[u8])], conclude: impl FnOnce() -> Result<()>) -> Result<()> {
+pub(super) fn write_all<C: Content + ?Sized>(
+    files: &[(&Path, &C)],
+    conclude: impl FnOnce() -> Result<()>,
+) -> Result<()> {
     let (interrupted, done) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicBool::new(false)));
     // Where a handler cannot be set, the files are still written whole.
     for signal in [SIGINT, SIGTERM] {

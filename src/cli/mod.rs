@@ -97,7 +97,7 @@ fn convert(model: &Path, Products { out, report, save_recipe }: Products, common
     let mut contents = model_files.contents(conversion.model()).map_err(crate::Error)?;
     contents.extend(report.iter().map(|_| conversion.report.to_html().into_bytes().into()));
     contents.extend(save_recipe.iter().map(|_| conversion.recipe().as_bytes().into()));
-    let files: Vec<_> = destinations.into_iter().zip(contents.iter().map(AsRef::as_ref)).collect();
+    let files: Vec<(&Path, &[u8])> = destinations.into_iter().zip(contents.iter().map(AsRef::as_ref)).collect();
     let report = &conversion.report;
     write_all(&files, || terminal.conclude(report, report, &report.warnings)).map_err(crate::Error)
 }
@@ -132,7 +132,7 @@ fn run(model: &Path, out: &Path, kernels: Kernels, common: &Common) -> Outcome {
         arrays.map(|(name, array)| json!({"name": name, "dtype": array.dtype(), "shape": array.shape()})).collect();
     let facts = json!({"path": out.display().to_string(), "outputs": listed, "warnings": outputs.warnings});
     let npz = outputs.to_npz().map_err(crate::Error)?;
-    write_all(&[(out, &npz)], || terminal.conclude(&summary, &facts, &outputs.warnings)).map_err(crate::Error)
+    write_all(&[(out, &npz[..])], || terminal.conclude(&summary, &facts, &outputs.warnings)).map_err(crate::Error)
 }
 
 fn compare(source: &Path, converted: &Path, page: Option<&Path>, common: &Common) -> Outcome {
@@ -163,7 +163,7 @@ fn merge(parts: &[PathBuf], out: &Path, voice: Voice) -> Outcome {
 fn save_statistics(statistics: &Statistics, out: &Path, warnings: &[Warning], terminal: &Terminal) -> Outcome {
     let summary = format!("{}: {statistics:?}", wrote(out));
     let facts = json!({"path": out.display().to_string(), "samples": statistics.samples(), "warnings": warnings});
-    write_all(&[(out, &statistics.to_bytes())], || terminal.conclude(&summary, &facts, warnings)).map_err(crate::Error)
+    write_all(&[(out, statistics)], || terminal.conclude(&summary, &facts, warnings)).map_err(crate::Error)
 }
 
 fn wrote(path: &Path) -> String {

@@ -1,12 +1,14 @@
 //! Where the bytes for a path end up, and whether they can and may.
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, BufWriter, ErrorKind, Write};
 use std::path::{Path, PathBuf, is_separator};
 
 use quantize_graph::{Error, Result};
 use same_file::is_same_file;
 use tempfile::NamedTempFile;
+
+use super::Content;
 
 /// As many as Linux follows.
 const MAX_LINKS: usize = 40;
@@ -86,14 +88,20 @@ pub(crate) fn is_standard_output(path: &Path) -> bool {
 }
 
 /// Our own standard streams are written as they are, since a second opening would have its own place in a file.
-pub(super) fn write_through(stream: &Path, bytes: &[u8]) -> io::Result<()> {
+pub(super) fn write_through(stream: &Path, content: &(impl Content + ?Sized)) -> io::Result<()> {
     if is_descriptor(stream, "1") {
-        io::stdout().write_all(bytes).and_then(|()| io::stdout().flush())
+        write_buffered(io::stdout(), content)
     } else if is_descriptor(stream, "2") {
-        io::stderr().write_all(bytes)
+        write_buffered(io::stderr(), content)
     } else {
-        File::options().append(true).open(stream)?.write_all(bytes)
+        write_buffered(File::options().append(true).open(stream)?, content)
     }
+}
+
+pub(super) fn write_buffered(writer: impl Write, content: &(impl Content + ?Sized)) -> io::Result<()> {
+    let mut writer = BufWriter::new(writer);
+    content.write_to(&mut writer)?;
+    writer.flush()
 }
 
 /// With the permissions of any new file, where a temporary one would be private.

@@ -1,14 +1,15 @@
 //! Replaces several files, and can put them all back until it is told to keep them.
 
 use std::fs;
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use quantize_graph::Result;
 use tempfile::TempPath;
 
-use super::destination::{Destination, cannot_write, folder_of, temporary_beside, write_through};
+use super::Content;
+use super::destination::{Destination, cannot_write, folder_of, temporary_beside, write_buffered, write_through};
 
 /// Dropping it undoes what it wrote. Another thread may end it, also while this one waits on a pipe.
 #[derive(Default)]
@@ -35,7 +36,7 @@ struct Replaced {
 
 impl Transaction {
     /// Streams cannot be taken back, so they wait until every file is staged.
-    pub fn write(&self, files: &[(&Path, &[u8])]) -> Result<()> {
+    pub fn write<C: Content + ?Sized>(&self, files: &[(&Path, &C)]) -> Result<()> {
         let mut streams = Vec::new();
         for &(path, bytes) in files {
             match Destination::of(path)? {
@@ -80,9 +81,9 @@ impl Drop for Transaction {
 }
 
 impl Changes {
-    fn stage(&mut self, file: PathBuf, bytes: &[u8]) -> io::Result<()> {
-        let (mut opened, content) = temporary_beside(&file)?.into_parts();
-        opened.write_all(bytes)?;
+    fn stage(&mut self, file: PathBuf, bytes: &(impl Content + ?Sized)) -> io::Result<()> {
+        let (opened, content) = temporary_beside(&file)?.into_parts();
+        write_buffered(&opened, bytes)?;
         if let Ok(existing) = fs::metadata(&file) {
             opened.set_permissions(existing.permissions())?;
         }

@@ -52,7 +52,8 @@ impl Conversion {
     pub fn save(&self, path: impl AsRef<Path>) -> Result<(), crate::Error> {
         let model_files = ModelFiles::at(path.as_ref()).map_err(crate::Error)?;
         let contents = model_files.contents(&self.model).map_err(crate::Error)?;
-        let named: Vec<_> = model_files.paths().into_iter().zip(contents.iter().map(AsRef::as_ref)).collect();
+        let named: Vec<(&Path, &[u8])> =
+            model_files.paths().into_iter().zip(contents.iter().map(AsRef::as_ref)).collect();
         files::save(&named, &self.inputs).map_err(crate::Error)
     }
 }

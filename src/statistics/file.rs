@@ -1,12 +1,14 @@
 //! The stored form of statistics: versioned JSON.
 
 use std::collections::BTreeMap;
+use std::io::{self, Read, Seek, Write};
 
 use quantize_graph::{Error, Result};
 use quantize_quantizer::{self as quantizer, Histogram, TensorStatistics};
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::{Part, Statistics};
+use crate::files::Content;
 
 const FORMAT: &str = "quantize statistics";
 const VERSION: u32 = 1;
@@ -73,35 +75,50 @@ impl From<StoredTensor> for ReadTensor {
     }
 }
 
-pub(super) fn write(statistics: &Statistics) -> Vec<u8> {
-    let Statistics { model, inputs, parts, observed, .. } = statistics;
-    let file = File {
-        format: FORMAT.into(),
-        version: VERSION,
-        model: model.clone(),
-        inputs: inputs.clone(),
-        parts: parts.clone(),
-        samples: observed.samples,
-        tensors: WrittenTensors(&observed.tensors),
-    };
-    serde_json::to_vec(&file).expect("statistics are plain data")
+impl Content for Statistics {
+    fn write_to(&self, writer: &mut dyn Write) -> io::Result<()> {
+        let Statistics { model, inputs, parts, observed, .. } = self;
+        let file = File {
+            format: FORMAT.into(),
+            version: VERSION,
+            model: model.clone(),
+            inputs: inputs.clone(),
+            parts: parts.clone(),
+            samples: observed.samples,
+            tensors: WrittenTensors(&observed.tensors),
+        };
+        Ok(serde_json::to_writer(writer, &file)?)
+    }
 }
 
-pub(super) fn read(bytes: &[u8]) -> Result<Statistics> {
-    let damaged = |fault: &dyn std::fmt::Display| {
-        Error::data(format!("it is damaged, or holds no statistics: {fault}"))
-            .help("make them with `quantize calibrate`")
-    };
-    let Heading { format, version } = serde_json::from_slice(bytes).map_err(|error| damaged(&error))?;
-    if format != FORMAT {
-        return Err(damaged(&format!("its format is {format}")));
+fn damaged(fault: &dyn std::fmt::Display) -> Error {
+    Error::data(format!("it is damaged, or holds no statistics: {fault}")).help("make them with `quantize calibrate`")
+}
+
+impl Heading {
+    fn check(&self) -> Result<()> {
+        let Self { format, version } = self;
+        if format != FORMAT {
+            return Err(damaged(&format!("its format is {format}")));
+        }
+        if *version != VERSION {
+            return Err(Error::data(format!("its version is {version}, but this quantize reads version {VERSION}"))
+                .help("upgrade quantize, or calibrate again"));
+        }
+        Ok(())
     }
-    if version != VERSION {
-        return Err(Error::data(format!("its version is {version}, but this quantize reads version {VERSION}"))
-            .help("upgrade quantize, or calibrate again"));
-    }
-    let File::<BTreeMap<String, ReadTensor>> { model, inputs, parts, samples, tensors, .. } =
-        serde_json::from_slice(bytes).map_err(|error| damaged(&error))?;
+}
+
+pub(super) fn read(mut text: impl Read + Seek) -> Result<Statistics> {
+    let file = serde_json::from_reader(&mut text).or_else(|error| {
+        // Another version need not parse, and should be named for what it is.
+        if let Some(heading) = text.rewind().ok().and_then(|()| serde_json::from_reader::<_, Heading>(text).ok()) {
+            heading.check()?;
+        }
+        Err(damaged(&error))
+    });
+    let File::<BTreeMap<String, ReadTensor>> { format, version, model, inputs, parts, samples, tensors } = file?;
+    Heading { format, version }.check()?;
     let tensor = |(key, ReadTensor(tensor))| match tensor {
         Some(tensor) => Ok((key, tensor)),
         None => Err(damaged(&format!("the figures of {key} make no sense"))),

@@ -15,6 +15,7 @@ pub use shard::Shard;
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::error::{cannot_read, counted};
+use crate::files::Content;
 use crate::pipeline::Prepared;
 use crate::{Job, Model, Warning, files};
 
@@ -42,23 +43,25 @@ impl Statistics {
     /// Reads a file that [`Statistics::save`] wrote.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, crate::Error> {
         let path = path.as_ref();
-        let bytes = std::fs::read(path).map_err(|error| crate::Error(cannot_read(path, error)))?;
-        file::read(&bytes).map_err(|error| crate::Error(error.context(path.display())))
+        let opened = std::fs::File::open(path).map_err(|error| crate::Error(cannot_read(path, error)))?;
+        file::read(std::io::BufReader::new(opened)).map_err(|error| crate::Error(error.context(path.display())))
     }
 
     /// Reads what [`Statistics::to_bytes`] gave.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, crate::Error> {
-        file::read(bytes).map_err(crate::Error)
+        file::read(std::io::Cursor::new(bytes)).map_err(crate::Error)
     }
 
     /// The content of a statistics file.
     pub fn to_bytes(&self) -> Vec<u8> {
-        file::write(self)
+        let mut bytes = Vec::new();
+        self.write_to(&mut bytes).expect("statistics are plain data");
+        bytes
     }
 
     /// Writes a file, whole or not at all.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<(), crate::Error> {
-        files::save(&[(path.as_ref(), &self.to_bytes())], &[]).map_err(crate::Error)
+        files::save(&[(path.as_ref(), self)], &[]).map_err(crate::Error)
     }
 
     /// How many runs of the model they cover.
