@@ -7,6 +7,11 @@ use itertools::Itertools;
 use quantize_graph::{Error, Result};
 use serde_json::Value;
 
+use super::EXPORT_ADVICE;
+
+/// `serde_json`'s own limit. Each nested model takes three levels.
+const MAX_DEPTH: usize = 128;
+
 pub(super) type Arguments = BTreeMap<String, Argument>;
 
 /// A result of a step of the plan.
@@ -42,7 +47,15 @@ impl Argument {
     /// `serde_json` bounds the nesting, and with it every recursion over a config.
     pub fn parse(json: &[u8]) -> Result<Self> {
         let value = serde_json::from_slice(json).or_else(|_| serde_json::from_slice(&with_finite_numbers(json)));
-        value.map(Self::from_json).map_err(|error| Error::model(format!("the model's config is damaged: {error}")))
+        value.map(Self::from_json).map_err(|error| {
+            if error.to_string().starts_with("recursion limit") {
+                return Error::unsupported(format!(
+                    "the model's config nests deeper than the limit of {MAX_DEPTH} levels"
+                ))
+                .help(EXPORT_ADVICE);
+            }
+            Error::model(format!("the model's config is damaged: {error}"))
+        })
     }
 
     fn from_json(value: Value) -> Self {
@@ -194,6 +207,6 @@ mod tests {
 
     #[test]
     fn endless_nesting_is_refused() {
-        assert!(Argument::parse(&[b'['; 100_000]).unwrap_err().message.contains("recursion limit"));
+        assert!(Argument::parse(&[b'['; 100_000]).unwrap_err().message.contains("limit of 128 levels"));
     }
 }

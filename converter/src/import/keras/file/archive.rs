@@ -20,7 +20,7 @@ use crate::import::keras::network::{Layer, LayerId, Network};
 use crate::import::source::read_file;
 
 /// A compressed member may be this many times the size of the archive, or else this many bytes.
-const MAX_EXPANSION: u64 = 32;
+const MAX_EXPANSION: u64 = 64;
 const ALWAYS_ALLOWED_BYTES: u64 = 64 << 20;
 
 /// Where layers keep variables of their own, in the order in which they use them.
@@ -55,8 +55,16 @@ fn member(source: &ModelSource, name: &str) -> Result<Option<Bytes>> {
     if let Some(folder) = source.path.as_ref().filter(|path| path.is_dir()) {
         return Some(folder.join(name)).filter(|path| path.is_file()).map(|path| read_file(&path)).transpose();
     }
-    match unzip(&source.bytes, name) {
-        Ok(bytes) => Ok(Some(bytes)),
+    let limit = (source.bytes.len() as u64 * MAX_EXPANSION).max(ALWAYS_ALLOWED_BYTES);
+    match unzip(&source.bytes, name, limit) {
+        Ok(Member::Content(bytes)) => Ok(Some(bytes)),
+        Ok(Member::TooLarge(size)) => {
+            Err(Error::unsupported(format!("{name} unpacks to at least {size} bytes, over the limit of {limit}"))
+                .detail(format!(
+                    "the limit is {MAX_EXPANSION} times the archive, or {ALWAYS_ALLOWED_BYTES} bytes if that is more"
+                ))
+                .help("unzip the model into a folder, and convert that"))
+        }
         Err(ZipError::FileNotFound) => Ok(None),
         Err(error) => {
             let reason = if let ZipError::Io(cause) = &error { cause.to_string() } else { error.to_string() };
@@ -66,23 +74,28 @@ fn member(source: &ModelSource, name: &str) -> Result<Option<Bytes>> {
     }
 }
 
+enum Member {
+    Content(Bytes),
+    /// It has at least this many bytes.
+    TooLarge(u64),
+}
+
 /// Checks the member's checksum, and copies it only if it is compressed.
-fn unzip(bytes: &Bytes, name: &str) -> Result<Bytes, ZipError> {
+fn unzip(bytes: &Bytes, name: &str, limit: u64) -> Result<Member, ZipError> {
     let mut archive = ZipArchive::new(Cursor::new(&bytes[..]))?;
     let mut member = archive.by_name(name)?;
-    let limit = (bytes.len() as u64 * MAX_EXPANSION).max(ALWAYS_ALLOWED_BYTES);
-    let too_large = || io::Error::other(format!("{name} expands to more than {limit} bytes")).into();
     if member.size() > limit {
-        return Err(too_large());
+        return Ok(Member::TooLarge(member.size()));
     }
     if member.compression() == CompressionMethod::Stored {
         let length = io::copy(&mut member, &mut io::sink())? as usize;
         let start = (member.data_start() as usize).min(bytes.len() - length);
-        return Ok(bytes.slice(start..start + length));
+        return Ok(Member::Content(bytes.slice(start..start + length)));
     }
     let mut content = Vec::new();
     member.take(limit + 1).read_to_end(&mut content)?;
-    if content.len() as u64 > limit { Err(too_large()) } else { Ok(content.into()) }
+    let size = content.len() as u64;
+    Ok(if size > limit { Member::TooLarge(size) } else { Member::Content(content.into()) })
 }
 
 /// A group with variables somewhere inside it.

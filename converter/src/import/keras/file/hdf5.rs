@@ -1,9 +1,7 @@
 //! The only module that sees `hdf5-reader`. It bounds what a damaged file can make that crate do.
 
-use std::cell::Cell;
 use std::collections::{BTreeMap, HashSet};
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::Once;
 
 use bytes::Bytes;
 use hdf5_reader::group::Group;
@@ -15,8 +13,9 @@ use quantize_graph::{DType, Error, Result, Tensor, TensorType};
 
 /// Keras makes paths of a few levels for each nested model.
 const MAX_PATH_BYTES: usize = 4096;
-/// How much larger than the file compressed weights may turn out.
-const MAX_EXPANSION: usize = 16;
+/// Compressed weights may turn out this many times the size of the file, or else this many bytes.
+const MAX_EXPANSION: usize = 64;
+const ALWAYS_ALLOWED_BYTES: usize = 64 << 20;
 
 /// The groups and datasets of a file, by path.
 pub(super) struct Hdf5 {
@@ -34,15 +33,20 @@ pub(in crate::import::keras) struct Dataset {
 
 impl Hdf5 {
     pub fn open(bytes: Bytes) -> Result<Self> {
-        let mut budget = bytes.len().saturating_mul(MAX_EXPANSION);
-        let options = OpenOptions { max_read_bytes: budget, ..OpenOptions::default() };
-        let options = options.with_max_chunk_bytes(budget).with_chunk_cache_bytes(0);
+        let (limit, mut unpacked) = (bytes.len().saturating_mul(MAX_EXPANSION).max(ALWAYS_ALLOWED_BYTES), 0usize);
+        let options = OpenOptions { max_read_bytes: limit, ..OpenOptions::default() };
+        let options = options.with_max_chunk_bytes(limit).with_chunk_cache_bytes(0);
         let file = guarded(|| Hdf5File::from_owner(bytes.clone(), options))?;
         let mut contents = Self { groups: BTreeMap::new(), datasets: BTreeMap::new(), size: bytes.len() };
         let (mut unlisted, mut seen) = (vec![(String::new(), guarded(|| file.root_group())?)], HashSet::new());
         while let Some((path, group)) = unlisted.pop() {
-            if !seen.insert(group.address()) || path.len() > MAX_PATH_BYTES {
-                return Err(damaged("its groups form a cycle, or nest too deeply"));
+            if !seen.insert(group.address()) {
+                return Err(damaged("its groups form a cycle"));
+            }
+            if path.len() > MAX_PATH_BYTES {
+                let message =
+                    format!("a path in the HDF5 file has {} bytes, over the limit of {MAX_PATH_BYTES}", path.len());
+                return Err(Error::unsupported(message).help("give the layers shorter names"));
             }
             // Some versions of Keras joined paths with backslashes on Windows.
             let inside = |name: &str| format!("{path}/{}", name.replace('\\', "/"));
@@ -50,7 +54,10 @@ impl Hdf5 {
             unlisted.extend(groups.into_iter().map(|group| (inside(group.name()), group)));
             for dataset in datasets {
                 let size = guarded(|| dataset.raw_byte_len())?;
-                budget = budget.checked_sub(size).ok_or_else(|| damaged("its weights are far larger than the file"))?;
+                unpacked = unpacked.saturating_add(size);
+                if unpacked > limit {
+                    return Err(too_large(unpacked, limit));
+                }
                 let contiguous = contiguous_data(&file, &dataset, &bytes, size)?;
                 contents.datasets.insert(inside(dataset.name()), Dataset { dataset, contiguous });
             }
@@ -135,22 +142,15 @@ impl Dataset {
     }
 }
 
-/// Turns the crate's errors into ours, and its panics too, which are not printed.
+/// Turns the crate's errors into ours, and its panics too.
 fn guarded<T>(read: impl FnOnce() -> hdf5_reader::error::Result<T>) -> Result<T> {
-    thread_local!(static IS_GUARDED: Cell<bool> = const { Cell::new(false) });
-    static HOOK: Once = Once::new();
-    HOOK.call_once(|| {
-        let usual = panic::take_hook();
-        panic::set_hook(Box::new(move |panic| {
-            if !IS_GUARDED.get() {
-                usual(panic);
-            }
-        }));
-    });
-    IS_GUARDED.set(true);
-    let result = panic::catch_unwind(AssertUnwindSafe(read));
-    IS_GUARDED.set(false);
-    result.map_err(|_| damaged("it cannot be parsed"))?.map_err(damaged)
+    panic::catch_unwind(AssertUnwindSafe(read)).map_err(|_| damaged("it cannot be parsed"))?.map_err(damaged)
+}
+
+fn too_large(size: usize, limit: usize) -> Error {
+    Error::unsupported(format!("the HDF5 file's weights unpack to at least {size} bytes, over the limit of {limit}"))
+        .detail(format!("the limit is {MAX_EXPANSION} times the file, or {ALWAYS_ALLOWED_BYTES} bytes if that is more"))
+        .help("load the model in Keras, and save it again, which leaves the weights uncompressed")
 }
 
 fn damaged(reason: impl std::fmt::Display) -> Error {
