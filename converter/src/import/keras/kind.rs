@@ -7,6 +7,7 @@ use quantize_graph::{Result, ValueId};
 
 use super::argument::Argument;
 use super::call::{Call, Signal};
+use super::version::Habit;
 use super::{layers, ops};
 
 pub(super) struct Kind {
@@ -29,8 +30,12 @@ pub(super) enum Import {
 pub(super) enum Masking {
     Dropped,
     Kept,
-    /// Versions of Keras disagree.
+    /// It depends on more than the file says.
     Uncertain,
+    /// Kept by the releases with this habit, and uncertain in the others.
+    KeptBy(Habit),
+    /// Uncertain in the releases with this habit, and kept by the others.
+    KeptUnless(Habit),
 }
 
 impl Kind {

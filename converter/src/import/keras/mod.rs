@@ -2,16 +2,21 @@
 //!
 //! [`file`] finds a model's config and weights, and [`network`] parses the config into layers. [`plan`]
 //! flattens nested models into one list of calls, which [`walk`] hands to [`layers`] and [`ops`].
+//! [`version`] holds all that differs between releases.
 
 mod argument;
 mod call;
 mod file;
 mod kind;
 mod layers;
+mod lora;
 mod network;
 mod ops;
+mod output_order;
 mod plan;
+mod recorded;
 mod results;
+mod version;
 mod walk;
 
 #[cfg(test)]

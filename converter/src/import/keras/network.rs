@@ -1,11 +1,12 @@
 //! A model's config as a tree of layers. The spellings of different Keras versions end here.
 
-use itertools::Itertools;
 use quantize_graph::{Error, Result};
 
 use super::argument::{Argument, Arguments};
 use super::file::Dataset;
 use super::kind::Kind;
+use super::recorded::{self, Shape};
+use super::version::Version;
 
 /// An index into [`Network::layers`].
 pub(super) type LayerId = usize;
@@ -13,9 +14,8 @@ pub(super) type LayerId = usize;
 pub(super) struct Network {
     /// The model itself comes first, and each layer before those inside it.
     pub layers: Vec<Layer>,
-    /// The major and minor version of the Keras that saved it. Versions number calls, order weights,
-    /// pass masks on and define a few functions differently.
-    pub version: (u32, u32),
+    /// The Keras that saved it.
+    pub version: Version,
 }
 
 pub(super) struct Layer {
@@ -32,6 +32,10 @@ pub(super) struct Layer {
     pub calls: Argument,
     /// Its own variables, in the order in which it made them.
     pub weights: Vec<Dataset>,
+    /// LoRA's two factors, where the file holds them apart from the first variable.
+    pub adapters: Option<[Dataset; 2]>,
+    /// The shape of its input when it was built, if the file states that.
+    pub built_for: Option<Shape>,
 }
 
 pub(super) enum Body {
@@ -50,6 +54,18 @@ impl Layer {
         self.children.iter().map(|&(_, child)| child)
     }
 
+    /// The name of its dtype policy.
+    pub fn policy(&self) -> Option<&str> {
+        let policy = self.config.get("dtype");
+        policy.text().or(policy.get("config").get("name").text())
+    }
+
+    /// Whether it casts the floats that `source` gives to another width.
+    pub fn recasts(&self, source: &Self) -> bool {
+        let [own, given] = [self, source].map(|layer| layer.policy().map(|name| name.trim_start_matches("mixed_")));
+        own.is_some() && given.is_some() && own != given
+    }
+
     /// How many variables of its own it has that can be trained, and how many that cannot.
     pub fn variables(&self) -> [usize; 2] {
         self.kind.map_or([0, 0], |kind| (kind.variables)(&self.config))
@@ -58,13 +74,7 @@ impl Layer {
 
 impl Network {
     pub fn parse(json: &[u8], keras_version: &str) -> Result<Self> {
-        let version = match keras_version.split('.').map_while(|number| number.parse().ok()).next_tuple() {
-            Some(version @ (2 | 3, _)) => version,
-            _ => {
-                return Err(Error::unsupported(format!("the model is from Keras {keras_version:?}, not 2 or 3"))
-                    .help("load it in a current Keras, and save it again"));
-            }
-        };
+        let version = Version::parse(keras_version)?;
         let mut model = Argument::parse(json)?;
         add_missing_input(&mut model);
         let mut network = Self { layers: Vec::new(), version };
@@ -72,8 +82,9 @@ impl Network {
         Ok(network)
     }
 
-    pub fn is_keras_2(&self) -> bool {
-        self.version.0 == 2
+    /// Whether any layer states this `data_format`.
+    pub fn has_layers_in(&self, data_format: &str) -> bool {
+        self.layers.iter().any(|layer| layer.config.get("data_format").text() == Some(data_format))
     }
 
     fn add(&mut self, mut object: Argument) -> Result<LayerId> {
@@ -91,7 +102,20 @@ impl Network {
         };
         let inner = if kind.is_some() { take_inner_layers(&class, &mut config) } else { Vec::new() };
         let (id, calls) = (self.layers.len(), object.take("inbound_nodes"));
-        self.layers.push(Layer { name, class, kind, config, body, children: Vec::new(), calls, weights: Vec::new() });
+        let built_for = recorded::shape(object.get("build_config").get("input_shape"));
+        let (children, weights) = (Vec::new(), Vec::new());
+        self.layers.push(Layer {
+            name,
+            class,
+            kind,
+            config,
+            body,
+            children,
+            calls,
+            weights,
+            adapters: None,
+            built_for,
+        });
         for (attribute, object) in inner {
             let child = self.add(object)?;
             self.layers[id].children.push((attribute, child));

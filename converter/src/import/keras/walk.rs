@@ -11,6 +11,7 @@ use super::call::{Call, Context, Mask, Signal};
 use super::network::Network;
 use super::plan::Plan;
 use super::results::Results;
+use super::version::Habit;
 use crate::import::ImportOptions;
 use crate::import::builder::Builder;
 use crate::import::options::{no_such_tensor, plain_name};
@@ -39,7 +40,9 @@ pub(super) fn import(network: &Network, plan: &Plan, options: &ImportOptions<'_>
     walk.run(&needed)?;
     for (name, edge) in outputs {
         let signal = walk.results.get(edge).map_err(|error| error.context(format!("output {name}")))?;
-        walk.builder.output(&name, signal.value);
+        let trace = plan.steps[edge.step].trace(network);
+        let value = walk.builder.within(&trace, |builder| signal.typed(builder))?;
+        walk.builder.output(&name, value);
     }
     walk.builder.finish()
 }
@@ -132,15 +135,15 @@ impl<'a> Walk<'a> {
         let mut trial = Walk::new(self.network, self.plan, self.options);
         let original = trial.schedule([edge].into_iter(), &[]).and_then(|steps| trial.run(&steps));
         let (ty, mask) = match original.and_then(|()| trial.results.get(edge)) {
-            Ok(Signal { value, mask }) => {
-                let ty = trial.builder.type_of(value);
-                let declared = ty.shape.iter().copied().map(Some).collect_vec();
-                (ty.with_shape(self.options.input_shape(name, Some(&declared))?), mask.obscured())
+            Ok(signal) => {
+                let declared = trial.builder.shape_of(signal.value).into_iter().map(Some).collect_vec();
+                let shape = self.options.input_shape(name, Some(&declared))?;
+                (TensorType::new(signal.dtype(&trial.builder), shape), signal.mask.obscured())
             }
             Err(_) => (TensorType::f32(self.options.input_shape(name, None)?), Mask::None),
         };
         let value = self.builder.input(name, ty)?;
-        self.results.replace(edge, Signal { value, mask });
+        self.results.replace(edge, Signal::new(value, mask));
         Ok(())
     }
 
@@ -151,17 +154,19 @@ impl<'a> Walk<'a> {
             let step = &self.plan.steps[index];
             let (trace, layer) = (step.trace(self.network), &self.network.layers[step.layer]);
             let is_ready = fault.is_none() && step.operands().all(|edge| self.results.has(edge));
+            self.results.prepare(self.network, self.plan, index);
             let imported = match step.kind {
                 None if layer.class == "Lambda" => Err(Error::unsupported("it is Python code, which is never run")),
                 None => Err(Error::unsupported("")),
                 Some(_) if !is_ready || self.results.has_run(index) => continue,
                 Some(kind) => self.builder.within(&trace, |builder| {
                     let context = Context { network: self.network, options: self.options, results: &self.results };
-                    Call::new(builder, context, layer, &step.arguments).import(kind)
+                    Call::new(builder, context, layer, &step.arguments, &step.recorded).import(kind)
                 }),
             };
-            let strips_masks = layer.class == "MultiHeadAttention" && !self.network.is_keras_2();
-            match imported.and_then(|results| self.results.record(index, step, results, strips_masks)) {
+            let strips_masks =
+                layer.class == "MultiHeadAttention" && self.network.version.has(Habit::AttentionStripsMasks);
+            match imported.and_then(|results| self.results.record(self.plan, index, results, strips_masks)) {
                 Ok(()) => {}
                 Err(error) if error.kind != ErrorKind::Unsupported => fault = Some(error),
                 Err(error) if refused.insert(step.layer) => unsupported.add(&trace, &error.message),

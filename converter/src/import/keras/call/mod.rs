@@ -2,16 +2,19 @@
 
 mod options;
 mod signal;
+mod types;
 
 use std::cell::RefCell;
-use std::cmp::Ordering;
 
 use quantize_graph::{Build, DType, Error, Op, Result, Tensor, TensorType, ValueId, shape};
 
 use super::argument::{Argument, Arguments};
 use super::kind::{Import, Kind, Masking};
+use super::lora;
 use super::network::{Layer, LayerId, Network};
+use super::recorded::Recorded;
 use super::results::Results;
+use super::version::Habit;
 use crate::import::ImportOptions;
 use crate::import::builder::Builder;
 pub(super) use signal::{Mask, Signal};
@@ -31,32 +34,52 @@ pub(super) struct Call<'a> {
     pub context: Context<'a>,
     pub layer: &'a Layer,
     arguments: &'a Arguments,
+    recorded: &'a Recorded,
     asked: RefCell<Vec<&'static str>>,
     weights_taken: usize,
+    /// The result's type in Keras, where the layer has said so.
+    result_dtype: Option<DType>,
 }
 
 impl<'a> Call<'a> {
-    pub fn new(builder: &'a mut Builder, context: Context<'a>, layer: &'a Layer, arguments: &'a Arguments) -> Self {
-        Self { builder, context, layer, arguments, asked: RefCell::default(), weights_taken: 0 }
+    pub fn new(
+        builder: &'a mut Builder,
+        context: Context<'a>,
+        layer: &'a Layer,
+        arguments: &'a Arguments,
+        recorded: &'a Recorded,
+    ) -> Self {
+        Self {
+            builder,
+            context,
+            layer,
+            arguments,
+            recorded,
+            asked: RefCell::default(),
+            weights_taken: 0,
+            result_dtype: None,
+        }
     }
 
     pub fn import(self, kind: &Kind) -> Result<Vec<Signal>> {
-        self.checked(|call| match kind.import {
-            Import::Many(import) => import(call),
-            Import::One(import, masking) => {
-                let mask = match masking {
-                    Masking::Dropped => Mask::None,
-                    Masking::Kept => call.mask()?,
-                    Masking::Uncertain => call.mask()?.obscured(),
-                };
-                Ok(vec![Signal { value: import(call)?, mask }])
-            }
+        self.checked(|call| {
+            let results = match kind.import {
+                Import::Many(import) => import(call)?,
+                Import::One(import, masking) => {
+                    let (mask, value) = (call.mask_after(masking)?, import(call)?);
+                    vec![Signal { value, mask, seen_as: call.result_dtype }]
+                }
+            };
+            call.check_result_types(&results)?;
+            Ok(results)
         })
     }
 
     /// Runs `import` with the options and weights of a layer that this one wraps.
     pub fn inside<T>(&mut self, inner: LayerId, import: impl FnOnce(&mut Call) -> Result<T>) -> Result<T> {
-        Call::new(self.builder, self.context, &self.context.network.layers[inner], &Arguments::new()).checked(import)
+        let (layer, arguments, recorded) = (&self.context.network.layers[inner], Arguments::new(), Recorded::default());
+        Call::new(self.builder, self.context, layer, &arguments, &recorded)
+            .checked(|call| if call.entry_dtype()?.is_some() { Err(call.dtype_refusal()) } else { import(call) })
     }
 
     /// Runs `import`, and refuses whatever it left unused.
@@ -71,23 +94,45 @@ impl<'a> Call<'a> {
         Ok(imported)
     }
 
-    /// What a recurrent or TimeDistributed layer passes on of `mask`. Keras 3.16 stopped doing so.
-    pub fn mask_after_sequence(&self, mask: Mask) -> Mask {
-        match self.context.network.version.cmp(&(3, 16)) {
-            Ordering::Less => mask,
-            Ordering::Equal => Mask::None,
-            Ordering::Greater => mask.obscured(),
+    /// Whether the release that saved the file has this habit.
+    pub fn follows(&self, habit: Habit) -> bool {
+        self.context.network.version.has(habit)
+    }
+
+    /// Whether this is a function of TensorFlow, whose rules may not be those of its namesake in `keras.ops`.
+    pub fn is_tensorflow_function(&self) -> bool {
+        self.layer.class.starts_with("tf.")
+    }
+
+    pub fn recorded(&self) -> &'a Recorded {
+        self.recorded
+    }
+
+    fn mask_after(&mut self, masking: Masking) -> Result<Mask> {
+        let is_certain = match masking {
+            Masking::Dropped => return Ok(Mask::None),
+            Masking::Kept => true,
+            Masking::Uncertain => false,
+            Masking::KeptBy(habit) => self.follows(habit),
+            Masking::KeptUnless(habit) => !self.follows(habit),
+        };
+        let mask = self.mask()?;
+        Ok(if is_certain { mask } else { mask.obscured() })
+    }
+
+    /// The mask that a recurrent or TimeDistributed layer passes on.
+    pub fn mask_after_sequence(&mut self) -> Result<Mask> {
+        let mask = if self.follows(Habit::GivenMasksEnd) { self.own_mask()? } else { self.mask()? };
+        if self.follows(Habit::SequencesKeepMasks) {
+            return Ok(mask);
         }
+        Ok(if self.follows(Habit::SequencesEndMasks) { Mask::None } else { mask.obscured() })
     }
 
-    pub fn is_keras_2(&self) -> bool {
-        self.context.network.is_keras_2()
-    }
-
-    /// A tensor, or numbers made into a constant of the widest type among them.
-    pub fn signal_of(&mut self, value: &Argument, names: &'static str) -> Result<Signal> {
+    /// A tensor in any type that holds its numbers, or numbers made into a constant of the widest type among them.
+    pub fn held_of(&mut self, value: &Argument, names: &'static str) -> Result<Signal> {
         if let [Argument::Tensor(edge)] = value.items() {
-            return self.context.results.get(*edge);
+            return self.entering(*edge);
         }
         let (leaves, mut shape, mut level) = (value.leaves(), Vec::new(), value);
         while let Argument::List(items) = level {
@@ -109,6 +154,16 @@ impl<'a> Call<'a> {
         Ok(Signal::unmasked(self.literal(Tensor::from_f64(dtype, ty.shape, numbers))))
     }
 
+    pub fn held(&mut self, names: &'static str) -> Result<Signal> {
+        self.held_of(self.option(names), names)
+    }
+
+    /// Like [`Self::held_of`], in the type that it has in Keras.
+    fn signal_of(&mut self, value: &Argument, names: &'static str) -> Result<Signal> {
+        let held = self.held_of(value, names)?;
+        Ok(Signal::new(held.typed(self)?, held.mask))
+    }
+
     pub fn signal(&mut self, names: &'static str) -> Result<Signal> {
         self.signal_of(self.option(names), names)
     }
@@ -122,8 +177,8 @@ impl<'a> Call<'a> {
     }
 
     pub fn floats(&mut self, names: &'static str) -> Result<ValueId> {
-        let tensor = self.tensor(names)?;
-        self.cast(tensor, DType::F32)
+        let held = self.held(names)?;
+        self.cast(held.value, DType::F32)
     }
 
     /// The first argument as floats, which is what most layers work on.
@@ -133,18 +188,31 @@ impl<'a> Call<'a> {
 
     /// The mask given as `name`, or else the one that came with `signal`.
     pub fn mask_or(&mut self, name: &'static str, signal: Signal) -> Result<Mask> {
-        let Some(edge) = self.option(name).edges().next() else {
-            let is_absent = self.option(name).leaves().iter().all(|leaf| leaf.is_none());
+        self.mask_in(self.option(name), name, signal)
+    }
+
+    /// The mask in `given`, which is all or part of the option `name`, or else the one that came with `signal`.
+    pub fn mask_in(&mut self, given: &Argument, name: &'static str, signal: Signal) -> Result<Mask> {
+        let Some(edge) = given.edges().next() else {
+            let is_absent = given.leaves().iter().all(|leaf| leaf.is_none());
             return if is_absent { Ok(signal.mask) } else { Err(self.refusal(name)) };
         };
         let mask = self.context.results.get(edge)?.value;
         self.cast(mask, DType::Bool).map(Mask::Known)
     }
 
-    /// The mask of the first argument.
+    /// The mask for the first argument.
     pub fn mask(&mut self) -> Result<Mask> {
-        let first = self.option(INPUT).edges().next().map(|edge| self.context.results.get(edge)).transpose()?;
-        first.map_or(Ok(Mask::None), |first| self.mask_or("mask", first))
+        self.first_operand()?.map_or(Ok(Mask::None), |first| self.mask_or("mask", first))
+    }
+
+    /// The mask that came with the first argument, whatever the call gives as `mask`.
+    fn own_mask(&self) -> Result<Mask> {
+        Ok(self.first_operand()?.map_or(Mask::None, |first| first.mask))
+    }
+
+    fn first_operand(&self) -> Result<Option<Signal>> {
+        self.option(INPUT).edges().next().map(|edge| self.context.results.get(edge)).transpose()
     }
 
     /// The length of an axis of `x`, which may count from the end.
@@ -155,7 +223,12 @@ impl<'a> Call<'a> {
     /// The layer's next variable, whatever its shape.
     pub fn any_weight(&mut self) -> Result<ValueId> {
         let missing = || Error::model("the file does not hold the weights that its config describes");
-        let tensor = self.layer.weights.get(self.weights_taken).ok_or_else(missing)?.read()?;
+        let mut tensor = self.layer.weights.get(self.weights_taken).ok_or_else(missing)?.read()?;
+        if let (0, Some([down, up])) = (self.weights_taken, &self.layer.adapters) {
+            let rank = self.number_or("lora_rank", 1.0)?;
+            let scale = self.number_or("lora_alpha", rank)? / rank;
+            tensor = lora::merged(&tensor, &down.read()?, &up.read()?, scale as f32)?;
+        }
         self.weights_taken += 1;
         Ok(self.literal(tensor))
     }

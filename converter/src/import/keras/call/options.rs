@@ -7,18 +7,19 @@ use itertools::Itertools;
 use quantize_graph::{Build, DType, Error, Result, ValueId, shape};
 
 use super::Call;
+use super::types::dtype_named;
 use crate::import::compose;
 use crate::import::keras::argument::Argument;
 
 /// Options that only steer training or speed, or that repeat what the weights and operands say.
 const WITHOUT_EFFECT: &str = "name|trainable|dtype|autocast|seed|function|batch_input_shape|build_input_shape|mask|\
-    dropout|recurrent_dropout|momentum|renorm_momentum|renorm_clipping|synchronized|unit_forget_bias|unroll|\
-    implementation|use_cudnn|flash_attention";
+    dropout|recurrent_dropout|momentum|lora_rank|lora_alpha|renorm_momentum|renorm_clipping|synchronized|\
+    unit_forget_bias|unroll|implementation|use_cudnn|flash_attention";
 const TRAINING_SUFFIXES: [&str; 3] = ["_initializer", "_regularizer", "_constraint"];
 
 /// Switches that are implemented only when off.
-const OFF_ONLY: &str = "training|sparse|ragged|optional|stateful|time_major|renorm|rms_scaling|use_gate|antialias|\
-    crop_to_aspect_ratio|pad_to_aspect_ratio|preserve_aspect_ratio|conjugate|adjoint_a|adjoint_b";
+const OFF_ONLY: &str = "sparse|ragged|optional|stateful|time_major|rms_scaling|use_gate|antialias|conjugate|\
+    adjoint_a|adjoint_b";
 
 impl<'a> Call<'a> {
     /// Refuses the options that no layer implements.
@@ -28,9 +29,8 @@ impl<'a> Call<'a> {
                 return Err(self.refusal(switch));
             }
         }
-        let policy = self.layer.config.get("dtype");
         let is_plain = |name: &str| !name.contains("_from_") && !name.contains("map_");
-        if !policy.is_none() && !policy.text().or(policy.get("config").get("name").text()).is_some_and(is_plain) {
+        if !self.layer.config.get("dtype").is_none() && !self.layer.policy().is_some_and(is_plain) {
             return Err(Error::unsupported("Keras has already quantized it; convert the float model"));
         }
         Ok(())
@@ -38,6 +38,10 @@ impl<'a> Call<'a> {
 
     pub(super) fn check_all_options_were_used(&self) -> Result<()> {
         self.ignore(WITHOUT_EFFECT);
+        let heeds_training = !self.asked.borrow().contains(&"training");
+        if self.flag("training", false)? && heeds_training {
+            return Err(self.refusal("training"));
+        }
         if let Some((name, value)) = self.unasked() {
             return Err(Error::unsupported(format!("{name}={value} is not supported")));
         }
@@ -58,7 +62,7 @@ impl<'a> Call<'a> {
             .find(|(name, value)| !value.is_none() && matters(name))
     }
 
-    /// Accepts options that change nothing here; `*` is all of them.
+    /// Accepts options that change nothing here; `*` is all of them but `training`.
     pub fn ignore(&self, names: &'static str) {
         self.asked.borrow_mut().extend(names.split('|'));
     }
@@ -162,10 +166,6 @@ impl<'a> Call<'a> {
 
     /// Floats of every width are computed as float32.
     pub fn dtype_or(&self, names: &'static str, default: &'static str) -> Result<DType> {
-        let others = [DType::I64, DType::I32, DType::I16, DType::I8, DType::U8, DType::Bool];
-        match self.text(names, default)? {
-            "float32" | "float64" | "float16" | "bfloat16" => Ok(DType::F32),
-            name => others.into_iter().find(|dtype| dtype.name() == name).ok_or_else(|| self.refusal(names)),
-        }
+        dtype_named(self.text(names, default)?).ok_or_else(|| self.refusal(names))
     }
 }

@@ -1,17 +1,33 @@
 //! Tensors, and the masks that travel with them.
 
-use quantize_graph::{Error, Result, ValueId};
+use quantize_graph::{Build, DType, Error, Result, ValueId};
 
 /// A tensor as it passes between layers.
 #[derive(Clone, Copy, Debug)]
 pub(in crate::import::keras) struct Signal {
     pub value: ValueId,
     pub mask: Mask,
+    /// Its type in Keras, where `value` may hold the same numbers in another.
+    pub seen_as: Option<DType>,
 }
 
 impl Signal {
+    pub fn new(value: ValueId, mask: Mask) -> Self {
+        Self { value, mask, seen_as: None }
+    }
+
     pub fn unmasked(value: ValueId) -> Self {
-        Self { value, mask: Mask::None }
+        Self::new(value, Mask::None)
+    }
+
+    /// Its type in Keras.
+    pub fn dtype(self, b: &impl Build) -> DType {
+        self.seen_as.unwrap_or_else(|| b.dtype_of(self.value))
+    }
+
+    /// Its value in that type.
+    pub fn typed(self, b: &mut impl Build) -> Result<ValueId> {
+        b.cast(self.value, self.dtype(b))
     }
 }
 

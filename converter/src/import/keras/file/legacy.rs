@@ -9,7 +9,8 @@ use quantize_graph::{Error, Result};
 use super::hdf5::{Dataset, Hdf5};
 use super::weights_only;
 use crate::import::ModelSource;
-use crate::import::keras::network::{LayerId, Network};
+use crate::import::keras::network::{Layer, LayerId, Network};
+use crate::import::keras::version::Habit;
 
 const WEIGHTS: &str = "/model_weights";
 
@@ -36,8 +37,12 @@ pub(super) fn read(source: &ModelSource) -> Result<Network> {
             let missing = || Error::model(format!("the file lists a weight {name}, but does not hold it"));
             file.datasets.get(&format!("{group}/{name}")).cloned().ok_or_else(missing)
         };
-        let weights = names(&file, &group, "weight_names")?.iter().map(dataset).try_collect()?;
-        assign(&mut network, id, weights);
+        let mut weights = Vec::new();
+        for name in names(&file, &group, "weight_names")? {
+            weights.push((dataset(&name)?, name));
+        }
+        assign_adapted(&mut network, id, &mut weights);
+        assign(&mut network, id, weights.into_iter().map(|(dataset, _)| dataset).collect());
     }
     Ok(network)
 }
@@ -54,6 +59,35 @@ fn names(file: &Hdf5, group: &str, name: &str) -> Result<Vec<String>> {
     Ok(names.iter().map(|name| String::from_utf8_lossy(name).into_owned()).collect())
 }
 
+/// Gives the layers that use LoRA, in or under `id`, their weights out of `weights`. These go by name: LoRA freezes the
+/// kernel, which moves it down the list, and the config does not say whether it was thawed since.
+fn assign_adapted(network: &mut Network, id: LayerId, weights: &mut Vec<(Dataset, String)>) {
+    for child in network.layers[id].child_ids().collect_vec() {
+        assign_adapted(network, child, weights);
+    }
+    let layer = &mut network.layers[id];
+    if !uses_lora(layer) {
+        return;
+    }
+    let mut take = |variable: &str| {
+        let ending = format!("/{}/{variable}", layer.name);
+        let positions = weights.iter().positions(|(_, name)| format!("/{name}").ends_with(&ending));
+        let position = positions.exactly_one().ok()?;
+        Some(weights.remove(position).0)
+    };
+    let main = if layer.class == "Embedding" { "embeddings" } else { "kernel" };
+    if let (Some(kernel), Some(down), Some(up)) =
+        (take(main), take(&format!("lora_{main}_a")), take(&format!("lora_{main}_b")))
+    {
+        layer.weights = [kernel].into_iter().chain(take("bias")).collect();
+        layer.adapters = Some([down, up]);
+    }
+}
+
+fn uses_lora(layer: &Layer) -> bool {
+    layer.config.is_set("lora_rank", false)
+}
+
 /// One variable of a layer.
 #[derive(Clone, Copy)]
 struct Slot {
@@ -64,7 +98,7 @@ struct Slot {
 
 /// Leaves the layers without weights if the count is wrong, which they report when they need them.
 fn assign(network: &mut Network, id: LayerId, weights: Vec<Dataset>) {
-    if network.layers[id].children.is_empty() {
+    if network.layers[id].children.is_empty() && !uses_lora(&network.layers[id]) {
         network.layers[id].weights = weights;
         return;
     }
@@ -90,12 +124,13 @@ fn assign(network: &mut Network, id: LayerId, weights: Vec<Dataset>) {
 /// The variables of a layer and of all inside it, in the order of `layer.weights`.
 fn slots(network: &Network, id: LayerId) -> Vec<Slot> {
     let layer = &network.layers[id];
-    let ([trainable, fixed], is_trainable) = (layer.variables(), layer.config.is_set("trainable", true));
+    let [trainable, fixed] = if uses_lora(layer) { [0, 0] } else { layer.variables() };
+    let is_trainable = layer.config.is_set("trainable", true);
     let own =
         (0..trainable + fixed).map(|index| Slot { layer: id, index, is_trainable: is_trainable && index < trainable });
     let mut slots = own.chain(layer.child_ids().flat_map(|child| slots(network, child))).collect_vec();
     // In Keras 2 a frozen model hides what is trainable inside it, but still lists that first.
-    if network.is_keras_2() && !is_trainable {
+    if network.version.has(Habit::FrozenModelsHideTrainables) && !is_trainable {
         slots.sort_by_key(|slot| !slot.is_trainable);
         slots.iter_mut().for_each(|slot| slot.is_trainable = false);
     }

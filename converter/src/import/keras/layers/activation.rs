@@ -5,10 +5,12 @@ use quantize_graph::{Binary, Build, Comparison, Error, Op, Result, Unary, ValueI
 use crate::import::compose::{Nonlinearity, along_last_axis};
 use crate::import::keras::call::Call;
 use crate::import::keras::kind::{Kind, Masking};
+use crate::import::keras::version::Habit;
 
 pub(super) const KINDS: &[Kind] = &[
-    Kind::new(&["Activation"], |call| call.input().and_then(|x| activate(call, x))).mask(Masking::Kept),
-    Kind::new(&["ELU", "LeakyReLU", "ReLU", "ThresholdedReLU"], as_layer).mask(Masking::Kept),
+    Kind::new(&["Activation"], activation_layer).mask(Masking::Kept),
+    Kind::new(&["ELU", "LeakyReLU", "ThresholdedReLU"], as_layer).mask(Masking::Kept),
+    Kind::new(&["ReLU"], rectify).mask(Masking::KeptUnless(Habit::ReluMayEndMasks)),
     Kind::new(&["PReLU"], as_layer).mask(Masking::Kept).variables(|_| [1, 0]),
     Kind::new(&["Softmax"], |call| call.mask()?.refuse().and_then(|()| as_layer(call))).mask(Masking::Kept),
 ];
@@ -22,9 +24,10 @@ pub(in crate::import::keras) fn nonlinearity(call: &Call, name: &str) -> Option<
         "hard_tanh" => Nonlinearity::Clamp { min: -1.0, max: 1.0 },
         "leaky_relu" => Nonlinearity::Builtin(Unary::LeakyRelu(0.2)),
         "sigmoid" => Nonlinearity::SIGMOID,
-        "hard_sigmoid" => {
-            Nonlinearity::HardSigmoid { alpha: if call.is_keras_2() { 0.2 } else { 1.0 / 6.0 }, beta: 0.5 }
-        }
+        "hard_sigmoid" => Nonlinearity::HardSigmoid {
+            alpha: if call.follows(Habit::SteepHardSigmoid) { 0.2 } else { 1.0 / 6.0 },
+            beta: 0.5,
+        },
         "tanh" => Nonlinearity::TANH,
         "elu" | "celu" => Nonlinearity::Builtin(Unary::Elu),
         "selu" => Nonlinearity::SELU,
@@ -39,16 +42,86 @@ pub(in crate::import::keras) fn nonlinearity(call: &Call, name: &str) -> Option<
     })
 }
 
-/// Applies the layer's `activation` option, which is a name or a layer.
+/// Applies the layer's `activation` option, which is a name, a function or a layer.
 pub(super) fn activate(call: &mut Call, x: ValueId) -> Result<ValueId> {
     if let Some(layer) = call.layer.child("activation") {
         return call.inside(layer, |call| apply_layer(call, x));
     }
-    match call.text("activation", "linear")? {
+    match function_name(call, "activation", "linear")? {
         "softmax" | "softmax_v2" => call.add(Op::Softmax { beta: 1.0 }, &[x]),
         "log_softmax" | "log_softmax_v2" => call.add(Op::LogSoftmax, &[x]),
-        name => nonlinearity(call, name).ok_or_else(|| call.refusal("activation"))?.apply(call, x),
+        _ => elementwise_activation(call, "activation", "linear")?.apply(call, x),
     }
+}
+
+/// The function that `option` gives, which must work on each element alone.
+pub(super) fn elementwise_activation(call: &Call, option: &'static str, default: &'static str) -> Result<Nonlinearity> {
+    let module = call.option(option).get("module").text();
+    let unary = match (function_name(call, option, default)?, module) {
+        // Unlike the activation of that name, this function approximates by default.
+        ("gelu", Some(module)) if module.split('.').any(|part| part == "ops") && module.starts_with("keras.") => {
+            Unary::GeluTanh
+        }
+        ("abs" | "absolute", Some(_)) => Unary::Abs,
+        ("cos", Some(_)) => Unary::Cos,
+        ("erf", Some(_)) => Unary::Erf,
+        ("exp", Some(_)) => Unary::Exp,
+        ("log", Some(_)) => Unary::Log,
+        ("negative", Some(_)) => Unary::Neg,
+        ("sin", Some(_)) => Unary::Sin,
+        ("sqrt", Some(_)) => Unary::Sqrt,
+        ("square", Some(_)) => Unary::Square,
+        ("identity", Some(_)) => return Ok(Nonlinearity::Linear),
+        (name, _) => return nonlinearity(call, name).ok_or_else(|| call.refusal(option)),
+    };
+    Ok(Nonlinearity::Builtin(unary))
+}
+
+/// The name that `option` gives, or that of its function if that is one of Keras or TensorFlow.
+fn function_name<'a>(call: &Call<'a>, option: &'static str, default: &'static str) -> Result<&'a str> {
+    let function = call.option(option);
+    let (Some("function"), Some(name)) = (function.get("class_name").text(), function.get("config").text()) else {
+        return call.text(option, default);
+    };
+    let module = function.get("module").text().unwrap_or_default();
+    let is_known = ["keras.ops", "keras.src.ops", "keras.activations", "tensorflow.python.ops"]
+        .iter()
+        .any(|known| module.strip_prefix(known).is_some_and(|rest| rest.is_empty() || rest.starts_with('.')));
+    match module {
+        _ if is_known => Ok(name),
+        // Some releases write this for every module. These two names are TensorFlow's own.
+        "builtins" if matches!(name, "softmax_v2" | "log_softmax_v2") => Ok(name),
+        "builtins" => Err(Error::unsupported(format!(
+            "the file does not say whose function {option}={function} is; give a built-in one by its name, in quotes"
+        ))),
+        _ => Err(Error::unsupported(format!("{option}={function} is Python code, which is never run"))),
+    }
+}
+
+fn activation_layer(call: &mut Call) -> Result<ValueId> {
+    if call.layer.child("activation").is_none() {
+        match function_name(call, "activation", "linear")? {
+            "linear" => return call.elements(),
+            "relu" | "relu6" => call.keep_type()?,
+            _ => {}
+        }
+    }
+    as_layer(call)
+}
+
+/// ReLU as a layer or an op. It leaves integers integers.
+pub(in crate::import::keras) fn rectify(call: &mut Call) -> Result<ValueId> {
+    let dtype = call.input_dtype()?;
+    for option in ["negative_slope", "max_value", "threshold"] {
+        if !dtype.is_float() && call.number_or(option, 0.0)?.fract() != 0.0 {
+            return Err(Error::unsupported(format!(
+                "a {option} with a fraction is not supported in {dtype}; cast first"
+            )));
+        }
+    }
+    call.give_type(dtype);
+    let x = call.input()?;
+    relu(call, x)
 }
 
 fn as_layer(call: &mut Call) -> Result<ValueId> {
@@ -73,7 +146,7 @@ fn apply_layer(call: &mut Call, x: ValueId) -> Result<ValueId> {
     }
 }
 
-pub(in crate::import::keras) fn relu(call: &mut Call, x: ValueId) -> Result<ValueId> {
+fn relu(call: &mut Call, x: ValueId) -> Result<ValueId> {
     let (slope, threshold) = (call.number_or("negative_slope", 0.0)?, call.number_or("threshold", 0.0)?);
     let max = call.number_or("max_value", f64::INFINITY)? as f32;
     if threshold == 0.0 {
@@ -112,8 +185,8 @@ pub(in crate::import::keras) fn elu(call: &mut Call, x: ValueId) -> Result<Value
 /// `op` is SOFTMAX or LOG_SOFTMAX.
 pub(in crate::import::keras) fn softmax(call: &mut Call, x: ValueId, op: Op) -> Result<ValueId> {
     call.ignore("robust_masking");
-    // To Keras 3, an axis of `None` means all of them.
-    if !call.has("axis") && !call.is_keras_2() {
+    // To Keras, an axis of `None` means all of them.
+    if !call.has("axis") && !call.is_tensorflow_function() {
         return Err(call.refusal("axis"));
     }
     let axis = call.integer_or("axis", -1)?;

@@ -3,10 +3,12 @@
 use itertools::{Itertools, iproduct};
 use quantize_graph::{Binary, Build, DType, Error, Op, Reduction, Result, Tensor, TensorType, Unary, ValueId};
 
+use super::dense::zero_where_masked;
 use crate::import::compose::{dense, expand_dims, matmul};
 use crate::import::keras::argument::Argument;
 use crate::import::keras::call::{Call, INPUT, Mask, Signal};
 use crate::import::keras::kind::Kind;
+use crate::import::keras::version::Habit;
 
 pub(super) const KINDS: &[Kind] = &[
     Kind::many(&["MultiHeadAttention"], multi_head)
@@ -27,7 +29,7 @@ fn scale(config: &Argument) -> [usize; 2] {
 fn multi_head(call: &mut Call) -> Result<Vec<Signal>> {
     call.ignore("query_shape|key_shape|value_shape|softmax_robust_masking");
     let (query, value) = (call.signal(INPUT)?, call.signal("1|value")?);
-    let key = if call.has("2|key") { call.signal("2|key")? } else { value };
+    let key = if call.has("2|key") { call.signal("2|key")? } else { Signal::unmasked(value.value) };
     let positions = |signal: Signal| call.shape_of(signal.value).into_iter().dropping_back(1).skip(1).collect_vec();
     let (queries, keys, batch) = (positions(query), positions(key), call.length(query.value, 0)?);
     if call.has("attention_axes") && !call.axes("attention_axes", query.value)?.into_iter().eq(1..=queries.len()) {
@@ -41,7 +43,8 @@ fn multi_head(call: &mut Call) -> Result<Vec<Signal>> {
     let value_heads = project(call, value.value, heads, value_size, 1.0)?;
     let scores = call.add(Op::BatchMatMul { transpose_a: false, transpose_b: true }, &[query_heads, key_heads])?;
 
-    let query_mask = call.mask_or("query_mask", query)?;
+    let given_mask = call.mask_or("query_mask", query)?;
+    let query_mask = if call.follows(Habit::AttentionStripsMasks) { query.mask } else { given_mask };
     let masks = [(query_mask, -1), (call.mask_or("value_mask", value)?, -2), (call.mask_or("key_mask", key)?, -2)];
     let allowed = allowed_pairs(call, scores, masks)?;
     if allowed.is_some() && queries.len() != 1 {
@@ -49,13 +52,8 @@ fn multi_head(call: &mut Call) -> Result<Vec<Signal>> {
     }
     let returns_scores = call.flag("return_attention_scores", false)?;
     let mut weights = masked_softmax(call, scores, allowed)?;
-    // A query with nothing to attend to averages all values, except on this path through Keras 3.
-    if let Some(allowed) = allowed.filter(|&allowed| call.constant_of(allowed).is_none())
-        && !call.is_keras_2()
-        && (returns_scores || call.number_or("dropout", 0.0)? > 0.0)
-    {
-        let zero = call.number(0.0, weights);
-        weights = call.add(Op::Select, &[allowed, weights, zero])?;
+    if call.follows(Habit::AttentionZeroesMaskedScores) && (returns_scores || call.number_or("dropout", 0.0)? > 0.0) {
+        weights = zero_forbidden(call, weights, allowed)?;
     }
     let attended = matmul(call, weights, value_heads).and_then(|attended| call.transpose(attended, &[0, 2, 1, 3]))?;
     let attended = call.reshape(attended, &[&[batch], &queries[..], &[heads * value_size]].concat())?;
@@ -65,10 +63,7 @@ fn multi_head(call: &mut Call) -> Result<Vec<Signal>> {
     let output = linear(call, attended, &[heads, value_size], &features, 1.0)?;
     let output = call.reshape(output, &[&[batch], &queries[..], &features[..]].concat())?;
     let weights = call.reshape(weights, &[vec![batch, heads], queries, keys].concat())?;
-    Ok([Signal { value: output, mask: query_mask }]
-        .into_iter()
-        .chain(returns_scores.then(|| Signal::unmasked(weights)))
-        .collect())
+    Ok([Signal::new(output, query.mask)].into_iter().chain(returns_scores.then(|| Signal::unmasked(weights))).collect())
 }
 
 /// Multiplies the last axis of `x` by the next kernel, of shape `from` and then `to`, and by `factor`.
@@ -120,8 +115,11 @@ fn causal_mask(call: &mut Call, scores: ValueId) -> Result<Option<ValueId>> {
         return Ok(None);
     }
     let (queries, keys) = (call.length(scores, -2)?, call.length(scores, -1)?);
-    if queries * keys > MAX_CAUSAL_PAIRS {
-        return Err(Error::unsupported(format!("its causal mask would have over {MAX_CAUSAL_PAIRS} elements")));
+    let pairs = queries * keys;
+    if pairs > MAX_CAUSAL_PAIRS {
+        return Err(Error::unsupported(format!(
+            "its causal mask has {pairs} elements, over the limit of {MAX_CAUSAL_PAIRS}"
+        )));
     }
     let allowed = iproduct!(0..queries, 0..keys).map(|(query, key)| u8::from(key <= query)).collect();
     Ok(Some(call.literal(Tensor::typed(TensorType::new(DType::Bool, [queries, keys]), allowed))))
@@ -135,17 +133,53 @@ fn masked_softmax(call: &mut Call, mut scores: ValueId, allowed: Option<ValueId>
     call.add(Op::Softmax { beta: 1.0 }, &[scores])
 }
 
+/// Makes a query with nothing to attend to give zeros, where the softmax has it average all values.
+fn zero_forbidden(call: &mut Call, weights: ValueId, allowed: Option<ValueId>) -> Result<ValueId> {
+    let Some(allowed) = allowed else { return Ok(weights) };
+    let keys = call.length(allowed, -1)?.max(1);
+    if let Some(known) = call.constant_of(allowed)
+        && known.bytes().chunks(keys).all(|row| row.contains(&1))
+    {
+        return Ok(weights);
+    }
+    let zero = call.number(0.0, weights);
+    call.add(Op::Select, &[allowed, weights, zero])
+}
+
 fn single_head(call: &mut Call, score: fn(&mut Call, ValueId, ValueId) -> Result<ValueId>) -> Result<Vec<Signal>> {
     let operands = call.signals(INPUT)?;
     let (&[query, value, key] | &[query, value @ key]) = &operands[..] else {
         return Err(Error::model("it needs two or three inputs"));
     };
-    [call.mask()?, value.mask, key.mask].into_iter().try_for_each(Mask::refuse)?;
+    let given = |position: usize| call.option("mask").items().get(position).unwrap_or(&Argument::None);
+    let (for_query, for_value) = (given(0), given(1));
+    let (query_mask, value_mask) = (call.mask_in(for_query, "mask", query)?, call.mask_in(for_value, "mask", value)?);
     let scores = score(call, query.value, key.value)?;
-    let allowed = causal_mask(call, scores)?;
-    let weights = masked_softmax(call, scores, allowed)?;
-    let (output, returns_scores) = (matmul(call, weights, value.value)?, call.flag("return_attention_scores", false)?);
-    Ok([output].into_iter().chain(returns_scores.then_some(weights)).map(Signal::unmasked).collect())
+    let kept_values = value_mask.known()?.map(|mask| expand_dims(call, mask, -2)).transpose()?;
+    let allowed = match (kept_values, causal_mask(call, scores)?) {
+        (Some(_), Some(_)) if call.follows(Habit::CausalMaskMayReplaceOthers) => {
+            return Err(Error::unsupported("releases of Keras 3.0 differ in how they join a mask to a causal one"));
+        }
+        (Some(kept), Some(causal)) => Some(call.binary(Binary::LogicalAnd, kept, causal)?),
+        (kept, causal) => kept.or(causal),
+    };
+    let mut weights = masked_softmax(call, scores, allowed)?;
+    if call.follows(Habit::SingleHeadZeroesMaskedScores) {
+        weights = zero_forbidden(call, weights, allowed)?;
+    }
+    let mut output = matmul(call, weights, value.value)?;
+    if let Some(mask) = query_mask.known()? {
+        output = zero_where_masked(call, output, mask)?;
+    }
+    let mask = if call.follows(Habit::ListsEndMasks) {
+        Mask::None
+    } else if call.follows(Habit::GivenMasksEnd) {
+        query.mask
+    } else {
+        query_mask
+    };
+    let scores = call.flag("return_attention_scores", false)?.then_some(Signal::unmasked(weights));
+    Ok([Signal::new(output, mask)].into_iter().chain(scores).collect())
 }
 
 fn dot_scores(call: &mut Call, query: ValueId, key: ValueId) -> Result<ValueId> {

@@ -8,6 +8,7 @@ use super::kernels_and_bias;
 use crate::import::compose::{self, Margins, Sliding, Upsampling};
 use crate::import::keras::call::Call;
 use crate::import::keras::kind::Kind;
+use crate::import::keras::version::Habit;
 
 pub(super) const KINDS: &[Kind] = &[
     Kind::new(&["Conv1D", "Conv2D"], |call| activated(call, convolution)).variables(kernels_and_bias::<1>),
@@ -73,16 +74,22 @@ fn transposed(call: &mut Call, image: Image) -> Result<ValueId> {
         Some(&[rows, columns]) if image.axes == 2 => Some([rows, columns]),
         Some(_) => return Err(call.refusal("output_padding")),
     };
+    let is_first = call.is_channels_first()?;
     let [(rows, top), (columns, left)] = [0, 1].map(|axis| {
         let span = (kernel_size[axis] - 1) * dilation[axis] + 1;
         let last = image.size[axis].saturating_sub(1) * stride[axis];
-        let size = last
-            + match (is_padded, extra) {
-                (true, None) => stride[axis],
-                (true, Some(extra)) => span % 2 + extra[axis],
-                (false, None) => span.max(stride[axis]),
-                (false, Some(extra)) => span + extra[axis],
-            };
+        let stated = match (is_padded, extra) {
+            (true, None) => stride[axis],
+            (true, Some(extra)) => span % 2 + extra[axis],
+            (false, None) => span.max(stride[axis]),
+            (false, Some(extra)) => span + extra[axis],
+        };
+        // A layer that was first built for another size records shapes that no output padding explains.
+        let least = if is_padded { span % 2 } else { span };
+        let size = match recorded_last_step(call, image, is_first, axis, stride[axis]) {
+            Some(recorded) if extra.is_none() && (least..least + stride[axis]).contains(&recorded) => last + recorded,
+            _ => last + stated,
+        };
         (size, (last + span).saturating_sub(size) / 2)
     });
     let weights = kernel(call, image, kernel_size, [filters, image.channels])?;
@@ -90,6 +97,18 @@ fn transposed(call: &mut Call, image: Image) -> Result<ValueId> {
     let bias = call.weight_if("use_bias", &[filters])?;
     let upsampling = Upsampling { stride, dilation, crop: [top, left], size: [rows, columns] };
     compose::transposed_convolution(call, image.value, weights, bias, upsampling)
+}
+
+/// How many rows (`axis` 0) or columns a transposed convolution gave from its last step on, by the recorded shapes.
+/// That is all there is to show an `output_padding` which the config leaves out.
+fn recorded_last_step(call: &Call, image: Image, is_first: bool, axis: usize, stride: usize) -> Option<usize> {
+    if !call.follows(Habit::OmitsOutputPadding) {
+        return None;
+    }
+    let axis = 1 + usize::from(is_first) + (axis + image.axes).checked_sub(2)?;
+    let input = (*call.recorded().input.as_ref()?.get(axis)?)?;
+    let output = (*call.recorded().output.as_ref()?.get(axis)?)?;
+    output.checked_sub(input.checked_sub(1)?.checked_mul(stride)?)
 }
 
 /// Keras 2 writes `groups` for every convolution, even those that have none.

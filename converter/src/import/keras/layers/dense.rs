@@ -37,12 +37,12 @@ fn einsum_dense(call: &mut Call) -> Result<ValueId> {
 
 fn embedding(call: &mut Call) -> Result<Vec<Signal>> {
     call.ignore("input_length");
-    let given = call.tensor(INPUT)?;
+    let given = call.held(INPUT)?.value;
     let ids = if call.dtype_of(given) == DType::I64 { given } else { call.cast(given, DType::I32)? };
     let table = call.weight(&[call.size("input_dim")?, call.size("output_dim")?])?;
     let value = call.add(Op::Gather { axis: 0, batch_dims: 0 }, &[table, ids])?;
     let mask = if call.flag("mask_zero", false)? { Mask::Known(differs(call, ids, 0.0)?) } else { Mask::None };
-    Ok(vec![Signal { value, mask }])
+    Ok(vec![Signal::new(value, mask)])
 }
 
 fn masking(call: &mut Call) -> Result<Vec<Signal>> {
@@ -51,7 +51,7 @@ fn masking(call: &mut Call) -> Result<Vec<Signal>> {
     let differs = differs(call, x, padding)?;
     let mask = call.reduce(Reduction::Any, differs, &[last], false)?;
     let value = if padding == 0.0 { x } else { zero_where_masked(call, x, mask)? };
-    Ok(vec![Signal { value, mask: Mask::Known(mask) }])
+    Ok(vec![Signal { value, mask: Mask::Known(mask), seen_as: Some(call.input_dtype()?) }])
 }
 
 fn differs(call: &mut Call, x: ValueId, number: f64) -> Result<ValueId> {

@@ -1,11 +1,12 @@
-//! Pooling and resizing, and the way to NHWC and back that convolutions share with them.
+//! Pooling, and the way to NHWC and back that convolutions and resizing share with it.
 
-use quantize_graph::{Binary, Build, DType, Error, Op, Pool, Reduction, Resize, Result, ValueId, shape};
+use quantize_graph::{Binary, Build, DType, Error, Pool, Reduction, Result, ValueId, shape};
 
 use super::dense::zero_where_masked;
 use crate::import::compose::{self, Margins, Sliding, expand_dims, squeeze};
-use crate::import::keras::call::{Call, INPUT};
+use crate::import::keras::call::Call;
 use crate::import::keras::kind::Kind;
+use crate::import::keras::version::Habit;
 
 pub(super) const KINDS: &[Kind] = &[
     Kind::new(&["MaxPooling1D", "MaxPooling2D"], |call| pool(call, Pool::Max)),
@@ -15,9 +16,6 @@ pub(super) const KINDS: &[Kind] = &[
     }),
     Kind::new(&["GlobalAveragePooling2D", "GlobalAveragePooling3D"], |call| global_pool(call, Reduction::Mean)),
     Kind::new(&["GlobalAveragePooling1D"], masked_average),
-    Kind::new(&["UpSampling1D", "UpSampling2D"], upsample),
-    Kind::new(&["Resizing"], resizing),
-    Kind::new(&["CenterCrop"], center_crop),
 ];
 
 /// An image or a sequence as NHWC. A sequence is an image of one row.
@@ -33,11 +31,20 @@ pub(in crate::import::keras) struct Image {
 impl Image {
     /// Runs `import` on the layer's input as NHWC, and gives its result the input's layout.
     pub fn apply(call: &mut Call, import: impl FnOnce(&mut Call, Image) -> Result<ValueId>) -> Result<ValueId> {
+        Self::apply_in(call, call.is_channels_first()?, import)
+    }
+
+    /// Like [`Self::apply`], where the options do not state the layout.
+    pub fn apply_in(
+        call: &mut Call,
+        channels_first: bool,
+        import: impl FnOnce(&mut Call, Image) -> Result<ValueId>,
+    ) -> Result<ValueId> {
         let (x, axes) = (call.input()?, if call.layer.class.contains("1D") { 1 } else { 2 });
         if call.rank_of(x) != axes + 2 {
             return Err(Error::unsupported(format!("its input has {} axes, not {}", call.rank_of(x), axes + 2)));
         }
-        let order = channels_last_order(call, x)?;
+        let order = order_from(channels_first, axes + 2);
         let x = call.builder.relayout(x, &order)?;
         let value = if axes == 1 { expand_dims(call, x, 1)? } else { x };
         let shape = call.shape_of(value);
@@ -55,11 +62,15 @@ impl Image {
 
 /// The transpose that puts the channels of `x` last.
 pub(super) fn channels_last_order(call: &Call, x: ValueId) -> Result<Vec<usize>> {
-    let mut order: Vec<_> = (0..call.rank_of(x)).collect();
-    if call.is_channels_first()? && order.len() > 2 {
+    Ok(order_from(call.is_channels_first()?, call.rank_of(x)))
+}
+
+fn order_from(channels_first: bool, rank: usize) -> Vec<usize> {
+    let mut order: Vec<_> = (0..rank).collect();
+    if channels_first && rank > 2 {
         order[1..].rotate_left(1);
     }
-    Ok(order)
+    order
 }
 
 /// The axes of `x` other than the batch and the channels.
@@ -80,6 +91,9 @@ pub(super) fn margins(call: &Call) -> Result<Margins> {
 }
 
 pub(in crate::import::keras) fn pool(call: &mut Call, kind: Pool) -> Result<ValueId> {
+    if kind == Pool::Max {
+        call.keep_type()?;
+    }
     Image::apply(call, |call, image| {
         let size = image.pair(call, "pool_size", None)?;
         let sliding =
@@ -89,6 +103,12 @@ pub(in crate::import::keras) fn pool(call: &mut Call, kind: Pool) -> Result<Valu
 }
 
 fn global_pool(call: &mut Call, kind: Reduction) -> Result<ValueId> {
+    let dtype = call.input_dtype()?;
+    if kind == Reduction::Max {
+        call.give_type(dtype);
+    } else if !dtype.is_float() && call.follows(Habit::AveragesInIntegers) {
+        return Err(Error::unsupported(format!("averaging in {dtype} is not supported; cast first")));
+    }
     let x = call.input()?;
     call.reduce(kind, x, &spatial_axes(call, x)?, call.flag("keepdims", false)?)
 }
@@ -104,49 +124,4 @@ fn masked_average(call: &mut Call) -> Result<ValueId> {
     let counted = expand_dims(call, mask, -1).and_then(|mask| call.cast(mask, DType::F32))?;
     let count = call.reduce(Reduction::Sum, counted, &[1], keep_dims)?;
     call.binary(Binary::Div, total, count)
-}
-
-fn upsample(call: &mut Call) -> Result<ValueId> {
-    Image::apply(call, |call, image| {
-        let factor = image.pair(call, "size", None)?;
-        resize_image(call, image, [0, 1].map(|axis| image.size[axis] * factor[axis]), "nearest")
-    })
-}
-
-fn resizing(call: &mut Call) -> Result<ValueId> {
-    let size = [call.size("height")?, call.size("width")?];
-    resize(call, size)
-}
-
-pub(in crate::import::keras) fn resize(call: &mut Call, size: [usize; 2]) -> Result<ValueId> {
-    call.ignore("fill_mode|fill_value|bounding_box_format");
-    // The others round or keep the type of integer images, in ways that vary with the version.
-    let x = call.tensor(INPUT)?;
-    if call.dtype_of(x) != DType::F32 && !(call.is_keras_2() && call.layer.class == "Resizing") {
-        return Err(Error::unsupported(format!("resizing {} images is not supported", call.dtype_of(x))));
-    }
-    Image::apply(call, |call, image| resize_image(call, image, size, "bilinear"))
-}
-
-fn resize_image(call: &mut Call, image: Image, size: [usize; 2], default: &'static str) -> Result<ValueId> {
-    let kind = match call.text("interpolation|method", default)? {
-        "nearest" => Resize::Nearest,
-        "bilinear" => Resize::Bilinear,
-        _ => return Err(call.refusal("interpolation|method")),
-    };
-    if size == image.size {
-        return Ok(image.value);
-    }
-    call.add(Op::Resize { kind, size, align_corners: false, half_pixel_centers: true }, &[image.value])
-}
-
-fn center_crop(call: &mut Call) -> Result<ValueId> {
-    Image::apply(call, |call, image| {
-        [(1, "height"), (2, "width")].into_iter().try_fold(image.value, |x, (axis, option)| {
-            let length = call.size(option)?;
-            let spare = image.size[axis - 1].checked_sub(length);
-            let spare = spare.ok_or_else(|| Error::unsupported("the crop is larger than the image"))?;
-            call.narrow(x, axis, spare / 2, length)
-        })
-    })
 }

@@ -10,6 +10,7 @@ pub(super) mod merging;
 pub(super) mod normalization;
 mod recurrent;
 mod reshaping;
+mod resizing;
 
 pub(super) use containers::FOLD_TIME;
 
@@ -27,6 +28,7 @@ pub(super) const KINDS: &[&[Kind]] = &[
     normalization::KINDS,
     recurrent::KINDS,
     reshaping::KINDS,
+    resizing::KINDS,
 ];
 
 /// The variables of a layer with `N` kernels, and a bias unless it has turned that off.

@@ -1,25 +1,26 @@
 //! Layers that shift and scale.
 
 use itertools::Itertools;
-use quantize_graph::{Binary, Build, Op, Reduction, Result, Tensor, Unary, ValueId};
+use quantize_graph::{Binary, Build, Error, Op, Reduction, Result, Tensor, Unary, ValueId};
 
 use crate::import::compose::{along_last_axis, standardize};
 use crate::import::keras::argument::Argument;
 use crate::import::keras::call::Call;
 use crate::import::keras::kind::{Kind, Masking};
+use crate::import::keras::version::Habit;
 
 pub(super) const KINDS: &[Kind] = &[
     Kind::new(&["BatchNormalization", "BatchNormalizationV1", "SyncBatchNormalization"], batch_norm)
         .mask(Masking::Kept)
-        .variables(|config| [gamma_and_beta(config)[0], 2]),
+        .variables(|config| [gamma_and_beta(config)[0], 2 + renormalization_statistics(config)]),
     Kind::new(&["LayerNormalization"], layer_norm).mask(Masking::Kept).variables(gamma_and_beta),
     Kind::new(&["GroupNormalization"], group_norm).mask(Masking::Kept).variables(gamma_and_beta),
-    Kind::new(&["RMSNormalization"], rms_norm).mask(Masking::Uncertain).variables(|_| [1, 0]),
+    Kind::new(&["RMSNormalization"], rms_norm).variables(|_| [1, 0]),
     Kind::new(&["UnitNormalization"], unit_norm).mask(Masking::Kept),
     Kind::new(&["Normalization"], normalization)
-        .mask(Masking::Uncertain)
+        .mask(Masking::KeptBy(Habit::PreprocessingKeepsMasks))
         .variables(|config| [0, if config.get("mean").is_none() { 3 } else { 0 }]),
-    Kind::new(&["Rescaling"], rescaling).mask(Masking::Uncertain),
+    Kind::new(&["Rescaling"], rescaling).mask(Masking::KeptBy(Habit::PreprocessingKeepsMasks)),
     Kind::new(&["LayerScale"], layer_scale).variables(|_| [1, 0]),
 ];
 
@@ -27,13 +28,21 @@ fn gamma_and_beta(config: &Argument) -> [usize; 2] {
     [["scale", "center"].iter().filter(|switch| config.is_set(switch, true)).count(), 0]
 }
 
+/// How many more statistics batch renormalization keeps. Only training reads them.
+fn renormalization_statistics(config: &Argument) -> usize {
+    if config.is_set("renorm", false) { 3 } else { 0 }
+}
+
 fn batch_norm(call: &mut Call) -> Result<ValueId> {
-    call.ignore("fused");
+    call.ignore("fused|renorm");
     let x = call.input()?;
     let (axis, epsilon) = (call.axis_or("axis", -1, x)?, call.number_or("epsilon", 1e-3)? as f32);
     let channels = call.shape_of(x)[axis];
     let (scale, offset) = (call.weight_if("scale", &[channels])?, call.weight_if("center", &[channels])?);
     let (mean, variance) = (call.weight(&[channels])?, call.weight(&[channels])?);
+    for _ in 0..renormalization_statistics(&call.layer.config) {
+        call.weight(&[channels])?;
+    }
     let scale = scale.unwrap_or_else(|| call.literal(Tensor::vector(vec![1f32; channels])));
     let offset = offset.unwrap_or_else(|| call.zero_bias(channels));
     call.add(Op::BatchNorm { axis, epsilon }, &[x, scale, offset, mean, variance])
@@ -47,8 +56,9 @@ fn layer_norm(call: &mut Call) -> Result<ValueId> {
 }
 
 fn group_norm(call: &mut Call) -> Result<ValueId> {
-    // Keras 2 leaves masked elements out of the statistics.
-    call.mask()?.refuse()?;
+    if call.follows(Habit::GroupNormUsesMasks) {
+        call.mask()?.refuse()?;
+    }
     let x = call.input()?;
     let (shape, axis, epsilon) = (call.shape_of(x), call.axis_or("axis", -1, x)?, call.number_or("epsilon", 1e-3)?);
     let groups = if call.integer_or("groups", 32)? == -1 { shape[axis] } else { call.size("groups")? };
@@ -113,6 +123,7 @@ pub(in crate::import::keras) fn unit_norm(call: &mut Call) -> Result<ValueId> {
 
 fn normalization(call: &mut Call) -> Result<ValueId> {
     const LEAST_DEVIATION: f64 = 1e-7;
+    call.refuse_integer_dtype()?;
     let x = call.input()?;
     let axes = call.axes("axis", x)?.into_iter().sorted().collect_vec();
     let (mean, variance) = if call.has("mean") {
@@ -134,16 +145,29 @@ fn normalization(call: &mut Call) -> Result<ValueId> {
 }
 
 fn rescaling(call: &mut Call) -> Result<ValueId> {
+    call.refuse_integer_dtype()?;
     let (x, mut scale, offset) = (call.input()?, call.floats("scale")?, call.floats("offset")?);
-    // Keras scales the first axis of an image under a global setting, which only the shapes reveal.
-    if let (&[_, channels, _, width], &[count]) = (&call.shape_of(x)[..], &call.shape_of(scale)[..])
-        && count == channels
-        && count != width
-    {
-        scale = call.reshape(scale, &[count, 1, 1])?;
+    if scales_first_axis(call, x, scale)? {
+        scale = call.reshape(scale, &[call.length(scale, 0)?, 1, 1])?;
     }
     let scaled = call.binary(Binary::Mul, x, scale)?;
     call.binary(Binary::Add, scaled, offset)
+}
+
+/// Whether `scale` goes along the first axis of the image `x`. A global setting decides, which only the shapes reveal.
+fn scales_first_axis(call: &Call, x: ValueId, scale: ValueId) -> Result<bool> {
+    let (&[_, first, _, last], &[count]) = (&call.shape_of(x)[..], &call.shape_of(scale)[..]) else {
+        return Ok(false);
+    };
+    if count == 1 || count != first || !call.follows(Habit::RescalesBySetting) {
+        return Ok(false);
+    }
+    if count == last && call.context.network.has_layers_in("channels_first") {
+        return Err(Error::unsupported(
+            "its scale fits two axes, and Keras's global image_data_format, which picks one, is not in the file",
+        ));
+    }
+    Ok(count != last)
 }
 
 /// From ConvNeXt.

@@ -3,12 +3,13 @@
 use itertools::Itertools;
 use quantize_graph::{Binary, Build, DType, Error, Op, Result, Tensor, TensorType, ValueId};
 
-use super::activation::nonlinearity;
+use super::activation::elementwise_activation;
 use super::dense::zero_where_masked;
 use super::kernels_and_bias;
 use crate::import::compose::{Cell, CellKind, expand_dims, stack, unroll, unstack};
 use crate::import::keras::call::{Call, INPUT, Mask, Signal};
 use crate::import::keras::kind::Kind;
+use crate::import::keras::version::Habit;
 
 pub(super) const KINDS: &[Kind] = &[
     Kind::many(&["GRU", "LSTM", "SimpleRNN"], recurrent).variables(kernels_and_bias::<2>),
@@ -40,9 +41,10 @@ impl Sequence {
             return Err(Error::model("it has no input"));
         }
         let (x, mask) = (state.remove(0), call.mask()?);
-        // Keras 3 hands a layer the mask of its input only if that is its only tensor.
-        let is_used = call.is_keras_2() || state.is_empty() || call.option("mask").edges().next().is_some();
-        let output_mask = call.mask_after_sequence(mask);
+        let is_used = !call.follows(Habit::InitialStateHidesMask)
+            || state.is_empty()
+            || call.option("mask").edges().next().is_some();
+        let output_mask = call.mask_after_sequence()?;
         Ok(Self { x, mask: if is_used { mask.known()? } else { None }, output_mask, state })
     }
 }
@@ -97,7 +99,9 @@ fn run(call: &mut Call, Sequence { x, mask, output_mask, mut state }: Sequence, 
     };
     let (backwards, returns_sequence) = (call.flag("go_backwards", false)?, call.flag("return_sequences", false)?);
     let zeroes_masked = call.flag("zero_output_for_mask", false)?;
-    let zeroes_masked = if role == Role::Alone { zeroes_masked } else { returns_sequence };
+    let is_overruled = role != Role::Alone && call.follows(Habit::BidirectionalZeroesMaskedSteps);
+    let zeroes_masked = if is_overruled { returns_sequence } else { zeroes_masked };
+    let gives_state = call.follows(Habit::MaskedStepsGiveTheState) && !call.flag("unroll", false)?;
     let starts_from_zeros = state.is_empty();
     if starts_from_zeros {
         let ty = TensorType::f32([call.length(x, 0)?, call.length(cell.state_weights, 1)?]);
@@ -105,7 +109,7 @@ fn run(call: &mut Call, Sequence { x, mask, output_mask, mut state }: Sequence, 
         state = vec![call.literal(Tensor::zeros(ty)); 1 + usize::from(cell.kind == CellKind::Lstm)];
     }
     let (mut steps, state) = unroll(call, &cell, x, 1, state, backwards, mask)?;
-    if let Some(mask) = mask.filter(|_| zeroes_masked || !starts_from_zeros) {
+    if let Some(mask) = mask.filter(|_| zeroes_masked || !(starts_from_zeros || gives_state)) {
         hide_masked_steps(call, &mut steps, mask, backwards, zeroes_masked)?;
     }
     let output = if returns_sequence {
@@ -113,7 +117,7 @@ fn run(call: &mut Call, Sequence { x, mask, output_mask, mut state }: Sequence, 
         if backwards != (role == Role::Backward) {
             steps.reverse();
         }
-        Signal { value: stack(call, &steps, 1)?, mask: output_mask }
+        Signal::new(stack(call, &steps, 1)?, output_mask)
     } else {
         Signal::unmasked(steps[if backwards { 0 } else { steps.len() - 1 }])
     };
@@ -153,12 +157,11 @@ fn cell(call: &mut Call, features: usize) -> Result<Cell> {
         "LSTM" => (CellKind::Lstm, 4),
         _ => return Err(Error::unsupported(format!("the {} inside it is not supported", call.layer.class))),
     };
-    let function =
-        |option, default| nonlinearity(call, call.text(option, default)?).ok_or_else(|| call.refusal(option));
     if call.layer.child("activation").is_some() {
         return Err(Error::unsupported("a layer as its activation is not supported"));
     }
-    let (gate, activation) = (function("recurrent_activation", "sigmoid")?, function("activation", "linear")?);
+    let gate = elementwise_activation(call, "recurrent_activation", "sigmoid")?;
+    let activation = elementwise_activation(call, "activation", "linear")?;
     let units = call.size("units")?;
     let (input_weights, state_weights) = (call.matrix(features, gates * units)?, call.matrix(units, gates * units)?);
     let (input_bias, state_bias) = if kind == (CellKind::Gru { reset_after: true }) {

@@ -4,7 +4,7 @@ use quantize_graph::{Build, Error, Op, PadMode, Result, ValueId};
 
 use super::image::{channels_last_order, spatial_axes};
 use crate::import::compose::{expand_dims, reshape_inferring};
-use crate::import::keras::call::{Call, INPUT};
+use crate::import::keras::call::Call;
 use crate::import::keras::kind::Kind;
 
 pub(super) const KINDS: &[Kind] = &[
@@ -17,35 +17,35 @@ pub(super) const KINDS: &[Kind] = &[
 ];
 
 fn reshape(call: &mut Call) -> Result<ValueId> {
-    let x = call.tensor(INPUT)?;
+    let x = call.elements()?;
     let shape = [vec![call.length(x, 0)? as i64], call.integers("target_shape")?].concat();
     reshape_inferring(call, x, &shape)
 }
 
 fn flatten(call: &mut Call) -> Result<ValueId> {
-    let x = call.tensor(INPUT)?;
+    let x = call.elements()?;
     let (batch, ordered) = (call.length(x, 0)?, call.transpose(x, &channels_last_order(call, x)?)?);
     reshape_inferring(call, ordered, &[batch as i64, -1])
 }
 
 fn permute(call: &mut Call) -> Result<ValueId> {
-    let x = call.tensor(INPUT)?;
+    let x = call.elements()?;
     call.transpose(x, &[vec![0], call.sizes("dims")?].concat())
 }
 
 fn repeat_vector(call: &mut Call) -> Result<ValueId> {
-    let x = call.tensor(INPUT)?;
+    let x = call.elements()?;
     let once = expand_dims(call, x, 1)?;
     call.add(Op::Tile { multiples: vec![1, call.size("n")?, 1] }, &[once])
 }
 
 fn zero_padding(call: &mut Call) -> Result<ValueId> {
-    let x = call.tensor(INPUT)?;
+    let x = call.elements()?;
     call.pad(x, &amounts(call, "padding", x)?, PadMode::Constant(0.0))
 }
 
 fn cropping(call: &mut Call) -> Result<ValueId> {
-    let x = call.tensor(INPUT)?;
+    let x = call.elements()?;
     let (amounts, shape) = (amounts(call, "cropping", x)?, call.shape_of(x));
     let left =
         |(size, [before, after]): (&usize, &[usize; 2])| size.checked_sub(before + after).filter(|&left| left > 0);

@@ -5,7 +5,7 @@ use quantize_graph::{Binary, Build, Comparison, DType, Op, Reduction, Result, Te
 use crate::import::compose::{self, expand_dims};
 use crate::import::keras::call::{Call, INPUT};
 use crate::import::keras::kind::{Kind, Masking};
-use crate::import::keras::layers::merging::promoted;
+use crate::import::keras::layers::merging::{factors, promoted};
 
 const SECOND: &str = "1|y|x2|b";
 const KEEP_DIMS: &str = "keepdims|keep_dims";
@@ -52,6 +52,8 @@ pub(super) const KINDS: &[Kind] = &[
     Kind::new(&["ops.Round", "tf.math.round"], round),
     Kind::new(&["ops.Clip", "tf.clip_by_value"], clip),
     Kind::new(&["ops.Cast", "tf.cast"], cast).mask(Masking::Uncertain),
+    Kind::new(&["ops.ConvertToTensor"], |call| if call.has("dtype") { cast(call) } else { call.elements() })
+        .mask(Masking::Uncertain),
     Kind::new(&["ops.ZerosLike", "tf.zeros_like"], |call| filled_like(call, 0.0)),
     Kind::new(&["ops.OnesLike", "tf.ones_like"], |call| filled_like(call, 1.0)),
     Kind::new(&["ops.Mean", "tf.math.reduce_mean"], |call| reduce(call, Reduction::Mean)),
@@ -119,14 +121,14 @@ fn clip(call: &mut Call) -> Result<ValueId> {
 }
 
 fn cast(call: &mut Call) -> Result<ValueId> {
-    let x = call.tensor(INPUT)?;
-    call.cast(x, call.dtype_or("dtype", "")?)
+    let dtype = call.dtype_or("dtype", "")?;
+    if dtype.is_float() { call.input() } else { call.tensor(INPUT).and_then(|x| call.cast(x, dtype)) }
 }
 
 fn filled_like(call: &mut Call, number: f64) -> Result<ValueId> {
     let x = call.tensor(INPUT)?;
     // Keras 2 gives every op's config a `dtype`, which is not the argument of that name.
-    let is_stated = if call.is_keras_2() { call.has_argument("dtype") } else { call.has("dtype") };
+    let is_stated = if call.is_tensorflow_function() { call.has_argument("dtype") } else { call.has("dtype") };
     let dtype = if is_stated { call.dtype_or("dtype", "")? } else { call.dtype_of(x) };
     let number = call.literal(Tensor::from_f64(dtype, [], [number]));
     call.broadcast_to(number, &call.shape_of(x))
@@ -140,8 +142,10 @@ fn reduce(call: &mut Call, kind: Reduction) -> Result<ValueId> {
     let x = call.tensor(INPUT)?;
     let dtype = match (kind, call.dtype_of(x)) {
         (Reduction::Any | Reduction::All, _) => DType::Bool,
-        (Reduction::Mean, _) if !call.is_keras_2() => DType::F32,
-        (Reduction::Sum, DType::Bool | DType::U8 | DType::I8 | DType::I16) if !call.is_keras_2() => DType::I32,
+        (Reduction::Mean, _) if !call.is_tensorflow_function() => DType::F32,
+        (Reduction::Sum, DType::Bool | DType::U8 | DType::I8 | DType::I16) if !call.is_tensorflow_function() => {
+            DType::I32
+        }
         (_, dtype) => dtype,
     };
     let x = call.cast(x, dtype)?;
@@ -159,11 +163,11 @@ fn variance(call: &mut Call) -> Result<ValueId> {
 
 fn extreme_index(call: &mut Call, op: fn(usize, DType) -> Op) -> Result<ValueId> {
     // Without an axis, Keras 3 searches the whole tensor, and TensorFlow its first axis.
-    if !call.has("axis") && !call.is_keras_2() {
+    if !call.has("axis") && !call.is_tensorflow_function() {
         return Err(call.refusal("axis"));
     }
     let x = call.tensor(INPUT)?;
-    let dtype = call.dtype_or("output_type", if call.is_keras_2() { "int64" } else { "int32" })?;
+    let dtype = call.dtype_or("output_type", if call.is_tensorflow_function() { "int64" } else { "int32" })?;
     let axis = call.axis_or("axis", 0, x)?;
     let index = call.add(op(axis, dtype), &[x])?;
     if call.flag(KEEP_DIMS, false)? { expand_dims(call, index, axis as i64) } else { Ok(index) }
@@ -179,7 +183,8 @@ fn matmul(call: &mut Call) -> Result<ValueId> {
 
 fn einsum(call: &mut Call) -> Result<ValueId> {
     let given = ["0", "1", "2", "3"].into_iter().filter(|position| call.has(position)).collect::<Vec<_>>();
-    let operands = given.into_iter().map(|position| call.floats(position)).collect::<Result<Vec<_>>>()?;
+    let operands = given.into_iter().map(|position| call.tensor(position)).collect::<Result<Vec<_>>>()?;
+    let operands = factors(call, &operands)?;
     let equation = call.text("subscripts", "")?;
     compose::einsum(call, equation, &operands)
 }

@@ -4,12 +4,12 @@ use quantize_graph::{Build, Op, Pool, Result, Unary, ValueId};
 
 use crate::import::keras::call::Call;
 use crate::import::keras::kind::Kind;
-use crate::import::keras::layers::activation::{elu, leaky_relu, nonlinearity, relu, softmax};
-use crate::import::keras::layers::image::{Image, pool, resize};
+use crate::import::keras::layers::activation::{elu, leaky_relu, nonlinearity, rectify, softmax};
+use crate::import::keras::layers::image::{Image, pool};
 use crate::import::keras::layers::normalization::unit_norm;
 
 pub(super) const KINDS: &[Kind] = &[
-    Kind::new(&["ops.Relu", "ops.ReLU", "tf.nn.relu"], |call| call.input().and_then(|x| relu(call, x))),
+    Kind::new(&["ops.Relu", "ops.ReLU", "tf.nn.relu"], rectify),
     Kind::new(&["ops.LeakyRelu", "tf.nn.leaky_relu"], |call| call.input().and_then(|x| leaky_relu(call, x, 0.2))),
     Kind::new(&["ops.Elu", "tf.nn.elu"], |call| call.input().and_then(|x| elu(call, x))),
     Kind::new(&["ops.Relu6", "tf.nn.relu6"], |call| named(call, "relu6")),
@@ -31,7 +31,6 @@ pub(super) const KINDS: &[Kind] = &[
     Kind::new(&["ops.Normalize", "tf.math.l2_normalize"], normalize),
     Kind::new(&["ops.MaxPool"], |call| pool(call, Pool::Max)),
     Kind::new(&["ops.AveragePool"], |call| pool(call, Pool::Average)),
-    Kind::new(&["ops.Resize", "tf.image.resize"], resize_to_size),
     Kind::new(&["ops.DepthToSpace", "tf.nn.depth_to_space"], |call| blocks(call, |block| Op::DepthToSpace { block })),
     Kind::new(&["ops.SpaceToDepth", "tf.nn.space_to_depth"], |call| blocks(call, |block| Op::SpaceToDepth { block })),
 ];
@@ -47,16 +46,11 @@ fn silu(call: &mut Call) -> Result<ValueId> {
 
 fn gelu(call: &mut Call) -> Result<ValueId> {
     let x = call.input()?;
-    call.unary(if call.flag("approximate", !call.is_keras_2())? { Unary::GeluTanh } else { Unary::Gelu }, x)
+    call.unary(if call.flag("approximate", !call.is_tensorflow_function())? { Unary::GeluTanh } else { Unary::Gelu }, x)
 }
 
 fn normalize(call: &mut Call) -> Result<ValueId> {
     if call.integer_or("order", 2)? == 2 { unit_norm(call) } else { Err(call.refusal("order")) }
-}
-
-fn resize_to_size(call: &mut Call) -> Result<ValueId> {
-    let size = call.sizes_or("size", 2, None)?;
-    resize(call, [size[0], size[1]])
 }
 
 fn blocks(call: &mut Call, op: fn(usize) -> Op) -> Result<ValueId> {
@@ -64,5 +58,6 @@ fn blocks(call: &mut Call, op: fn(usize) -> Op) -> Result<ValueId> {
     if call.is_channels_first()? {
         return Err(call.refusal("data_format"));
     }
+    call.keep_type()?;
     Image::apply(call, |call, image| call.add(op(call.size("block_size")?), &[image.value]))
 }

@@ -7,10 +7,10 @@ use crate::import::compose::{self, StridedSlice, reshape_inferring, shape_tensor
 use crate::import::keras::argument::Argument;
 use crate::import::keras::call::{Call, INPUT, Signal};
 use crate::import::keras::kind::{Kind, Masking};
-use crate::import::keras::layers::merging::promoted;
+use crate::import::keras::layers::merging::of_one_type;
 
 pub(super) const KINDS: &[Kind] = &[
-    Kind::new(&["ops.Copy", "ops.StopGradient", "tf.identity", "tf.stop_gradient"], |call| call.tensor(INPUT))
+    Kind::new(&["ops.Copy", "ops.StopGradient", "tf.identity", "tf.stop_gradient"], |call| call.elements())
         .mask(Masking::Uncertain),
     Kind::new(&["tf.compat.v1.shape", "tf.shape"], shape_of),
     Kind::new(&["ops.Reshape", "tf.reshape"], reshape),
@@ -36,28 +36,28 @@ fn shape_of(call: &mut Call) -> Result<ValueId> {
 }
 
 fn reshape(call: &mut Call) -> Result<ValueId> {
-    let (x, shape) = (call.tensor(INPUT)?, call.integers("newshape|shape")?);
+    let (x, shape) = (call.elements()?, call.integers("newshape|shape")?);
     reshape_inferring(call, x, &shape)
 }
 
 fn expand_dims(call: &mut Call) -> Result<ValueId> {
-    let (x, axis) = (call.tensor(INPUT)?, call.integer_or("axis", 0)?);
+    let (x, axis) = (call.elements()?, call.integer_or("axis", 0)?);
     compose::expand_dims(call, x, axis)
 }
 
 fn squeeze(call: &mut Call) -> Result<ValueId> {
-    let (x, axes) = (call.tensor(INPUT)?, if call.has("axis") { call.integers("axis")? } else { Vec::new() });
+    let (x, axes) = (call.elements()?, if call.has("axis") { call.integers("axis")? } else { Vec::new() });
     compose::squeeze(call, x, &axes)
 }
 
 fn transpose(call: &mut Call) -> Result<ValueId> {
-    let x = call.tensor(INPUT)?;
+    let x = call.elements()?;
     let order = if call.has("axes|perm") { call.axes("axes|perm", x)? } else { (0..call.rank_of(x)).rev().collect() };
     call.transpose(x, &order)
 }
 
 fn swap_axes(call: &mut Call) -> Result<ValueId> {
-    let x = call.tensor(INPUT)?;
+    let x = call.elements()?;
     let mut order = (0..call.rank_of(x)).collect_vec();
     order.swap(call.axis_or("axis1", 0, x)?, call.axis_or("axis2", 0, x)?);
     call.transpose(x, &order)
@@ -65,7 +65,7 @@ fn swap_axes(call: &mut Call) -> Result<ValueId> {
 
 fn parts(call: &mut Call) -> Result<Vec<ValueId>> {
     let parts = call.signals(INPUT)?.iter().map(|part| part.value).collect_vec();
-    promoted(call, &parts)
+    of_one_type(call, &parts)
 }
 
 fn concatenate(call: &mut Call) -> Result<ValueId> {
@@ -91,7 +91,7 @@ fn split(call: &mut Call) -> Result<Vec<Signal>> {
     let axis = call.axis_or("axis", 0, x)?;
     let length = call.shape_of(x)[axis];
     let sizes = match call.option(PARTS) {
-        Argument::List(_) if call.is_keras_2() => {
+        Argument::List(_) if call.is_tensorflow_function() => {
             let sizes = call.integers(PARTS)?;
             let rest = sizes.iter().fold(length as i64, |rest, &size| rest.saturating_sub(size.max(0)));
             compose::sizes(&sizes.iter().map(|&size| if size == -1 { rest } else { size }).collect_vec(), "sizes")?
@@ -111,7 +111,7 @@ fn split(call: &mut Call) -> Result<Vec<Signal>> {
 
 fn get_item(call: &mut Call) -> Result<ValueId> {
     const KEY: &str = "1|key|slice_spec";
-    let x = call.tensor(INPUT)?;
+    let x = call.elements()?;
     let integer = |value: &Argument| match value {
         Argument::None => Ok(None),
         Argument::Tensor(edge) if call.rank_of(call.context.results.get(*edge)?.value) > 0 => Err(call.refusal(KEY)),
@@ -145,7 +145,7 @@ fn get_item(call: &mut Call) -> Result<ValueId> {
 }
 
 fn take(call: &mut Call) -> Result<ValueId> {
-    if call.integer_or("batch_dims", 0)? != 0 || !(call.has("axis") || call.is_keras_2()) {
+    if call.integer_or("batch_dims", 0)? != 0 || !(call.has("axis") || call.is_tensorflow_function()) {
         return Err(call.refusal(if call.has("batch_dims") { "batch_dims" } else { "axis" }));
     }
     let (x, indices) = (call.tensor(INPUT)?, call.tensor("1|indices")?);
@@ -156,7 +156,7 @@ fn take(call: &mut Call) -> Result<ValueId> {
         Some(known) if known.to_i64().iter().any(|&index| shape::axis(index, call.shape_of(x)[axis]).is_err()) => {
             return Err(Error::model("an index is out of range"));
         }
-        None if call.is_keras_2() => indices,
+        None if call.is_tensorflow_function() => indices,
         _ => call.binary(Binary::FloorMod, indices, length)?,
     };
     call.add(Op::Gather { axis, batch_dims: 0 }, &[x, indices])
@@ -179,7 +179,7 @@ fn pad(call: &mut Call) -> Result<ValueId> {
 }
 
 fn tile(call: &mut Call) -> Result<ValueId> {
-    let (x, multiples) = (call.tensor(INPUT)?, call.sizes("repeats|multiples")?);
+    let (x, multiples) = (call.elements()?, call.sizes("repeats|multiples")?);
     let x = call.reshape(x, &shape::with_rank(&call.shape_of(x), multiples.len()))?;
     call.add(Op::Tile { multiples: shape::with_rank(&multiples, call.rank_of(x)) }, &[x])
 }
@@ -197,7 +197,7 @@ fn broadcast_to(call: &mut Call) -> Result<ValueId> {
 }
 
 fn flip(call: &mut Call) -> Result<ValueId> {
-    let x = call.tensor(INPUT)?;
+    let x = call.elements()?;
     let axes = if call.has("axis") { call.axes("axis", x)? } else { (0..call.rank_of(x)).collect() };
     axes.into_iter().try_fold(x, |x, axis| call.add(Op::Reverse { axis }, &[x]))
 }
