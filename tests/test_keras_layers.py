@@ -16,6 +16,8 @@ FIRST = {"data_format": "channels_first"}
 # Token ids, with padding (0) at the end, at the start and in the middle.
 TOKENS = np.array([[3, 1, 0, 0, 0], [0, 0, 2, 5, 4], [1, 0, 6, 0, 2], [6, 5, 4, 3, 2]], np.int32)[:, None]
 PADDED = np.random.default_rng(0).uniform(-1, 1, (4, 1, 5, 4)).astype(np.float32) * (TOKENS[..., None] > 0)
+BYTES = np.random.default_rng(0).integers(0, 256, (4, 1, 4, 8, 3), np.uint8)
+SOUNDS = np.random.default_rng(0).integers(-20000, 20000, (4, 1, 6), np.int16)
 
 
 @dataclass
@@ -26,6 +28,7 @@ class Case:
     int8: bool = True
     suffixes: tuple = SUFFIXES
     float_ops: frozenset = frozenset()  # Those that have no exact integer kernel.
+    traced: bool = False
 
 
 def graph(build, *inputs, **options):
@@ -57,6 +60,21 @@ def attention(*inputs, settings=(), **arguments):
     )
 
 
+def float_model(k, build, shape):
+    x = k.Input(shape)
+    return k.Model(x, build(x))
+
+
+def self_attention_block(n, x):
+    return n.LayerNormalization()(n.Add()([x, n.MultiHeadAttention(2, 3)(x, x)]))
+
+
+def masked_merges(n, x, y):
+    y = n.Masking()(y)
+    merged = [n.Multiply()([x, y]), n.Maximum()([x, y, x]), n.Minimum()([y, x]), n.Concatenate(1)([x, y])]
+    return [*merged, *(n.GRU(2)(sequence) for sequence in merged)]
+
+
 def keras_ops(build, *inputs, **options):
     return graph(lambda k, *xs: build(k.ops, *xs), *inputs, versions=(3,), **options)
 
@@ -74,6 +92,31 @@ CASES = {
     "dense with a layer as activation": graph(lambda k, x: k.layers.Dense(3, k.layers.LeakyReLU(0.1))(x), VECTOR),
     "einsum dense": layer(SEQUENCE, "EinsumDense", "abc,cde->abde", (5, 2, 3), "tanh", "de"),
     "einsum dense with an ellipsis": layer(SEQUENCE, "EinsumDense", "...x,xy->...y", 3),
+    "lora": graph(
+        lambda k, x: k.layers.Dense(3, lora_rank=2, lora_alpha=5)(
+            k.Sequential([k.layers.Conv1D(3, 2, lora_rank=2), k.layers.Dense(4)])(
+                k.layers.EinsumDense("abc,cd->abd", (5, 4), lora_rank=1)(k.layers.Embedding(7, 4, lora_rank=3)(x))
+            )
+        ),
+        TOKENS,
+        versions=(3,),
+    ),
+    "integer dtypes": graph(
+        lambda k, x: [
+            k.layers.Identity(dtype="uint8")(abs(x) * 200),
+            k.layers.Activation("relu", dtype="int32")(x * 9),
+            k.layers.Add(dtype="int32")([x * 9, x * 5]),
+            k.layers.Flatten(dtype="bool")(k.layers.ReLU()(x)),
+        ],
+        VECTOR,
+        int8=False,
+    ),
+    "integers into a float model": graph(
+        lambda k, x: float_model(k, lambda sound: sound * sound, VECTOR)(x), SOUNDS, int8=False
+    ),
+    "ids into a float model": graph(
+        lambda k, x: float_model(k, lambda ids: k.layers.Embedding(7, 4)(k.layers.Flatten()(ids)), (5,))(x), TOKENS
+    ),
     "embedding": layer(TOKENS, "Embedding", 7, 4),
     "embedding of float ids": layer(TOKENS.astype(np.float32), "Embedding", 7, 4, float_ops={"CAST"}),
     "conv": layer(IMAGE, "Conv2D", 5, (3, 2), (2, 1), "same", activation="relu"),
@@ -100,6 +143,16 @@ CASES = {
     "resizing": layer(IMAGE, "Resizing", 3, 11),
     "resizing nearest": layer(IMAGE, "Resizing", 10, 3, "nearest"),
     "center crop": layer(IMAGE, "CenterCrop", 4, 5),
+    "center crop of a smaller image": layer(IMAGE, "CenterCrop", 9, 5),
+    "resizing with a crop": layer(IMAGE, "Resizing", 3, 11, crop_to_aspect_ratio=True),
+    "resizing with margins": layer(IMAGE, "Resizing", 9, 4, pad_to_aspect_ratio=True, fill_value=0.5, versions=(3,)),
+    "resizing bytes": graph(lambda k, x: k.layers.Resizing(3, 5)(x), BYTES, int8=False, traced=True),
+    "resizing to bytes": graph(lambda k, x: k.layers.Resizing(8, 16, dtype="uint8")(x), BYTES, int8=False, traced=True),
+    "upsampling bytes": graph(
+        lambda k, x: [k.layers.UpSampling2D(interpolation=method)(x) for method in ("nearest", "bilinear")],
+        BYTES,
+        int8=False,
+    ),
     # On its processor, TensorFlow convolves and pools channels-first images only for Keras 3.
     "first conv": layer(CUBE, "Conv2D", 4, 3, padding="same", activation="softmax", versions=(3,), **FIRST),
     "first conv 1d": layer((4, 4), "Conv1D", 4, 2, versions=(3,), **FIRST),
@@ -111,6 +164,9 @@ CASES = {
     "batch norm": layer(IMAGE, "BatchNormalization"),
     "batch norm without scale": layer(CUBE, "BatchNormalization", 1, scale=False),
     "batch norm without center": layer(VECTOR, "BatchNormalization", center=False),
+    "batch renormalization": graph(
+        lambda k, x: k.Sequential([k.layers.BatchNormalization(renorm=True), k.layers.Dense(3)])(x), VECTOR
+    ),
     "layer norm": layer(SEQUENCE, "LayerNormalization"),
     "layer norm over two axes": layer(CUBE, "LayerNormalization", [1, 3], center=False),
     "group norm": layer(CUBE, "GroupNormalization", 2),
@@ -121,6 +177,18 @@ CASES = {
     "stated normalization": layer(CUBE, "Normalization", mean=[1, 2, 3, 4], variance=[4, 3, 2, 1], invert=True),
     "rescaling": layer(CUBE, "Rescaling", [1.0, 2.0, 3.0, 4.0], -1),
     "activations": activations("relu sigmoid hard_sigmoid tanh elu selu gelu swish softplus mish"),
+    "keras functions as activations": graph(
+        lambda k, x: [k.layers.Dense(3, f)(x) for f in (k.ops.silu, k.ops.gelu, k.ops.softmax, k.ops.exp)],
+        VECTOR,
+        versions=(3,),
+    ),
+    "tensorflow functions as activations": graph(
+        lambda k, x: [k.layers.Dense(3, f)(x) for f in (tf.nn.silu, tf.nn.gelu, tf.nn.softmax, tf.nn.leaky_relu)],
+        VECTOR,
+    ),
+    "functions in a cell": graph(
+        lambda k, x: k.layers.GRU(3, k.ops.silu, k.ops.hard_sigmoid)(x), SEQUENCE, versions=(3,)
+    ),
     "softsign": layer(VECTOR, "Activation", "softsign", float_ops={"DIV"}),
     "more activations": activations("relu6 leaky_relu hard_silu hard_tanh celu log_softmax", versions=(3,)),
     "exponential": layer(VECTOR, "Activation", "exponential"),
@@ -181,6 +249,23 @@ CASES = {
     "masked time distributed": masked(lambda n, x: n.GRU(3)(n.TimeDistributed(n.Dense(3))(x))),
     "masked stack": masked(lambda n, x: n.GRU(3)(n.Bidirectional(n.GRU(2, **SEQUENCES))(x))),
     "masked residual": masked(lambda n, x: n.Add()([x, n.MultiHeadAttention(2, 3)(x, x)])),
+    "masked transformer": masked(lambda n, x: n.GRU(3)(self_attention_block(n, self_attention_block(n, x)))),
+    "masked values with a mask of their own": masked(
+        lambda n, x, kept: n.MultiHeadAttention(2, 3)(x, x, value_mask=kept), TOKENS[::-1] > 0, versions=(3,)
+    ),
+    "masked single heads": masked(
+        lambda n, x, y: [
+            n.GRU(3)(n.Attention()([x, n.Masking()(y)])),
+            n.AdditiveAttention()([x, n.Masking()(y)], use_causal_mask=True),
+        ],
+        PADDED[::-1],
+        int8=False,
+    ),
+    "masked merges": masked(masked_merges, PADDED[::-1], int8=False),
+    "masked preprocessing": masked(
+        lambda n, x: n.GRU(3)(n.GroupNormalization(2)(n.Identity()(n.Rescaling(2.0)(n.Normalization()(x))))),
+        versions=(3,),
+    ),
     "masked sum": masked(lambda n, x, y: n.GRU(3)(n.Add()([x, y])), PADDED[::-1]),
     "two masks": masked(
         lambda n, x, y: n.GRU(3)(n.Concatenate()([x, n.Masking()(y)])), PADDED[::-1], float_ops={"NOT_EQUAL"}
@@ -207,6 +292,15 @@ CASES = {
     ),
     "keras products": keras_ops(lambda o, x, y: [x @ y, o.einsum("bij,bik->bkj", x, y)], (4, 4), (4, 4)),
     "keras images": keras_ops(lambda o, x: [o.image.resize(x, (3, 9)), o.max_pool(x, 2), o.normalize(x)], CUBE),
+    "keras resizing": keras_ops(
+        lambda o, x: [
+            o.image.resize(x, (8, 16)),
+            o.image.resize(x, (5, 5), "nearest", crop_to_aspect_ratio=True),
+            o.image.resize(x, (16, 16), pad_to_aspect_ratio=True, fill_value=7),
+        ],
+        BYTES,
+        int8=False,
+    ),
     "keras logic": keras_ops(
         lambda o, x, y: [abs(x) ** y, o.where(x > y, x, 0), o.argmax(x, -1), o.cast(x * 9, "int32") // 2],
         VECTOR,
@@ -229,6 +323,7 @@ CASES = {
             *(tf.nn.gelu(x), tf.nn.relu6(x), tf.nn.silu(x), tf.nn.softmax(x), tf.nn.leaky_relu(x), tf.sigmoid(x)),
             *(tf.clip_by_value(x, -0.5, 0.2), tf.matmul(x, x, transpose_b=True), tf.math.l2_normalize(x, -1)),
             *(tf.image.resize(x, (3, 9)), tf.nn.depth_to_space(x, 2)),
+            tf.image.resize(x[:, 1:], (7, 7), preserve_aspect_ratio=True),
         ],
         CUBE,
     ),
@@ -244,7 +339,7 @@ CASES = {
 @pytest.mark.parametrize(("name", "version"), [(name, version) for name in CASES for version in CASES[name].versions])
 def test_layer_matches_keras(name, version):
     case = CASES[name]
-    sources = saved(*functional(version, case.build, *case.inputs), case.suffixes)
+    sources = saved(*functional(version, case.build, *case.inputs), case.suffixes, traced=case.traced)
     for source in sources:
         assert_matches(convert(source, "--scheme", "float32", data=None), source, FLOAT_DB)
     if case.int8 and version == case.versions[-1]:

@@ -2,6 +2,7 @@
 
 import json
 import zipfile
+from collections import OrderedDict
 
 import h5py
 import numpy as np
@@ -69,6 +70,28 @@ def with_dicts(k, x):
     return k.layers.Subtract()([results["z"], results["b"]])
 
 
+def heads(keys, container=dict):
+    def build(k, x):
+        inner = k.Input(VECTOR)
+        results = k.Model(inner, container((key, k.layers.Dense(2)(inner)) for key in keys))(x)
+        return k.layers.Concatenate()([results[key] for key in keys])
+
+    return build
+
+
+def pyramid(keys, widths):
+    """Each output feeds the next, so only their shapes tell them apart."""
+
+    def build(k, x):
+        levels = [k.Input(VECTOR)]
+        for width in widths:
+            levels.append(k.layers.Dense(width)(levels[-1]))
+        results = k.Model(levels[0], dict(zip(keys, levels[1:], strict=True)), name="backbone")(x)
+        return k.layers.Concatenate()([results[key] for key in keys])
+
+    return build
+
+
 def distributed_model(k, x):
     return k.layers.TimeDistributed(block(k, "step"))(k.layers.Reshape((3, 4))(k.layers.Dense(12)(x)))
 
@@ -79,6 +102,59 @@ def distributed_model(k, x):
 )
 def test_structure(build, version):
     check(saved(*functional(version, build, VECTOR)))
+
+
+@both_versions
+@pytest.mark.parametrize("build", [heads([10, 2, -1]), heads(["10", "2", "1"]), heads(["z", "a"], OrderedDict)])
+def test_the_list_of_layers_orders_a_dict_of_outputs(build, version):
+    check(saved(*functional(version, build, VECTOR)))
+
+
+@pytest.mark.parametrize("keys", [(8, 16, 32), ("8", "16", "32")])
+def test_shapes_order_a_dict_of_outputs(keys):
+    check(saved(*functional(3, pyramid(keys, (2, 3, 4)), VECTOR)))
+
+
+@both_versions
+def test_outputs_that_nothing_orders_are_refused(version):
+    model, _ = functional(version, pyramid((8, 16, 32), (2, 2, 2)), VECTOR)
+    assert "in which order backbone gives its outputs" in refusal(save(model, ".h5"), *FLOAT)
+
+
+@pytest.fixture
+def channels_first():
+    keras.config.set_image_data_format("channels_first")
+    yield
+    keras.config.set_image_data_format("channels_last")
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda k, x: k.layers.Activation("tanh")(k.ops.image.resize(x, (4, 9))),
+        lambda k, x: k.ops.image.resize(k.layers.Conv2D(2, 1)(x), (4, 9)),
+        lambda k, x: k.layers.Rescaling([1.0, 2.0, 3.0])(x),
+    ],
+)
+def test_the_global_data_format_is_read_from_the_model(channels_first, build):
+    check(saved(*functional(3, build, (3, 5, 6))))
+
+
+@pytest.mark.parametrize(
+    ("build", "shape"),
+    [
+        (lambda k, x: k.ops.image.resize(x, (4, 9)), (3, 5, 6)),
+        (lambda k, x: k.layers.Rescaling([1.0, 2.0, 3.0])(k.layers.Conv2D(3, 1)(x)), (3, 3, 3)),
+    ],
+)
+def test_a_global_data_format_that_nothing_shows_is_refused(channels_first, build, shape):
+    assert "image_data_format" in refusal(save(functional(3, build, shape)[0], ".keras"), *FLOAT)
+
+
+def test_pooled_bytes_are_cast_once():
+    pictures = np.random.default_rng(0).integers(0, 256, (2, 1, 4, 4, 3), np.uint8)
+    model, _ = functional(3, lambda k, x: k.layers.Rescaling(0.5)(k.layers.MaxPooling2D()(x)), pictures)
+    assert convert(save(model, ".keras"), *FLOAT).ops.count("CAST") == 1
 
 
 @both_versions
@@ -212,8 +288,9 @@ def test_a_subclassed_model_is_refused():
     assert "Net, whose code is not in the file" in refusal(save(model, ".keras"), *FLOAT)
 
 
-def masked_residual(layers, x):
-    return layers.GRU(2)(layers.Add()([x, layers.MultiHeadAttention(1, 2)(x, x)]))
+def beside_attention(layers, x):
+    """Whether the GRU gets the mask depends on whether Keras runs it before the attention."""
+    return [layers.MultiHeadAttention(1, 2)(x, x), layers.GRU(2)(x)]
 
 
 def relu(x):
@@ -226,10 +303,14 @@ def relu(x):
         (lambda n, x: n.Dropout(0.5)(x, training=True), "training=True"),
         (lambda n, x: n.UpSampling2D(interpolation="bicubic")(x), "interpolation='bicubic'"),
         (lambda n, x: n.Resizing(2, 2, antialias=True)(x), "antialias=True"),
-        (lambda n, x: n.Dense(2, relu)(x), "activation=relu"),
+        (lambda n, x: n.Dense(2, relu)(x), "activation=relu is Python code"),
+        (lambda n, x: n.RandomFlip()(x, training=True), "training=True"),
+        (lambda n, x: n.Rescaling(2.5, dtype="int32")(x), "dtype='int32'"),
+        (lambda n, x: n.Average(dtype="int32")([x, x]), "dtype='int32'"),
+        (lambda n, x: n.Dot(-1)([n.Flatten(dtype="int16")(x)] * 2), "computing in int16"),
         (lambda n, x: n.MultiHeadAttention(1, 2, attention_axes=2)(x, x), "attention_axes=[2]"),
         (lambda n, x: n.MultiHeadAttention(1, 2, sliding_window=2)(x[:, 0], x[:, 0]), "sliding_window=2"),
-        (lambda n, x: masked_residual(n, n.Masking()(x[:, 0])), "mask cannot be followed"),
+        (lambda n, x: beside_attention(n, n.Masking()(x[:, 0])), "mask cannot be followed"),
         (lambda n, x: n.Softmax()(n.Masking()(x)), "masked input"),
     ],
 )
@@ -280,7 +361,11 @@ def test_a_bad_config_names_its_fault(files, change, reason):
         (lambda members: members.pop("model.weights.h5"), "no model.weights.h5"),
         (lambda members: members.pop("config.json"), "holds only weights"),
         (lambda members: members.update({"config.json": b"{"}), "config is damaged"),
-        (lambda members: members.update({"config.json": bytes(65 << 20)}), "expands to more than"),
+        (
+            lambda members: members.update({"config.json": bytes(65 << 20)}),
+            "68157440 bytes, over the limit of 67108864",
+        ),
+        (lambda members: members.update({"config.json": b"[" * 200}), "limit of 128 levels"),
         (lambda members: members.update({"model.weights.h5": members["model.weights.h5"][:3000]}), "cut short"),
     ],
 )
@@ -299,7 +384,8 @@ def test_a_changed_weight_fails_the_checksum(chain, files):
     ("change", "reason"),
     [
         (lambda file: file.update(loop=file["model_weights"]), "cycle"),
-        (lambda file: file.create_dataset("huge", (2**20, 2**20), "f4", chunks=(8, 8)), "larger than the file"),
+        (lambda file: file.create_dataset("huge", (2**20, 2**20), "f4", chunks=(8, 8)), "over the limit of 67108864"),
+        (lambda file: file.create_group("g" * 5000), "5001 bytes, over the limit of 4096"),
         (lambda file: file.pop("model_weights/head"), "does not hold the weights"),
         (lambda file: [file.attrs.pop("model_config"), file.pop("model_weights")], "no Keras model"),
     ],

@@ -42,12 +42,16 @@ def randomized(model):
     return model
 
 
-def saved(model, samples, suffixes=SUFFIXES, names=None):
-    """One `Source` for each suffix. `names` are those of the outputs, where they are not their layers' own."""
+def saved(model, samples, suffixes=SUFFIXES, names=None, traced=False):
+    """One `Source` for each suffix. `names` are those of the outputs, where they are not their layers' own.
+
+    A `traced` model runs as a graph, as it does in `predict`, where preprocessing layers make floats of integers.
+    """
+    call = tf.function(model, autograph=False) if traced else model
 
     def predict(sample):
         tensors = [tf.constant(value) for value in sample.values()]
-        outputs = tf.nest.flatten(model(tensors if len(tensors) > 1 else tensors[0], training=False))
+        outputs = tf.nest.flatten(call(tensors if len(tensors) > 1 else tensors[0], training=False))
         return dict(zip(names or _numbered(model.output_names), outputs, strict=True))
 
     expected = map_samples(predict, samples)
