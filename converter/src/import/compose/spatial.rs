@@ -124,8 +124,14 @@ pub(crate) fn pool(
 fn pool_by_taps(b: &mut impl Build, kind: Pool, x: ValueId, size: [usize; 2], sliding: Sliding) -> Result<ValueId> {
     let [batch, height, width, channels] = dimensions(b, x)?;
     let [rows, columns] = sliding.window(Padding::Valid).output([height, width], size);
-    if size[0] * size[1] > MAX_DILATED_POOL_TAPS || rows * columns == 0 {
-        return Err(Error::unsupported(format!("a dilated pool of {size:?} is too large")));
+    let taps = size[0].saturating_mul(size[1]);
+    if taps > MAX_DILATED_POOL_TAPS {
+        return Err(Error::unsupported(format!(
+            "a dilated pool has {taps} taps, and the limit is {MAX_DILATED_POOL_TAPS}"
+        )));
+    }
+    if rows * columns == 0 {
+        return Err(Error::unsupported(format!("a dilated pool of {size:?} is too large for its image")));
     }
     let tap = |(row, column): (usize, usize)| {
         let begin = vec![0, row * sliding.dilation[0], column * sliding.dilation[1], 0];

@@ -4,12 +4,12 @@ use quantize_graph::{Build, Op, Pool, Result, Unary, ValueId};
 
 use crate::import::keras::call::Call;
 use crate::import::keras::kind::Kind;
-use crate::import::keras::layers::activation::{elu, leaky_relu, nonlinearity, relu, softmax};
-use crate::import::keras::layers::image::{Image, pool, resize};
+use crate::import::keras::layers::activation::{elu, leaky_relu, nonlinearity, rectify, softmax};
+use crate::import::keras::layers::image::{Image, pool};
 use crate::import::keras::layers::normalization::unit_norm_with_floor;
 
 pub(super) const KINDS: &[Kind] = &[
-    Kind::new(&["ops.Relu", "ops.ReLU", "tf.nn.relu"], |call| call.input().and_then(|x| relu(call, x))),
+    Kind::new(&["ops.Relu", "ops.ReLU", "tf.nn.relu"], rectify),
     Kind::new(&["ops.LeakyRelu", "tf.nn.leaky_relu"], |call| call.input().and_then(|x| leaky_relu(call, x, 0.2))),
     Kind::new(&["ops.Elu", "tf.nn.elu"], |call| call.input().and_then(|x| elu(call, x))),
     Kind::new(&["ops.Relu6", "tf.nn.relu6"], |call| named(call, "relu6")),
@@ -32,7 +32,6 @@ pub(super) const KINDS: &[Kind] = &[
     Kind::new(&["ops.Normalize", "tf.math.l2_normalize"], normalize),
     Kind::new(&["ops.MaxPool"], |call| pool(call, Pool::Max)),
     Kind::new(&["ops.AveragePool"], |call| pool(call, Pool::Average)),
-    Kind::new(&["ops.Resize", "tf.image.resize"], resize_to_size),
     Kind::new(&["ops.DepthToSpace", "tf.nn.depth_to_space"], |call| blocks(call, |block| Op::DepthToSpace { block })),
     Kind::new(&["ops.SpaceToDepth", "tf.nn.space_to_depth"], |call| blocks(call, |block| Op::SpaceToDepth { block })),
 ];
@@ -48,7 +47,7 @@ fn silu(call: &mut Call) -> Result<ValueId> {
 
 fn gelu(call: &mut Call) -> Result<ValueId> {
     let x = call.input()?;
-    call.unary(if call.flag("approximate", !call.is_keras_2())? { Unary::GeluTanh } else { Unary::Gelu }, x)
+    call.unary(if call.flag("approximate", !call.is_tensorflow_function())? { Unary::GeluTanh } else { Unary::Gelu }, x)
 }
 
 fn normalize(call: &mut Call) -> Result<ValueId> {
@@ -56,14 +55,12 @@ fn normalize(call: &mut Call) -> Result<ValueId> {
         return Err(call.refusal("order"));
     }
     // TensorFlow's epsilon bounds the sum of squares, and that of Keras 3 the norm.
-    let least_norm =
-        if call.is_keras_2() { call.number_or("epsilon", 1e-12)?.sqrt() } else { call.number_or("epsilon", 1e-7)? };
+    let least_norm = if call.is_tensorflow_function() {
+        call.number_or("epsilon", 1e-12)?.sqrt()
+    } else {
+        call.number_or("epsilon", 1e-7)?
+    };
     unit_norm_with_floor(call, least_norm as f32)
-}
-
-fn resize_to_size(call: &mut Call) -> Result<ValueId> {
-    let size = call.sizes_or("size", 2, None)?;
-    resize(call, [size[0], size[1]])
 }
 
 fn blocks(call: &mut Call, op: fn(usize) -> Op) -> Result<ValueId> {
@@ -71,5 +68,6 @@ fn blocks(call: &mut Call, op: fn(usize) -> Op) -> Result<ValueId> {
     if call.is_channels_first()? {
         return Err(call.refusal("data_format"));
     }
+    call.keep_type()?;
     Image::apply(call, |call, image| call.add(op(call.size("block_size")?), &[image.value]))
 }
