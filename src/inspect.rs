@@ -32,6 +32,9 @@ pub struct Inspection {
     pub arithmetic: u64,
     /// The most bytes of inputs, outputs and intermediate tensors that are alive at once.
     pub peak_activation_bytes: u64,
+    /// Of a `.tflite`: the oldest release of TensorFlow Lite that runs it, such as `2.14`.
+    #[serde(default)]
+    pub min_runtime_version: Option<String>,
     /// What reading the model brought up.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<Warning>,
@@ -77,6 +80,7 @@ impl Inspection {
             parameters: constants.map(|tensor| tensor.elements() as u64).sum(),
             arithmetic: graph.nodes().map(|node| arithmetic(graph, node)).fold(0, u64::saturating_add),
             peak_activation_bytes: peak_activation_bytes(graph),
+            min_runtime_version: model.oldest_release(graph)?.map(|release| release.to_string()),
             warnings: Vec::new(),
         })
     }

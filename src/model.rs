@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use quantize_converter::{self as converter, Format, ImportOptions, InputSpec, ModelSource};
-use quantize_graph::Result;
+use quantize_graph::{Graph, Result};
+use quantize_targets::RuntimeVersion;
 use walkdir::WalkDir;
 
 use crate::samples::Catalog;
@@ -41,6 +42,12 @@ impl Model {
 
     pub(crate) fn format(&self) -> Result<Format> {
         Format::of(&self.0)
+    }
+
+    /// The oldest LiteRT that runs it, if it is a `.tflite` that holds `graph`. Other converters may state too old a one.
+    pub(crate) fn oldest_release(&self, graph: &Graph) -> Result<Option<RuntimeVersion>> {
+        let needed = (self.format()? == Format::TfLite).then(|| RuntimeVersion::needed_for(graph));
+        Ok(needed.map(|needed| converter::stated_release(&self.0).map_or(needed, |stated| stated.max(needed))))
     }
 
     /// The content of the file that holds its graph.

@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 import pytest
 
-from support import FLOAT_DB, REPOSITORY, Source, assert_matches, convert, random_samples, refusal, scratch
+from support import FLOAT_DB, REPOSITORY, Source, assert_matches, convert, random_samples, refusal, run, scratch
 from support.keras_sources import functional, keras_module, randomized, saved
 
 FOLDER = REPOSITORY / "testdata" / "keras"
@@ -66,3 +66,22 @@ def test_upsampling_is_refused_where_one_version_stands_for_two_meanings():
 def test_what_releases_of_one_version_disagree_on_is_refused(version, build, reason):
     (source,) = saved(*functional(2, lambda k, x: build(k.layers, x), (2, 2, 2)), [".h5"])
     assert reason in refusal(restated(source, version).path, *FLOAT)
+
+
+def test_a_faint_vector_has_the_floor_of_its_release():
+    def build(k, x):
+        return k.layers.UnitNormalization()(x)
+
+    faint = np.full((2, 1, 4), 1e-8, np.float32)
+    # Up to 3.5 the layer is that of Keras 2, which gives the expected values.
+    (source,), (old,) = (saved(*functional(version, build, faint), [".h5"], names=["y"]) for version in (3, 2))
+    for release, wanted in [("3.5.0", old), ("3.6.0", source)]:
+        (got,) = run(convert(restated(source, release), *FLOAT, data=None), source.samples).values()
+        np.testing.assert_allclose(got, wanted.expected["y"], rtol=1e-5)
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_quotient_is_rounded_before_its_floor(version):
+    tenths = np.float32([[[0.3, 0.5, 0.7, 1, 2, -1, 255]]])
+    (source,) = saved(*functional(version, lambda k, x: x // 0.1, tenths), [".keras"])
+    assert_matches(convert(source, *FLOAT), source, FLOAT_DB)

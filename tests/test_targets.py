@@ -18,6 +18,7 @@ from support import (
     convert,
     frozen_graph,
     micro_arena,
+    micro_loads,
     quantize,
     refusal,
     run,
@@ -181,6 +182,23 @@ def test_an_op_that_leaves_the_npu_is_named_with_its_rule():
     assert_matches(model, source, 25, [MICRO])
 
 
+@pytest.mark.parametrize(
+    ("build", "shape", "method"),
+    [
+        (lambda x: tf.nn.depth_to_space(conv(x, 4, 1), 2), (1, 240, 320, 4), "AddTranspose"),
+        (lambda x: x @ np.sign(weights(70_000, 2)), (1, 70_000), "AddFullyConnected"),
+    ],
+)
+def test_what_is_too_large_for_a_u55_is_in_the_resolver(build, shape, method):
+    model = convert(frozen_graph(build, x=shape), "--target", "ethos-u55", *FAST)
+    assert vela(model, "ethos-u55") == 1 and "1 op will run on the CPU" in model.stderr and method in model.stdout
+
+
+def test_an_int16_gather_that_a_u85_lacks_takes_another_type():
+    source = frozen_graph(lambda x: tf.gather(x, [3, 0, 3], axis=1), x=(1, 6, 16))
+    assert_matches(convert(source, "--target", "ethos-u85", "--scheme", "int16x8"), source, INT8_DB, [MICRO])
+
+
 def release(model):
     return tuple(map(int, model.metadata["min_runtime_version"].rstrip(b"\0").split(b".")))
 
@@ -259,9 +277,31 @@ def estimate(source, *flags):
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_the_arena_estimate_is_within_a_fifth(seed):
+def test_the_model_loads_in_its_arena_which_is_within_a_fifth(seed):
     model, needs = estimate(random_network(seed), "--scheme", ["int8", "int16x8", "float32"][seed % 3])
+    assert micro_loads(model, needs["arena_bytes"])
     assert needs["arena_bytes"] == pytest.approx(micro_arena(model), rel=0.2)
+
+
+def attention(x):
+    for _ in range(4):
+        x = tf.nn.softmax(x) @ x
+    return x
+
+
+ARENAS = {
+    "wide dense": (lambda x: dense(x, 4096), (1, 40)),
+    "attention": (attention, (1, 64, 64)),
+    "tables": (lambda x: tf.nn.softmax(tf.nn.softmax(tf.tanh(x))), (1, 40)),
+}
+
+
+@pytest.mark.parametrize("scheme", ["int8", "int16x8"])
+@pytest.mark.parametrize("name", ARENAS)
+def test_the_arena_holds_what_kernels_keep_for_themselves(name, scheme):
+    build, shape = ARENAS[name]
+    model, needs = estimate(frozen_graph(build, x=shape), "--scheme", scheme, "--allow-poor")
+    assert micro_loads(model, needs["arena_bytes"])
 
 
 def test_the_resolver_lists_each_op_of_the_file_once():

@@ -8,10 +8,8 @@ mod fold;
 mod import;
 mod model;
 mod passes;
-mod target;
 
 pub use export::{ExportOptions, export};
-pub use import::{Format, ImportOptions, InputSpec, ModelSource, ShapeHint, companions, import};
+pub use import::{Format, ImportOptions, InputSpec, ModelSource, ShapeHint, companions, import, stated_release};
 pub use model::Model;
 pub use passes::{PassOptions, Simplified, avoid_runtime_faults, simplify};
-pub use target::{CArray, arena_bytes, check_target, op_resolver};

@@ -1,6 +1,7 @@
 //! One op: choosing its routine, and running it.
 
-use quantize_graph::{Error, Graph, Node, Op, Result, Target, Tensor, TensorType};
+use quantize_graph::{Error, Graph, Node, Op, Result, Tensor, TensorType};
+use quantize_targets::{Profile, Rounding};
 
 use crate::buffer::{Buffer, copy_to_tensor};
 use crate::simd::Processor;
@@ -24,8 +25,11 @@ pub enum Kernels {
 
 impl Kernels {
     /// Those that a model for `target` will most likely meet.
-    pub fn usual_on(target: Target) -> Self {
-        if target == Target::LiteRt { Self::NearXnnpack } else { Self::Micro }
+    pub fn usual_on(target: Profile) -> Self {
+        match target.rounding {
+            Rounding::Xnnpack => Self::NearXnnpack,
+            Rounding::Micro => Self::Micro,
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! Nodes, the values between them, and the model's interface.
 
 use crate::history::History;
-use crate::{Op, Result, Tensor, TensorType, Trace, infer};
+use crate::{Op, Quantization, Result, Tensor, TensorType, Trace, infer};
 
 /// Ids are dense indices, and hold until the graph is next rewritten or pruned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -143,6 +143,12 @@ impl Graph {
     pub fn copy_aliases(&mut self, other: &Graph) {
         let aliases = |ports: &[Port]| ports.iter().map(|port| port.alias.clone()).collect();
         self.set_aliases(aliases(&other.inputs), aliases(&other.outputs));
+    }
+
+    /// Says what the integers of an input stand for. Its readers must then be made to suit.
+    pub fn quantize_input(&mut self, input: ValueId, quantization: Quantization) {
+        let ty = &mut self.values[input.index()].ty;
+        *ty = TensorType::quantized(ty.dtype, ty.shape.clone(), quantization);
     }
 
     pub fn add_constant(&mut self, tensor: Tensor) -> ValueId {

@@ -54,6 +54,7 @@ class Inspection(_Facts):
     parameters: int
     arithmetic: int
     peak_activation_bytes: int
+    min_runtime_version: str | None
 
     def __init__(self, text: str) -> None:
         super().__init__(text)

@@ -2,7 +2,8 @@
 
 use std::collections::HashSet;
 
-use quantize_graph::{DType, Graph, NodeId, Op, RuntimeVersion, Target};
+use quantize_graph::{DType, Graph, NodeId};
+use quantize_targets::Profile;
 
 use crate::Statistics;
 
@@ -96,9 +97,7 @@ pub struct Settings {
     pub overrides: Vec<Override>,
     /// The ranges that a recipe gives inputs, each with the input's position. Later ones win.
     pub input_ranges: Vec<(usize, (f32, f32))>,
-    pub target: Target,
-    /// The oldest LiteRT that must load the model.
-    pub runtime: Option<RuntimeVersion>,
+    pub target: Profile,
     /// Stops before lowering.
     pub keep_qdq: bool,
     /// Saved calibration, to take ranges from in place of the samples.
@@ -132,11 +131,6 @@ impl Settings {
 
     pub(crate) fn allows(&self, technique: Technique) -> bool {
         !self.without.contains(&technique)
-    }
-
-    /// Whether `op` can compute on quantized activations of `dtype` wherever the model is to run.
-    pub(crate) fn has_integer_kernel(&self, op: &Op, dtype: DType) -> bool {
-        self.target.has_integer_kernel(op, dtype) && self.runtime.is_none_or(|runtime| runtime.has_kernel(op, dtype))
     }
 }
 

@@ -113,7 +113,7 @@ choice! {
 
 choice! {
     /// Where the model is to run.
-    Target => quantize_graph::Target {
+    Target {
         /// LiteRT, formerly TensorFlow Lite
         LiteRt "litert",
         /// TFLite Micro

@@ -231,7 +231,6 @@ impl Options {
             overrides: rules::overrides(&self.rules, graph)?,
             input_ranges: rules::input_ranges(&self.rules, graph),
             target: self.target(),
-            runtime: self.runtime()?,
             keep_qdq: self.keep_qdq,
             statistics: None,
         })

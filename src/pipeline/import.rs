@@ -67,7 +67,6 @@ impl Prepared {
         let passes = PassOptions {
             channels_last: options.channels_last,
             target: options.target(),
-            runtime: options.runtime()?,
             assume_sizable_norms: options.needs_ranges(),
             keep_tails: false,
         };

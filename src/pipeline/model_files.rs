@@ -4,8 +4,8 @@ use std::borrow::Cow;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use quantize_converter::CArray;
 use quantize_graph::{Error, Result};
+use quantize_targets::CArray;
 
 use crate::error::cannot_read;
 use crate::files::open_text;

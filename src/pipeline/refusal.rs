@@ -3,6 +3,7 @@
 use itertools::Itertools;
 use quantize_graph::{Error, ErrorKind, Graph, ValueId};
 use quantize_quantizer::joined_parts;
+use quantize_targets::Floats;
 
 use super::Prepared;
 use crate::{Effort, Options, Report, Scheme};
@@ -49,22 +50,22 @@ fn source_name(graph: &Graph, value: ValueId) -> Option<&str> {
 /// The least change of options that lets the layers at fault run in float, which always suffices.
 fn raising(options: &Options, has_data: bool, tried_mending: bool) -> Vec<String> {
     let mut remedies = Vec::new();
-    let has_float_interface = options.integer_io().is_none();
+    let (has_float_interface, floats) = (options.integer_io().is_none(), options.target().floats);
     let could_try_int16 = has_data && !tried_mending && options.min_sqnr.is_none() && options.scheme() == Scheme::Int8;
-    if could_try_int16 && (!has_float_interface || options.target().is_microcontroller()) {
+    if could_try_int16 && (!has_float_interface || floats != Floats::Fast) {
         let fast = (options.effort == Some(Effort::Fast)).then_some("--effort fast");
         let named = options.scheme.map(|_| "--scheme").into_iter().chain(fast).join(" and ");
         if !named.is_empty() {
             remedies.push(format!("without {named}, layers are raised to int16 if that suffices"));
         }
     }
-    let flags = match (options.target().is_npu(), has_float_interface) {
+    let flags = match (floats == Floats::Unaccelerated, has_float_interface) {
         (true, _) => "--target micro --io float32 --min-sqnr 20",
         (false, false) => "--io float32 --min-sqnr 20",
         (false, true) => "--min-sqnr 20",
     };
-    let tried_float = options.min_sqnr.is_some() || (tried_mending && !options.target().is_microcontroller());
-    if tried_float && has_float_interface && !options.target().is_npu() {
+    let tried_float = options.min_sqnr.is_some() || (tried_mending && floats == Floats::Fast);
+    if tried_float && has_float_interface && floats != Floats::Unaccelerated {
         remedies.push("--scheme float32, with no rule that lowers a precision, rounds nothing".to_owned());
     } else {
         let data = if has_data { "" } else { "with samples as --data, " };

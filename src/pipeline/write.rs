@@ -4,6 +4,7 @@ use bytes::Bytes;
 use quantize_converter::{self as converter, ExportOptions};
 use quantize_graph::{Error, Graph, Result};
 use quantize_quantizer::{Progress, Quantized};
+use quantize_targets::check_target;
 
 use super::Prepared;
 use crate::samples::Catalog;
@@ -20,8 +21,8 @@ pub(super) struct Written {
 /// Takes the graph out of `quantized`, and adds what the target has to say to its warnings.
 pub(super) fn write(job: &Job, prepared: &Prepared, quantized: &mut Quantized) -> Result<Written> {
     let Job { options, watcher, .. } = job;
-    converter::avoid_runtime_faults(&mut quantized.graph)?;
-    quantized.warnings.extend(converter::check_target(&quantized.graph, options.target(), options.runtime()?)?);
+    converter::avoid_runtime_faults(&mut quantized.graph, options.target())?;
+    quantized.warnings.extend(check_target(&quantized.graph, options.target())?);
 
     watcher.begin("writing", 0);
     let model = converter::Model { graph: std::mem::take(&mut quantized.graph), ..prepared.float.clone() };

@@ -65,6 +65,9 @@ impl fmt::Display for Inspection {
         write!(f, "Outputs\n{}", table(self.outputs.iter().map(port_row)))?;
         let ops = self.ops.iter().sorted_by_key(|(_, count)| std::cmp::Reverse(**count));
         write!(f, "Ops ({})\n{}", self.op_count(), table(ops.map(|(op, count)| vec![op.clone(), count.to_string()])))?;
+        if let Some(release) = &self.min_runtime_version {
+            writeln!(f, "Oldest runtime    TensorFlow Lite {release}")?;
+        }
         writeln!(f, "Parameters        {}", HumanCount(self.parameters))?;
         writeln!(f, "Arithmetic        {} operations", HumanCount(self.arithmetic))?;
         write!(f, "Peak activations  {} bytes", HumanCount(self.peak_activation_bytes))
@@ -133,7 +136,13 @@ impl Report {
         };
         text += &table(rows);
         if let Some(process) = process {
-            text.extend(process.microcontroller.as_ref().map(ToString::to_string));
+            match (&process.microcontroller, &converted.min_runtime_version) {
+                (Some(microcontroller), _) => text += &microcontroller.to_string(),
+                (None, Some(release)) => {
+                    text += &format!("Runs in LiteRT, and in TensorFlow Lite {release} or later\n")
+                }
+                (None, None) => {}
+            }
             if !process.steps.is_empty() {
                 text += &format!("Accuracy recovered by {}\n", process.steps.join(", "));
             }

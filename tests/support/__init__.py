@@ -14,7 +14,19 @@ from .flatbuffer import Operator, Tensor, Tflite, with_metadata
 from .measures import FLOAT_DB, INT8_DB, assert_close, assert_matches, sqnr
 from .onnx_sources import onnx_graph, onnx_source
 from .random_graphs import random_graph
-from .runtimes import BUILTIN, LITERT, MICRO, REFERENCE, XNNPACK, RuntimeCrash, micro_arena, run, undelegated_ops, vela
+from .runtimes import (
+    BUILTIN,
+    LITERT,
+    MICRO,
+    REFERENCE,
+    XNNPACK,
+    RuntimeCrash,
+    micro_arena,
+    micro_loads,
+    run,
+    undelegated_ops,
+    vela,
+)
 from .source import Source, random_samples, save_samples, scratch, weights
 from .tensorflow_sources import float_tflite, frozen_graph, keras, keras_source, saved_model, tf
 
@@ -42,6 +54,7 @@ __all__ = [
     "keras",
     "keras_source",
     "micro_arena",
+    "micro_loads",
     "onnx_graph",
     "onnx_source",
     "quantize",

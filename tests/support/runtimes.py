@@ -126,12 +126,16 @@ def micro_arena(model):
     too_small, enough = 1024, _MICRO_ARENA_BYTES
     while enough > 1.01 * too_small:
         middle = int((too_small * enough) ** 0.5)
-        try:
-            in_child("micro", _load_micro, model.bytes, middle)
-            enough = middle
-        except (RuntimeError, RuntimeCrash):
-            too_small = middle
+        too_small, enough = (too_small, middle) if micro_loads(model, middle) else (middle, enough)
     return enough
+
+
+def micro_loads(model, arena_bytes):
+    try:
+        in_child("micro", _load_micro, model.bytes, arena_bytes)
+    except (RuntimeError, RuntimeCrash):
+        return False
+    return True
 
 
 def _load_micro(content, arena_bytes):

@@ -12,8 +12,9 @@ use std::io::{Cursor, Write};
 
 use bytes::Bytes;
 use planus::{Builder, Offset};
-use quantize_graph::{Error, Graph, Op, Port, Requirement, Result, RuntimeVersion, Trace, ValueId};
+use quantize_graph::{Error, Graph, Op, Port, Result, Trace, ValueId};
 use quantize_schemas::{builtin, tflite};
+use quantize_targets::{Requirement, RuntimeVersion};
 
 use self::buffers::Buffers;
 use self::names::Names;
@@ -77,7 +78,7 @@ impl<'g> Writer<'g> {
             written: vec![None; graph.value_count()],
             operators: Vec::new(),
             builtins: Vec::new(),
-            runtime: RuntimeVersion(1, 5),
+            runtime: RuntimeVersion::OLDEST,
             locations: (!options.strip_traces).then(Locations::default),
         }
     }
@@ -140,7 +141,12 @@ impl<'g> Writer<'g> {
                 }
             });
         }
-        let opcode = self.opcode(op.name(), Requirement::of(op, &types, result));
+        let needed = Requirement::of(op, &types, result);
+        self.runtime = self.runtime.max(needed.runtime);
+        let opcode = self.opcode(op.name(), needed.version);
+        if let Some((guard, version)) = needed.guard {
+            self.opcode(guard, version);
+        }
         let location = self.locations.as_mut().and_then(|locations| locations.add(trace)).unwrap_or(-1);
         let options = operator::options(op, &types, result);
         let written = tflite::Operator::create(&mut self.builder, opcode, inputs, outputs, options, (), 0, 0, location);
@@ -148,12 +154,11 @@ impl<'g> Writer<'g> {
         Ok(())
     }
 
-    fn opcode(&mut self, name: &'static str, needed: Requirement) -> u32 {
-        self.runtime = self.runtime.max(needed.runtime);
+    fn opcode(&mut self, name: &'static str, needed: i32) -> u32 {
         let index = self.builtins.iter().position(|(known, _)| *known == name).unwrap_or(self.builtins.len());
         match self.builtins.get_mut(index) {
-            Some((_, version)) => *version = needed.version.max(*version),
-            None => self.builtins.push((name, needed.version)),
+            Some((_, version)) => *version = needed.max(*version),
+            None => self.builtins.push((name, needed)),
         }
         index as u32
     }

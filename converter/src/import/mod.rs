@@ -19,9 +19,15 @@ use std::path::PathBuf;
 pub use format::Format;
 pub use options::{ImportOptions, InputSpec, ShapeHint};
 use quantize_graph::Result;
+use quantize_targets::RuntimeVersion;
 pub use source::ModelSource;
 
 use crate::Model;
+
+/// The oldest release of LiteRT that a `.tflite` says it needs.
+pub fn stated_release(source: &ModelSource) -> Option<RuntimeVersion> {
+    tflite::stated_release(source)
+}
 
 /// Reads a model of any format, telling which from its content.
 pub fn import(source: &ModelSource, options: &ImportOptions<'_>) -> Result<Model> {

@@ -26,7 +26,8 @@ mod tests;
 mod tidy;
 mod traces;
 
-use quantize_graph::{Graph, Result, Rule, RuntimeVersion, Target, Warning, rewrite};
+use quantize_graph::{Graph, Result, Rule, Warning, rewrite};
+use quantize_targets::Profile;
 
 pub use self::runtime_faults::avoid_runtime_faults;
 
@@ -36,9 +37,7 @@ type Rules = Vec<Rule<'static>>;
 pub struct PassOptions {
     /// Makes channels-first image inputs and outputs NHWC.
     pub channels_last: bool,
-    pub target: Target,
-    /// The oldest LiteRT that must load the model.
-    pub runtime: Option<RuntimeVersion>,
+    pub target: Profile,
     /// Takes it that no vector shorter than 1e-6 is normalized, so that the builtin serves for any L2 normalization.
     /// In integers the builtin is far more accurate than its parts. Likewise for the short spelling of a softplus or a
     /// log1p, which serves unless its tail matters.

@@ -4,12 +4,14 @@
 use quantize_graph::{
     Binary, Build, Comparison, Graph, Node, Op, Patch, Result, Rewrite, Rule, Unary, ValueId, rewrite,
 };
+use quantize_targets::Profile;
 
 use super::infinities::is_near_constant;
 use super::matching::{is_float, is_reshape, number, operand, operands, require, with_operand};
 
 /// Respells those forms in a graph that is otherwise ready to be written. No value changes.
-pub fn avoid_runtime_faults(graph: &mut Graph) -> Result<()> {
+pub fn avoid_runtime_faults(graph: &mut Graph, target: Profile) -> Result<()> {
+    super::target::lowered::run(graph, target)?;
     let rules = [
         Rule::new(transpose_each_factor),
         Rule::new(bound_masked_sigmoid),

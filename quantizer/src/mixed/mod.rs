@@ -8,7 +8,8 @@ mod layers;
 
 use itertools::Itertools;
 use layers::{Layer, by_worth, measure, open_layers};
-use quantize_graph::{Error, ErrorKind, Result, RuntimeVersion, Target};
+use quantize_graph::{Error, ErrorKind, Result};
+use quantize_targets::Floats;
 
 use crate::cost::{affordable_samples, graph_cost};
 use crate::measure::{RUINED_BELOW, noise_share};
@@ -141,18 +142,14 @@ pub(crate) fn raise(
     Ok((found.candidate, found.moves.iter().map(raised).collect(), with_moves(settings, &found.moves)))
 }
 
-/// What a layer can be raised to, from the cheapest on. LiteRT runs float faster than int16, which
-/// XNNPACK lacks. An NPU has no float at all, and unasked, a model for integer hardware gets none.
+/// What a layer can be raised to, from the cheapest on. Unasked, a model for integer hardware gets no float.
 fn rungs(settings: &Settings, aim: Aim) -> &'static [Precision] {
-    const FIRST_WITH_FLOAT16: RuntimeVersion = RuntimeVersion(1, 15);
-    match settings.target {
-        _ if aim == Aim::Mended && (settings.io.is_some() || settings.target.is_microcontroller()) => {
-            &[Precision::Int16]
-        }
-        Target::LiteRt if settings.runtime.is_some_and(|runtime| runtime < FIRST_WITH_FLOAT16) => &[Precision::Float32],
-        Target::LiteRt => &[Precision::Float16, Precision::Float32],
-        Target::Micro => &[Precision::Int16, Precision::Float32],
-        Target::EthosU55 | Target::EthosU85 => &[Precision::Int16],
+    match settings.target.floats {
+        floats if aim == Aim::Mended && (settings.io.is_some() || floats != Floats::Fast) => &[Precision::Int16],
+        Floats::Fast if settings.target.has_float16_weights() => &[Precision::Float16, Precision::Float32],
+        Floats::Fast => &[Precision::Float32],
+        Floats::Slow => &[Precision::Int16, Precision::Float32],
+        Floats::Unaccelerated => &[Precision::Int16],
     }
 }
 

@@ -2,6 +2,7 @@
 
 use itertools::Itertools;
 use quantize_graph::{DType, Graph, Node, Op, ValueId, Warning};
+use quantize_targets::Floats;
 
 use super::Plan;
 use super::fragile::spare_fragile_ops;
@@ -16,10 +17,15 @@ pub(crate) fn assign_precisions(graph: &Graph, ranges: &Ranges, settings: &Setti
     let wanted = wanted_precisions(graph, settings);
     let possible = |node: &Node| match wanted[node.id.index()] {
         _ if matches!(node.op, Op::FakeQuant(_)) => Precision::Int8,
+        Precision::Dynamic if settings.target.is_too_old_for_hybrid(&node.op) => Precision::WeightOnly,
         wanted if wanted.integer_type().is_none() => wanted,
         wanted if runs_on_integers(graph, node, wanted, settings) => wanted,
         // Where int16 has no kernel, float keeps its accuracy, but would leave an NPU.
-        _ if settings.target.is_npu() && runs_on_integers(graph, node, Precision::Int8, settings) => Precision::Int8,
+        _ if settings.target.floats == Floats::Unaccelerated
+            && runs_on_integers(graph, node, Precision::Int8, settings) =>
+        {
+            Precision::Int8
+        }
         _ => Precision::Float32,
     };
     let mut precisions: Vec<_> = graph.nodes().map(possible).collect();
@@ -43,7 +49,7 @@ fn runs_on_integers(graph: &Graph, node: &Node, precision: Precision, settings: 
     let Some(dtype) = precision.integer_type() else { return false };
     let has_fit_operands =
         node.op.weight_axis().is_none() || node.inputs[1..].iter().all(|&input| graph.constant(input).is_some());
-    reads_floats(graph, node) && has_fit_operands && settings.has_integer_kernel(&node.op, dtype)
+    reads_floats(graph, node) && has_fit_operands && settings.target.has_integer_kernel(graph, node, dtype)
 }
 
 fn reads_floats(graph: &Graph, node: &Node) -> bool {
@@ -91,8 +97,9 @@ fn move_data_as_it_comes(graph: &Graph, settings: &Settings, precisions: &mut [P
     for node in graph.nodes().rev().filter(moves) {
         let (index, users) = (node.id.index(), node.outputs.iter().flat_map(|&output| graph.users(output)));
         after[index] = users.filter_map(|user| after[user.id.index()]).min();
-        let has_kernel =
-            |around: &Precision| around.integer_type().is_none_or(|dtype| settings.has_integer_kernel(&node.op, dtype));
+        let has_kernel = |around: &Precision| {
+            around.integer_type().is_none_or(|dtype| settings.target.has_integer_kernel(graph, node, dtype))
+        };
         if let Some(around) = before[index].into_iter().chain(after[index]).min().filter(has_kernel) {
             precisions[index] = precisions[index].max(around);
         }
@@ -105,7 +112,7 @@ pub(crate) fn float_warning(graph: &Graph, plan: &Plan, settings: &Settings) -> 
     let is_stuck = |node: &&Node| {
         let (wanted, given) = (wanted[node.id.index()], plan.steps[node.id.index()].precision);
         let is_by_choice = node.op.only_moves()
-            && wanted.integer_type().is_some_and(|dtype| settings.has_integer_kernel(&node.op, dtype));
+            && wanted.integer_type().is_some_and(|dtype| settings.target.has_integer_kernel(graph, node, dtype));
         wanted.integer_type().is_some() && given.integer_type().is_none() && reads_floats(graph, node) && !is_by_choice
     };
     let line = |node: &Node| {

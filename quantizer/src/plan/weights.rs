@@ -2,7 +2,7 @@
 
 use half::f16;
 use half::slice::HalfFloatSliceExt;
-use quantize_graph::{DType, Granularity, Graph, Node, Op, Quantization, Target, Tensor, TensorType, storage};
+use quantize_graph::{DType, Granularity, Graph, Node, Op, Quantization, Tensor, TensorType, storage};
 
 use super::Step;
 use super::limits::{bias_bits, least_weight_scale};
@@ -35,14 +35,8 @@ impl WeightFormat {
         let is_matrix = is_table || matches!(node.op, Op::FullyConnected { .. });
         let depth = weights.shape()[weights.shape().len() - 1];
 
-        let takes_four_bits = match node.op {
-            Op::TransposeConv { .. } => false,
-            // LiteRT loads this, and computes garbage.
-            Op::DepthwiseConv2d { .. } if step.precision == Precision::Int16 => false,
-            _ if step.precision == Precision::Int16 && settings.target != Target::LiteRt => false,
-            // Rows must end on a byte.
-            _ => !is_matrix || depth % 2 == 0,
-        };
+        let activations = step.precision.integer_type().unwrap_or(DType::F32);
+        let takes_four_bits = settings.target.takes_four_bits(graph, node, activations);
         let dtype = if settings.four_bit_weights && takes_four_bits { DType::I4 } else { DType::I8 };
         let takes_blocks = |size: &usize| {
             is_matrix
@@ -51,9 +45,7 @@ impl WeightFormat {
                 && depth % size == 0
                 && weights.shape()[0] >= 4
         };
-        let activations = step.precision.integer_type().unwrap_or(DType::F32);
-        let needs_one_scale = (is_matrix && dtype == DType::I4 && settings.target != Target::LiteRt)
-            || settings.runtime.is_some_and(|runtime| !runtime.has_channel_scales(&node.op, activations));
+        let needs_one_scale = !settings.target.takes_channel_scales(graph, node, dtype, activations);
         let is_grouped = matches!(node.op, Op::Conv2d { .. }) && graph.shape(node.input(0))[3] != depth;
         let granularity = match settings.block_size.filter(takes_blocks) {
             Some(size) => Granularity::Block(size),

@@ -12,6 +12,7 @@ mod tensors;
 mod traces;
 
 use quantize_graph::{ErrorKind, Normalization, Result, Trace, ValueId, Warning};
+use quantize_targets::RuntimeVersion;
 
 use self::file::{File, StoredOperator};
 use self::interface::Interface;
@@ -47,6 +48,11 @@ pub(super) fn import(source: &ModelSource, options: &ImportOptions<'_>) -> Resul
             signatures::differing(&model, others, |key| convert(&File::read(&source.bytes, Some(key))?, options));
     }
     Ok(Model { appended_files: archive::appended_files(&source.bytes)?, ..model })
+}
+
+pub(super) fn stated_release(source: &ModelSource) -> Option<RuntimeVersion> {
+    let file = File::read(&source.bytes, None).ok()?;
+    str::from_utf8(file.entry(entry::MIN_RUNTIME_VERSION)?).ok()?.trim_end_matches('\0').parse().ok()
 }
 
 fn convert(file: &File<'_>, options: &ImportOptions<'_>) -> Result<Model> {

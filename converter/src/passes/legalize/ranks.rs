@@ -20,13 +20,20 @@ pub(in crate::passes) fn axis_by_axis() -> Rules {
 /// Whether `node` has more axes than its kernels take.
 fn has_too_many_axes(graph: &Graph, node: &Node) -> bool {
     let limit = match node.op {
-        Op::Binary { kind: Binary::Add | Binary::Sub | Binary::Mul, .. } | Op::Transpose { .. } => 6,
+        // Older releases abort where they broadcast over more than four.
+        Op::Binary { kind: Binary::Add | Binary::Sub | Binary::Mul, .. } if !broadcasts(graph, node) => 6,
+        Op::Transpose { .. } => 6,
         Op::Reverse { .. } | Op::Reduce { keep_dims: true, .. } => 8,
-        Op::Slice { .. } | Op::Pad { .. } | Op::BatchMatMul { .. } => 5,
+        Op::Slice { .. } | Op::Pad { .. } => 5,
+        Op::BatchMatMul { .. } => 4,
         Op::Binary { .. } | Op::Compare(_) | Op::Select | Op::L2Normalize | Op::LocalResponseNorm { .. } => 4,
         _ => return false,
     };
     graph.shape(node.output()).len() > limit
+}
+
+fn broadcasts(graph: &Graph, node: &Node) -> bool {
+    !node.inputs.iter().map(|&input| graph.shape(input)).all_equal()
 }
 
 /// Neighbouring axes that every operand broadcasts alike become one. If too many are left, the operands are

@@ -1,12 +1,12 @@
-//! TFLite Micro has no int64 indices. No tensor is long enough to need them.
+//! TFLite Micro has no int64 indices, which no tensor is long enough to need, and it moves no uint8.
 
 use quantize_graph::{Build, DType, Graph, Node, Op, Result, Rewrite, Tensor, TensorType, Warning};
 
 use crate::passes::Rules;
-use crate::passes::matching::{require, with_operand};
+use crate::passes::matching::{is_reshape, require, with_operand};
 
 pub(super) fn rules() -> Rules {
-    rules![gather_by_int32, search_in_int32]
+    rules![gather_by_int32, search_in_int32, widen_indices_last, widen_bytes_first]
 }
 
 /// The int32 form of an op that gives int64 positions.
@@ -38,6 +38,27 @@ fn gather_by_int32(graph: &Graph, node: &Node) -> Rewrite {
 fn search_in_int32(graph: &Graph, node: &Node) -> Rewrite {
     let op = narrowed(&node.op)?;
     graph.replace(&[node], |patch| patch.add(op, &node.inputs).and_then(|found| patch.cast(found, DType::I64)))
+}
+
+/// A cast to int64 comes after a reshape, so that it meets its reader.
+fn widen_indices_last(graph: &Graph, reshape: &Node) -> Rewrite {
+    let cast =
+        graph.producer(reshape.input(0)).filter(|cast| is_reshape(reshape) && cast.op == Op::Cast(DType::I64))?;
+    graph.replace(&[reshape], |patch| {
+        let reshaped = patch.add(reshape.op.clone(), &cast.inputs)?;
+        patch.tracing(&cast.trace).cast(reshaped, DType::I64)
+    })
+}
+
+/// Bytes become floats before they are moved.
+fn widen_bytes_first(graph: &Graph, cast: &Node) -> Rewrite {
+    require!(cast.op == Op::Cast(DType::F32) && graph.ty(cast.input(0)).dtype == DType::U8);
+    let mover = graph.producer(cast.input(0)).filter(|mover| mover.op.only_moves() && mover.outputs.len() == 1)?;
+    require!(mover.inputs[1..].iter().all(|&indices| graph.ty(indices).dtype != DType::U8));
+    graph.replace(&[cast], |patch| {
+        let widened = patch.cast(mover.input(0), DType::F32)?;
+        patch.tracing(&mover.trace).add(mover.op.clone(), &with_operand(mover, 0, widened))
+    })
 }
 
 /// An output that is an int32 cast to int64 stays int32, which is a change of the interface.

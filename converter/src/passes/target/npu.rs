@@ -100,7 +100,7 @@ fn pad_before_pool(graph: &Graph, node: &Node) -> Rewrite {
 }
 
 /// A transposed convolution is a convolution, by the flipped kernel, of the image with zeros between its pixels.
-fn convolve_spread_image(graph: &Graph, node: &Node) -> Rewrite {
+pub(super) fn convolve_spread_image(graph: &Graph, node: &Node) -> Rewrite {
     let Op::TransposeConv { window, size, activation } = node.op else { return None };
     let &[batch, height, width, depth] = graph.shape(node.input(0)) else { return None };
     let (kernel, [down, across]) = (extent(graph, node.input(1)), window.stride);

@@ -4,9 +4,10 @@
 
 use itertools::Itertools;
 use quantize_graph::{
-    Activation, Binary, Build, Graph, Op, PadMode, Padding, Pool, Reduction, Resize, Result, Target, Tensor, Unary,
-    ValueId, Window,
+    Activation, Binary, Build, Graph, Op, PadMode, Padding, Pool, Reduction, Resize, Result, Tensor, Unary, ValueId,
+    Window,
 };
+use quantize_targets::Profile;
 
 use super::net::{Net, TO_NCHW, TO_NHWC, conv, depthwise};
 use super::{PassOptions, Simplified, changed, simplified};
@@ -252,7 +253,7 @@ const EVERY_STEP: [Step; 11] =
 /// One pass cannot hide behind another that undoes its mistake, or that takes its matches first.
 #[test]
 fn each_pass_by_itself_keeps_values() {
-    fn for_target(graph: &mut Graph, target: Target) -> Result<()> {
+    fn for_target(graph: &mut Graph, target: Profile) -> Result<()> {
         target::run(graph, &PassOptions { target, ..PassOptions::default() }).map(drop)
     }
     type Pass = fn(&mut Graph) -> Result<()>;
@@ -266,8 +267,8 @@ fn each_pass_by_itself_keeps_values() {
         ("patterns", &[expand], |graph| patterns::run(graph, &PassOptions::default()).map(drop)),
         ("fuse", &[expand], |graph| fuse::run(graph).map(drop)),
         ("legalize", &[expand], legalize),
-        ("micro", &[expand, legalize], |graph| for_target(graph, Target::Micro)),
-        ("ethos-u55", &[expand, legalize], |graph| for_target(graph, Target::EthosU55)),
+        ("micro", &[expand, legalize], |graph| for_target(graph, Profile::MICRO)),
+        ("ethos-u55", &[expand, legalize], |graph| for_target(graph, Profile::ETHOS_U55)),
     ];
     for (name, before, pass) in all {
         let has_effect = |&seed: &u64| {

@@ -7,6 +7,7 @@
 use std::collections::HashSet;
 
 use quantize_graph::{Binary, Graph, Node, Op, Tensor, Unary, ValueId};
+use quantize_targets::Floats;
 
 use super::{Sparing, activations_of, is_layer};
 use crate::Precision;
@@ -61,7 +62,7 @@ fn spare_pole(sparing: &mut Sparing<'_>, pole: &Node, operand: ValueId) {
         Op::Unary(Unary::Sqrt | Unary::Rsqrt) if graph.users(pole.output()).any(|user| user.op == Op::Select) => true,
         Op::Unary(Unary::Sqrt) => {
             let is_negative = sparing.extremes(operand).is_some_and(|seen| seen.min < 0.0);
-            is_negative || (is_wide && is_rectified && !sparing.settings.target.is_npu())
+            is_negative || (is_wide && is_rectified && sparing.settings.target.floats != Floats::Unaccelerated)
         }
         // An integer kernel saturates at zero. A float one gives infinity, on the first input that is silent.
         _ if sparing.precision(pole).integer_type().is_none() => {
@@ -98,7 +99,7 @@ fn spread(sparing: &Sparing<'_>, value: ValueId) -> f32 {
 fn tolerable_spread(sparing: &Sparing<'_>, pole: &Node) -> f32 {
     match pole.op {
         Op::Unary(Unary::Sqrt) => WIDE_FOR_SQRT,
-        Op::Unary(Unary::Rsqrt) if sparing.settings.target.is_npu() => WIDE_FOR_NPU,
+        Op::Unary(Unary::Rsqrt) if sparing.settings.target.floats == Floats::Unaccelerated => WIDE_FOR_NPU,
         Op::Unary(Unary::Rsqrt) if sparing.precision(pole) == Precision::Int8 => WIDE_FOR_INT8_RSQRT,
         _ => WIDE,
     }

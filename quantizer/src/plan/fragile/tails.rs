@@ -2,7 +2,8 @@
 
 use std::collections::HashSet;
 
-use quantize_graph::{Binary, DType, Graph, Node, Op, Pool, Reduction, Target, Unary};
+use quantize_graph::{Binary, DType, Graph, Node, Op, Pool, Reduction, Unary};
+use quantize_targets::Floats;
 
 use super::Sparing;
 use crate::Precision;
@@ -44,17 +45,16 @@ fn spare_long_softmax(sparing: &mut Sparing<'_>, softmax: &Node) {
     let mut fragile = readers_up_to_sums(graph, softmax);
     let is_summed = fragile.iter().any(|reader| adds_up(&reader.op));
     let is_flat = sparing.extremes(softmax.output()).is_some_and(|seen| seen.max < LEAST_PEAK);
-    let may_abort = settings.target == Target::Micro && length > LONGEST_SAFE_ROW;
+    let may_abort = settings.target.may_abort_on_flat_softmax(graph, softmax) && length > LONGEST_SAFE_ROW;
     fragile.push(softmax);
-    let would_leave_npu =
-        settings.target.is_npu() && fragile.iter().any(|node| !settings.target.npu_has(&node.op, DType::I16));
+    let would_leave_npu = settings.target.floats == Floats::Unaccelerated
+        && fragile.iter().any(|node| !settings.target.would_accelerate(graph, node, DType::I16));
     if !(is_summed || is_flat || may_abort) || (would_leave_npu && length <= LONGEST_SAFE_ROW) {
         return;
     }
-    // LiteRT runs float faster than int16.
-    let suits_int16 = settings.target.is_microcontroller() && length <= LONGEST_INT16_ROW;
+    let suits_int16 = settings.target.floats != Floats::Fast && length <= LONGEST_INT16_ROW;
     for node in fragile {
-        if suits_int16 && settings.has_integer_kernel(&node.op, DType::I16) {
+        if suits_int16 && settings.target.has_integer_kernel(graph, node, DType::I16) {
             sparing.raise(node, Precision::Int16);
         } else {
             sparing.keep_in_float(node);

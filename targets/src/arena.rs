@@ -1,4 +1,4 @@
-//! Estimates the memory that TFLite Micro needs to run a graph.
+//! The memory that TFLite Micro needs to run a graph.
 //!
 //! The arena holds activations and scratch space, which Micro packs greedily by size, and records
 //! that last for the interpreter's life. Their sizes are those of a 64-bit build with the portable
@@ -13,9 +13,11 @@ const INTERPRETER_BYTES: usize = 768;
 const TENSOR_BYTES: usize = 24;
 const PORT_BYTES: usize = 112;
 /// A node's record, its options, its constant attributes' tensors and its kernel's state.
-const NODE_BYTES: usize = 176;
+const NODE_BYTES: usize = 192;
 /// A multiplier and a shift.
 const CHANNEL_BYTES: usize = 8;
+/// An int16 lookup table of 513 entries.
+const TABLE_BYTES: usize = 1040;
 /// What the planner itself needs for each buffer, in space that activations take over later.
 const PLANNING_BYTES: usize = 88;
 /// Packing takes quadratic time, so only this many of the largest buffers are placed.
@@ -31,9 +33,34 @@ struct Buffer {
 
 pub fn arena_bytes(graph: &Graph) -> usize {
     let ports = graph.inputs().len() + graph.outputs().len();
-    let nodes: usize = graph.nodes().map(|node| NODE_BYTES + CHANNEL_BYTES * rescaled_channels(graph, node)).sum();
+    let nodes: usize = graph.nodes().map(|node| lasting_bytes(graph, node)).sum();
     let records = INTERPRETER_BYTES + TENSOR_BYTES * graph.value_count() + PORT_BYTES * ports + nodes;
-    (records + packed_size(buffers(graph)).max(PLANNING_BYTES * graph.value_count())).next_multiple_of(ALIGNMENT)
+    // These three take turns in the same space.
+    let preparing = graph.nodes().map(|node| preparing_bytes(graph, node)).max().unwrap_or(0);
+    let planning = PLANNING_BYTES * graph.value_count();
+    (records + packed_size(buffers(graph)).max(preparing).max(planning)).next_multiple_of(ALIGNMENT)
+}
+
+fn lasting_bytes(graph: &Graph, node: &Node) -> usize {
+    let copy = |operand: usize, is_copied: bool| {
+        if is_copied { PORT_BYTES + graph.ty(node.input(operand)).bytes() } else { 0 }
+    };
+    let own = match node.op {
+        Op::Softmax { .. } if graph.ty(node.input(0)).dtype == DType::I16 => 2 * TABLE_BYTES,
+        // Operands that are not laid out as the kernel wants are transposed, each into a buffer of its own.
+        Op::BatchMatMul { transpose_a, transpose_b } => copy(0, transpose_a) + copy(1, !transpose_b),
+        _ => 0,
+    };
+    NODE_BYTES + CHANNEL_BYTES * rescaled_channels(graph, node) + own
+}
+
+/// While a kernel is prepared, each of its tensors is unpacked with a zero point for every scale, and its
+/// weights twice.
+fn preparing_bytes(graph: &Graph, node: &Node) -> usize {
+    let weights = node.op.weight_axis().map(|_| &node.inputs[1]);
+    let types = node.inputs.iter().chain(&node.outputs).chain(weights).map(|&value| graph.ty(value));
+    let scales = types.map(|ty| ty.quantization.as_ref().map_or(0, |quantization| quantization.scales.len()));
+    scales.map(|count| 2 * PORT_BYTES + count * size_of::<i32>()).sum()
 }
 
 fn rescaled_channels(graph: &Graph, node: &Node) -> usize {
@@ -63,16 +90,14 @@ fn scratch_bytes(graph: &Graph, node: &Node) -> usize {
         // Accumulators, four times as wide as the result.
         Op::TransposeConv { .. } if output.is_quantized() => 4 * output.bytes(),
         Op::Reduce { kind: Reduction::Mean | Reduction::Sum, .. } if output.is_quantized() => 4 * output.elements(),
-        // Operands that are not laid out as the kernel wants are transposed first.
-        Op::BatchMatMul { transpose_a, transpose_b } => {
-            usize::from(transpose_a) * inputs[0].bytes() + usize::from(!transpose_b) * inputs[1].bytes()
-        }
         _ => inputs.iter().filter(|weights| weights.dtype == DType::I4).map(|weights| weights.elements()).sum(),
     }
 }
 
-/// Puts each buffer, largest first, in the lowest gap among those that are in use with it.
+/// Puts each buffer, largest first, in the lowest gap among those that are in use with it. Of equal ones, the later
+/// goes first, as in Micro: another order can need more or less.
 fn packed_size(mut buffers: Vec<Buffer>) -> usize {
+    buffers.reverse();
     buffers.sort_by_key(|buffer| Reverse(buffer.bytes));
     let mut by_offset: Vec<(usize, Buffer)> = Vec::new();
     for &buffer in buffers.iter().take(MAX_PACKED) {

@@ -1,38 +1,49 @@
 //! The ops that Vela compiles for an Ethos-U. It leaves the others to the CPU.
 
-use super::Target;
-use crate::{Binary, DType, Op, Padding, Pool, Reduction, Resize, TensorType, Unary, Window};
+use itertools::Itertools;
+use quantize_graph::{DType, Graph, Node, Op, Padding, Pool, Reduction, Resize, Window};
 
-impl Target {
-    /// Whether the NPU has `op` for activations of `dtype`, in at least some shapes.
-    pub fn npu_has(self, op: &Op, dtype: DType) -> bool {
-        let (is_u85, is_int8) = (self == Self::EthosU85, dtype == DType::I8);
-        let has = match op {
-            Op::Unary(Unary::Elu | Unary::Gelu | Unary::GeluTanh | Unary::HardSwish) => is_int8,
-            Op::Unary(Unary::Abs | Unary::Exp | Unary::Log | Unary::Rsqrt | Unary::Logistic | Unary::Tanh) => true,
-            Op::Unary(Unary::LeakyRelu(_)) => true,
-            Op::Binary {
-                kind: Binary::Add | Binary::Sub | Binary::Mul | Binary::Maximum | Binary::Minimum, ..
-            } => true,
-            Op::Binary { kind: Binary::PRelu | Binary::SquaredDifference, .. } => true,
-            Op::Reduce { kind: Reduction::Mean | Reduction::Sum | Reduction::Max | Reduction::Min, .. } => true,
-            Op::BatchMatMul { .. } => is_u85 || is_int8,
-            Op::Binary { kind: Binary::Div, .. } | Op::Gather { .. } | Op::Select | Op::Reverse { .. } => is_u85,
-            Op::Pool { .. } | Op::Clamp { .. } | Op::Softmax { .. } | Op::ArgMax { .. } | Op::Resize { .. } => true,
-            Op::Reshape { .. } | Op::Transpose { .. } | Op::Slice { .. } | Op::Concat { .. } | Op::Split { .. } => true,
-            Op::Pad { .. } | Op::Tile { .. } | Op::Quantize => true,
-            _ => op.weight_axis().is_some(),
-        };
-        self.is_npu() && has
+use crate::builtins::builtin;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Npu {
+    U55,
+    U85,
+}
+
+impl Npu {
+    /// Whether it has `op` for activations of `dtype`, in at least some shapes.
+    pub fn has(self, op: &Op, dtype: DType) -> bool {
+        match self {
+            Self::U55 => builtin(op).ethos.u55.has(dtype),
+            Self::U85 => builtin(op).ethos.u85.has(dtype),
+        }
     }
 
-    /// The NPU's rule on shapes and attributes that `op` breaks, if any.
-    pub fn npu_rule(self, op: &Op, inputs: &[&TensorType], output: &TensorType) -> Option<&'static str> {
-        let (is_u55, x) = (self == Self::EthosU55, &inputs[0].shape[..]);
+    /// The rule that the quantized weights of `node` break, if any.
+    pub fn weight_rule(self, graph: &Graph, node: &Node) -> Option<&'static str> {
+        const MOST_SUM: u64 = 127 << 16;
+        let (axis, weights) = (node.op.weight_axis()?, graph.constant(node.input(1))?);
+        let channels = weights.shape()[axis];
+        let has_wide_sums = self == Self::U85 && graph.ty(node.input(0)).dtype == DType::I16;
+        if has_wide_sums || weights.elements() / channels <= 1 << 16 {
+            return None;
+        }
+        let (run, mut sums) = (weights.shape()[axis + 1..].iter().product(), vec![0; channels]);
+        for (levels, channel) in weights.values::<i8>()?.chunks(run).zip((0..channels).cycle()) {
+            sums[channel] += levels.iter().map(|level| u64::from(level.unsigned_abs())).sum::<u64>();
+        }
+        sums.iter().any(|&sum| sum > MOST_SUM).then_some("one channel's weights must add up to 8,323,072 or less")
+    }
+
+    /// The rule on shapes and attributes that `node` breaks, if any.
+    pub fn broken_rule(self, graph: &Graph, node: &Node) -> Option<&'static str> {
+        let (op, inputs, output) = (&node.op, graph.types(&node.inputs), graph.ty(node.output()));
+        let (is_u55, x) = (self == Self::U55, &inputs[0].shape[..]);
         let is_far = |window: &Window| window.stride.iter().any(|&stride| stride > 3);
         let is_plain = |window: &Window| window.padding == Padding::Valid && window.dilation == [1, 1];
         Some(match op {
-            _ if !self.is_npu() => return None,
+            Op::Transpose { permutation } if is_u55 => return transpose_rule(x, permutation),
             Op::DepthwiseConv2d { window, .. } if is_u55 && is_far(window) => "a depthwise stride must be 3 or less",
             Op::Conv2d { window, .. } | Op::Pool { window, .. } if is_u55 && is_far(window) && !is_plain(window) => {
                 "a stride above 3 needs VALID padding and no dilation"
@@ -83,6 +94,15 @@ impl Target {
             _ => return None,
         })
     }
+}
+
+fn transpose_rule(x: &[usize], permutation: &[usize]) -> Option<&'static str> {
+    const MOST: usize = 1 << 16;
+    let outer = x.len().saturating_sub(3);
+    let is_one_image = x[..outer].iter().all(|&size| size == 1) && permutation[..outer].iter().copied().eq(0..outer);
+    let multiplied = if is_one_image { 1 } else { x.len() - 2 };
+    let product: usize = x.iter().sorted().rev().take(multiplied).product();
+    (product > MOST).then_some("a transpose's longest axes must multiply to 65,536 or less")
 }
 
 fn transposed_rule(window: &Window, x: &[usize], weights: &[usize], size: [usize; 2]) -> Option<&'static str> {

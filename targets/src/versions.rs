@@ -3,7 +3,9 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::{Activation, DType, Error, Granularity, Op, Result, TensorType};
+use quantize_graph::{Activation, DType, Error, Granularity, Graph, Node, Op, Reduction, Result, TensorType};
+
+use crate::builtins::builtin;
 
 /// A release of LiteRT, which numbers them as TensorFlow does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,95 +35,43 @@ pub struct Requirement {
     /// The lowest version of the builtin that covers it.
     pub version: i32,
     pub runtime: RuntimeVersion,
+    /// Another builtin and its version, to list among the model's. Older releases would run the op wrongly, and no
+    /// version of its own stops them, but they load no model that lists what they do not know.
+    pub guard: Option<(&'static str, i32)>,
 }
 
 /// A builtin's version, and the release that brought it as `100 · major + minor`.
 ///
 /// Some kernels gained a type with no new version. Those repeat a version, with a later release.
-type Since = (i32, u32);
+pub(crate) type Since = (i32, u32);
 
-/// When each builtin came for float, int8 and int16 data. A type with no kernel repeats the one before.
-#[rustfmt::skip]
-const BY_TYPE: &[(&str, [Since; 3])] = &[
-    ("ABS",                     [(1, 113), (2, 204), (3, 205)]),
-    ("ADD",                     [(1, 105), (2, 114), (3, 204)]),
-    ("ARG_MAX",                 [(1, 109), (2, 114), (2, 114)]),
-    ("ARG_MIN",                 [(1, 109), (2, 114), (2, 114)]),
-    ("ATAN2",                   [(1, 210); 3]),
-    ("AVERAGE_POOL_2D",         [(1, 105), (2, 114), (3, 203)]),
-    ("BATCH_MATMUL",            [(1, 203), (2, 203), (3, 204)]),
-    ("BATCH_TO_SPACE_ND",       [(1, 106), (2, 114), (4, 212)]),
-    ("BROADCAST_TO",            [(2, 205), (3, 205), (3, 205)]),
-    ("CAST",                    [(1, 105), (3, 208), (1, 105)]),
-    ("CONCATENATION",           [(1, 105), (2, 114), (3, 203)]),
-    ("CONV_2D",                 [(1, 105), (3, 114), (4, 203)]),
-    ("CUMSUM",                  [(1, 204); 3]),
-    ("DEPTH_TO_SPACE",          [(1, 201), (2, 205), (2, 205)]),
-    ("DEPTHWISE_CONV_2D",       [(1, 105), (3, 114), (5, 203)]),
-    ("DEQUANTIZE",              [(1, 114), (2, 114), (3, 115)]),
-    ("DIV",                     [(1, 106), (1, 220), (1, 220)]),
-    ("ELU",                     [(1, 114), (1, 204), (1, 204)]),
-    ("EQUAL",                   [(1, 114), (2, 114), (5, 221)]),
-    ("EXP",                     [(1, 107), (2, 212), (2, 212)]),
-    ("FULLY_CONNECTED",         [(1, 105), (4, 114), (7, 203)]),
-    ("GATHER",                  [(1, 106), (2, 114), (4, 204)]),
-    ("GATHER_ND",               [(1, 114), (1, 114), (3, 205)]),
-    ("GELU",                    [(1, 209), (2, 209), (1, 221)]),
-    ("GREATER",                 [(1, 114), (2, 114), (1, 221)]),
-    ("GREATER_EQUAL",           [(1, 114), (2, 114), (3, 213)]),
-    ("HARD_SWISH",              [(1, 115); 3]),
-    ("L2_NORMALIZATION",        [(1, 105), (2, 114), (2, 114)]),
-    ("LEAKY_RELU",              [(1, 114), (1, 203), (2, 203)]),
-    ("LESS",                    [(1, 114), (2, 114), (3, 213)]),
-    ("LESS_EQUAL",              [(1, 114), (2, 114), (1, 221)]),
-    ("LOG",                     [(1, 114), (2, 215), (2, 215)]),
-    ("LOG_SOFTMAX",             [(1, 114), (2, 114), (2, 114)]),
-    ("LOGISTIC",                [(1, 114), (2, 114), (3, 203)]),
-    ("MAX_POOL_2D",             [(1, 105), (2, 114), (3, 203)]),
-    ("MAXIMUM",                 [(1, 114), (2, 114), (4, 203)]),
-    ("MEAN",                    [(1, 106), (2, 114), (3, 204)]),
-    ("MINIMUM",                 [(1, 114), (2, 114), (4, 203)]),
-    ("MIRROR_PAD",              [(1, 114), (2, 203), (3, 212)]),
-    ("MUL",                     [(1, 105), (2, 114), (4, 203)]),
-    ("NOT_EQUAL",               [(1, 114), (2, 114), (4, 221)]),
-    ("PAD",                     [(1, 105), (2, 114), (3, 204)]),
-    ("PADV2",                   [(1, 109), (2, 114), (3, 204)]),
-    ("PRELU",                   [(1, 108), (1, 203), (1, 221)]),
-    ("REDUCE_ALL",              [(1, 206); 3]),
-    ("REDUCE_MAX",              [(1, 111), (2, 114), (3, 205)]),
-    ("REDUCE_MIN",              [(1, 111), (2, 114), (3, 205)]),
-    ("REDUCE_PROD",             [(1, 111), (2, 206), (2, 206)]),
-    ("RELU",                    [(1, 105), (2, 201), (3, 205)]),
-    ("RELU6",                   [(1, 105), (2, 114), (3, 205)]),
-    ("RESHAPE",                 [(1, 105); 3]),
-    ("RESIZE_BILINEAR",         [(1, 107), (2, 114), (4, 205)]),
-    ("RESIZE_NEAREST_NEIGHBOR", [(1, 114), (2, 114), (4, 204)]),
-    ("REVERSE_V2",              [(1, 114), (3, 205), (1, 114)]),
-    ("RSQRT",                   [(1, 110), (2, 205), (3, 215)]),
-    ("SCATTER_ND",              [(1, 201); 3]),
-    ("SELECT_V2",               [(1, 202); 3]),
-    ("SIGN",                    [(1, 211); 3]),
-    ("SLICE",                   [(1, 114), (2, 114), (4, 204)]),
-    ("SOFTMAX",                 [(1, 105), (2, 114), (3, 203)]),
-    ("SPACE_TO_BATCH_ND",       [(1, 106), (2, 114), (4, 212)]),
-    ("SPACE_TO_DEPTH",          [(1, 105), (2, 114), (2, 114)]),
-    ("SPLIT",                   [(1, 105), (2, 114), (4, 203)]),
-    ("SPLIT_V",                 [(1, 114), (2, 203), (1, 114)]),
-    ("SQRT",                    [(1, 110), (2, 221), (2, 221)]),
-    ("SQUARED_DIFFERENCE",      [(1, 114), (2, 205), (2, 205)]),
-    ("STRIDED_SLICE",           [(1, 106), (2, 114), (1, 204)]),
-    ("SUB",                     [(1, 106), (2, 114), (5, 204)]),
-    ("SUM",                     [(1, 110), (2, 115), (1, 215)]),
-    ("TANH",                    [(1, 114), (2, 114), (3, 203)]),
-    ("TILE",                    [(1, 111), (3, 208), (1, 221)]),
-    ("TOPK_V2",                 [(1, 107), (2, 114), (3, 213)]),
-    ("TRANSPOSE",               [(1, 106), (2, 114), (5, 204)]),
-    // We always write its bias, which came with version 3.
-    ("TRANSPOSE_CONV",          [(3, 203), (3, 203), (3, 204)]),
-];
+pub(crate) const FLOAT16_WEIGHTS: RuntimeVersion = RuntimeVersion(1, 15);
+pub(crate) const HYBRID_TRANSPOSED_CONVOLUTION: RuntimeVersion = RuntimeVersion(2, 17);
+/// When `GUARD` came. It guards a convolution of int16 by 4-bit weights, and an int16 sum that rescales.
+const GUARDED: RuntimeVersion = RuntimeVersion(2, 21);
+const GUARD: (&str, i32) = ("FULLY_CONNECTED", 14);
 
-/// Every other builtin that we write had come by then.
-const FIRST: Since = (1, 114);
+/// From when the weights of `op` may have four bits.
+pub(crate) fn with_four_bits(op: &Op, activations: DType) -> RuntimeVersion {
+    match (op, activations) {
+        (Op::Conv2d { .. }, DType::I16) => GUARDED,
+        (_, DType::I8) => RuntimeVersion(2, 14),
+        _ => RuntimeVersion(2, 18),
+    }
+}
+
+/// From when weights of `dtype` may have a scale for each channel of `op`.
+pub(crate) fn with_channel_scales(op: &Op, dtype: DType, activations: DType) -> RuntimeVersion {
+    match (op, dtype, activations) {
+        (Op::EmbeddingLookup, ..) => RuntimeVersion(2, 18),
+        (Op::FullyConnected { .. }, DType::I4, DType::I8) => RuntimeVersion(2, 20),
+        (Op::FullyConnected { .. }, _, DType::F32) => RuntimeVersion(2, 17),
+        (Op::FullyConnected { .. }, ..) => RuntimeVersion(2, 14),
+        // Through DEQUANTIZE.
+        (_, _, DType::F32) => RuntimeVersion(2, 7),
+        _ => RuntimeVersion(1, 14),
+    }
+}
 
 fn by_type(op: &Op, dtype: DType) -> Since {
     let column = match dtype {
@@ -129,28 +79,24 @@ fn by_type(op: &Op, dtype: DType) -> Since {
         DType::I16 => 2,
         _ => 0,
     };
-    BY_TYPE.iter().find(|(name, _)| *name == op.name()).map_or(FIRST, |(_, row)| row[column])
+    builtin(op).since[column]
 }
 
 impl RuntimeVersion {
+    pub const OLDEST: Self = Self(1, 5);
+
     fn of_release(release: u32) -> Self {
         Self(release / 100, release % 100)
     }
 
     /// Whether a kernel of `op` for data of `dtype`, if there is one today, had come by this release.
-    pub fn has_kernel(self, op: &Op, dtype: DType) -> bool {
+    pub(crate) fn has_kernel(self, op: &Op, dtype: DType) -> bool {
         Self::of_release(by_type(op, dtype).1) <= self
     }
 
-    /// Whether the weights of `op` may have a scale for each channel, given activations of `dtype`.
-    pub fn has_channel_scales(self, op: &Op, dtype: DType) -> bool {
-        self >= match op {
-            Op::EmbeddingLookup => Self(2, 18),
-            Op::FullyConnected { .. } => Self(2, 17),
-            // Through DEQUANTIZE.
-            _ if dtype == DType::F32 => Self(2, 7),
-            _ => Self(1, 14),
-        }
+    /// The oldest release that runs all of `graph`.
+    pub fn needed_for(graph: &Graph) -> Self {
+        graph.nodes().map(|node| Requirement::of_node(graph, node).runtime).max().unwrap_or(Self::OLDEST)
     }
 }
 
@@ -159,7 +105,22 @@ impl Requirement {
         let by_type = by_type(op, inputs[usize::from(*op == Op::Select)].dtype);
         let used = features(op, inputs, output).into_iter().filter_map(|(is_used, since)| is_used.then_some(since));
         let (version, release) = used.fold(by_type, |a, b| (a.0.max(b.0), a.1.max(b.1)));
-        Self { version, runtime: RuntimeVersion::of_release(release) }
+        let runtime = RuntimeVersion::of_release(release);
+        let is_int16 = inputs[0].dtype == DType::I16;
+        let needs_guard = match op {
+            Op::Conv2d { .. } => is_int16 && inputs[1].dtype == DType::I4,
+            Op::Reduce { kind: Reduction::Sum, .. } => is_int16 && inputs[0].quantization != output.quantization,
+            _ => false,
+        };
+        if needs_guard {
+            Self { version, runtime: GUARDED, guard: Some(GUARD) }
+        } else {
+            Self { version, runtime, guard: None }
+        }
+    }
+
+    pub fn of_node(graph: &Graph, node: &Node) -> Self {
+        Self::of(&node.op, &graph.types(&node.inputs), graph.ty(node.output()))
     }
 }
 
@@ -179,19 +140,20 @@ fn features(op: &Op, inputs: &[&TensorType], output: &TensorType) -> Vec<(bool, 
             (hybrid, (2, 114)),
             (hybrid && per_channel, (5, 204)),
             (x.shape[3] != weights.shape[3], (6, 209)),
-            (int4, (7, 211)),
+            (int4, (7, 214)),
         ],
         (_, Op::DepthwiseConv2d { window, .. }) => vec![
             (window.dilation != [1, 1], (2, 112)),
             (hybrid, (4, 202)),
             (hybrid && per_channel, (6, 203)),
-            (int4, (7, 211)),
+            (int4, (7, 214)),
         ],
         ("FULLY_CONNECTED", _) => vec![
             (x.rank() != 2, (5, 200)),
             (hybrid, (9, 203)),
-            (int4, (10, 211)),
-            (per_channel, (1, 217)),
+            // Up to 2.9 a scale for each channel gives garbage, and no earlier version keeps those releases out.
+            (int4 || per_channel, (10, 214)),
+            (int4 && per_channel && is(DType::I8), (10, 220)),
             (hybrid && per_channel, (12, 217)),
             (int4 && is(DType::I16), (13, 218)),
             (blockwise, (12, 220)),

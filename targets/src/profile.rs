@@ -1,0 +1,147 @@
+//! One profile for each target.
+
+use quantize_graph::{DType, Graph, Node, Op};
+
+use crate::builtins::{Kernels, builtin};
+use crate::ethos::Npu;
+use crate::versions::RuntimeVersion;
+
+/// Where a model is to run.
+#[derive(Clone, Copy, Debug)]
+pub struct Profile {
+    pub(crate) runtime: Runtime,
+    /// What Vela cannot compile for it runs on the CPU.
+    pub(crate) npu: Option<Npu>,
+    /// The oldest release of the runtime that must load the model.
+    pub(crate) release: Option<RuntimeVersion>,
+    pub rounding: Rounding,
+    pub floats: Floats,
+    /// Whether an int8 HARD_SWISH is as quick as the ops that spell it. XNNPACK has only those.
+    pub has_fast_hard_swish: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Runtime {
+    LiteRt,
+    /// With its portable kernels, or those of any common vendor.
+    Micro,
+}
+
+/// The integer kernels that a model will most likely meet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rounding {
+    Xnnpack,
+    Micro,
+}
+
+/// What it costs to compute in float.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Floats {
+    /// Less than int16, which XNNPACK lacks.
+    Fast,
+    /// More than int16.
+    Slow,
+    /// The op leaves the accelerator.
+    Unaccelerated,
+}
+
+impl Default for Profile {
+    fn default() -> Self {
+        Self::LITERT
+    }
+}
+
+impl Profile {
+    pub const LITERT: Self = Self {
+        runtime: Runtime::LiteRt,
+        npu: None,
+        release: None,
+        rounding: Rounding::Xnnpack,
+        floats: Floats::Fast,
+        has_fast_hard_swish: false,
+    };
+    pub const MICRO: Self = Self {
+        runtime: Runtime::Micro,
+        npu: None,
+        release: None,
+        rounding: Rounding::Micro,
+        floats: Floats::Slow,
+        has_fast_hard_swish: true,
+    };
+    pub const ETHOS_U55: Self = Self { npu: Some(Npu::U55), floats: Floats::Unaccelerated, ..Self::MICRO };
+    pub const ETHOS_U85: Self = Self { npu: Some(Npu::U85), ..Self::ETHOS_U55 };
+
+    /// The same target, as far back as `release`. It is none if its runtime numbers no releases.
+    pub fn back_to(self, release: RuntimeVersion) -> Option<Self> {
+        (self.runtime == Runtime::LiteRt).then_some(Self { release: Some(release), ..self })
+    }
+
+    pub fn runtime_name(self) -> &'static str {
+        match self.runtime {
+            Runtime::LiteRt => "LiteRT",
+            Runtime::Micro => "TFLite Micro",
+        }
+    }
+
+    /// Whether firmware must set aside an arena for the model, and register its kernels.
+    pub fn needs_arena(self) -> bool {
+        self.runtime == Runtime::Micro
+    }
+
+    /// Whether it lacks some of what the newest LiteRT has, which is what the passes leave.
+    pub fn is_restricted(self) -> bool {
+        self.runtime != Runtime::LiteRt || self.release.is_some()
+    }
+
+    /// Whether it can take int64 indices and cast uint8.
+    pub fn has_all_index_types(self) -> bool {
+        self.runtime == Runtime::LiteRt
+    }
+
+    /// The most tensors that one concatenation joins.
+    pub fn most_parts(self) -> usize {
+        match self.runtime {
+            Runtime::LiteRt => usize::MAX,
+            Runtime::Micro => 10,
+        }
+    }
+
+    pub fn most_axes(self, op: &Op) -> usize {
+        self.kernels(op).most_axes
+    }
+
+    /// Whether the CPU can compute `op` on unquantized data of `dtype`.
+    pub fn has_plain_kernel(self, op: &Op, dtype: DType) -> bool {
+        self.kernels(op).plain.contains(&dtype)
+    }
+
+    /// Whether `node` could compute on quantized activations of `dtype`, which is int8 or int16.
+    pub fn has_integer_kernel(self, graph: &Graph, node: &Node, dtype: DType) -> bool {
+        // Vela has some ops that Micro lacks. LiteRT's kernels are what says how they round.
+        let is_on_npu = self.would_accelerate(graph, node, dtype) && builtin(&node.op).litert.quantized.has(dtype);
+        let is_released = self.release.is_none_or(|release| release.has_kernel(&node.op, dtype));
+        (self.kernels(&node.op).quantized.has(dtype) || is_on_npu) && is_released
+    }
+
+    /// Whether an accelerator would take `node`, given quantized activations of `dtype`.
+    pub fn would_accelerate(self, graph: &Graph, node: &Node, dtype: DType) -> bool {
+        self.npu.is_some_and(|npu| npu.has(&node.op, dtype) && npu.broken_rule(graph, node).is_none())
+    }
+
+    /// Whether an int8 softmax of 512 classes or more may stop the program, where no class stands out.
+    pub fn may_abort_on_flat_softmax(self, graph: &Graph, softmax: &Node) -> bool {
+        self.runtime == Runtime::Micro && !self.would_accelerate(graph, softmax, DType::I8)
+    }
+
+    /// Whether Vela would merge a PAD into a convolution of a stride above 3, find that it cannot run that, and stop.
+    pub fn stumbles_on_padded_strides(self) -> bool {
+        self.npu == Some(Npu::U55)
+    }
+
+    pub(crate) fn kernels(self, op: &Op) -> Kernels {
+        match self.runtime {
+            Runtime::LiteRt => builtin(op).litert,
+            Runtime::Micro => builtin(op).micro,
+        }
+    }
+}
