@@ -81,7 +81,7 @@ def test_a_faint_vector_has_the_floor_of_its_release():
 
 
 @pytest.mark.parametrize("version", [2, 3])
-def test_a_quotient_is_rounded_before_its_floor(version):
+def test_floor_division_rounds_as_its_release_does(version):
     tenths = np.float32([[[0.3, 0.5, 0.7, 1, 2, -1, 255]]])
     (source,) = saved(*functional(version, lambda k, x: x // 0.1, tenths), [".keras"])
     assert_matches(convert(source, *FLOAT), source, FLOAT_DB)

@@ -75,7 +75,7 @@ pub(crate) fn check_destinations<'p>(paths: impl IntoIterator<Item = &'p Path>, 
         }
         if let Destination::File(file) = &destination {
             // Permissions do not tell the whole story: a disk may be read-only, or not take files at all.
-            temporary_beside(file).map_err(|error| cannot_write(path, error))?;
+            tempfile::tempfile_in(folder_of(file)).map_err(|error| cannot_write(path, error))?;
         }
         earlier.push((path, destination));
     }

@@ -66,6 +66,8 @@ pub(super) enum Habit {
     RescalesBySetting,
     /// `UnitNormalization` bounds the sum of squares by 1e-12, and not the norm.
     FloorsSquaredNorm,
+    /// Floor division takes the floor of the exact quotient, as NumPy does, and not of the rounded one.
+    FloorsExactQuotient,
 
     // Types.
     /// A layer casts floats to its `dtype` on entry even if that is an integer type.
@@ -134,6 +136,7 @@ impl Habit {
             Self::MayBatchDotOverLeadingAxes     => FIRST..tf_keras(3, 0),
             Self::RescalesBySetting              => KERAS_3..FUTURE,
             Self::FloorsSquaredNorm              => FIRST..keras_3(6),
+            Self::FloorsExactQuotient            => keras_3(16)..FUTURE,
 
             Self::CastsToIntegerDtypes           => KERAS_3..FUTURE,
             Self::NestedModelsCastIntegers       => tf_keras(3, 0)..FUTURE,

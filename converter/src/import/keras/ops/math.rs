@@ -6,6 +6,7 @@ use crate::import::compose::{self, expand_dims};
 use crate::import::keras::call::{Call, INPUT};
 use crate::import::keras::kind::{Kind, Masking};
 use crate::import::keras::layers::merging::{factors, promoted};
+use crate::import::keras::version::Habit;
 
 const SECOND: &str = "1|y|x2|b";
 const KEEP_DIMS: &str = "keepdims|keep_dims";
@@ -15,10 +16,7 @@ pub(super) const KINDS: &[Kind] = &[
     Kind::new(&["ops.Subtract", "tf.math.subtract"], |call| binary(call, Binary::Sub)),
     Kind::new(&["ops.Multiply", "tf.math.multiply"], |call| binary(call, Binary::Mul)),
     Kind::new(&["ops.Divide", "ops.TrueDivide", "tf.math.divide", "tf.math.truediv", "tf.realdiv"], divide),
-    Kind::new(&["ops.FloorDivide", "tf.compat.v1.floor_div", "tf.math.floordiv"], |call| {
-        let operands = operands(call)?;
-        compose::floor_divide(call, operands[0], operands[1])
-    }),
+    Kind::new(&["ops.FloorDivide", "tf.compat.v1.floor_div", "tf.math.floordiv"], floor_divide),
     Kind::new(&["ops.Mod", "tf.math.floormod"], |call| binary(call, Binary::FloorMod)),
     Kind::new(&["ops.Power", "tf.math.pow"], |call| binary(call, Binary::Pow)),
     Kind::new(&["ops.Maximum", "tf.math.maximum"], |call| binary(call, Binary::Maximum)),
@@ -89,6 +87,14 @@ fn operands(call: &mut Call) -> Result<Vec<ValueId>> {
 fn binary(call: &mut Call, kind: Binary) -> Result<ValueId> {
     let operands = operands(call)?;
     call.add(Op::binary(kind), &operands)
+}
+
+fn floor_divide(call: &mut Call) -> Result<ValueId> {
+    if call.follows(Habit::FloorsExactQuotient) {
+        return binary(call, Binary::FloorDiv);
+    }
+    let operands = operands(call)?;
+    compose::floor_divide(call, operands[0], operands[1])
 }
 
 fn divide(call: &mut Call) -> Result<ValueId> {
