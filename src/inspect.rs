@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use quantize_graph::{self as graph, Graph, Node, Op, Result};
+use quantize_graph::{self as graph, Graph, Node, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::samples::Catalog;
@@ -78,7 +78,7 @@ impl Inspection {
             outputs: graph.outputs().iter().map(|port| Port::of(graph, port)).collect(),
             ops,
             parameters: constants.map(|tensor| tensor.elements() as u64).sum(),
-            arithmetic: graph.nodes().map(|node| arithmetic(graph, node)).fold(0, u64::saturating_add),
+            arithmetic: graph.nodes().map(|node| graph.work(node).operations()).fold(0, u64::saturating_add),
             peak_activation_bytes: peak_activation_bytes(graph),
             min_runtime_version: model.oldest_release(graph)?.map(|release| release.to_string()),
             warnings: Vec::new(),
@@ -92,28 +92,6 @@ impl Port {
         let (scale, zero_point) = ty.scale_and_zero().unzip();
         let (name, alias) = (port.name.clone(), port.alias.clone());
         Self { name, alias, dtype: ty.dtype.to_string(), shape: ty.shape.clone(), scale, zero_point }
-    }
-}
-
-/// Two operations for a multiply-add, one for a bias or any other arithmetic on an element, none for moving it.
-pub(crate) fn arithmetic(graph: &Graph, node: &Node) -> u64 {
-    let elements = |value| graph.ty(value).elements() as u64;
-    let read = || elements(node.input(0));
-    let made = elements(node.output());
-    let per_channel = |axis: usize| elements(node.input(1)) / graph.shape(node.input(1))[axis].max(1) as u64;
-    match (&node.op, node.op.weight_axis()) {
-        (Op::TransposeConv { .. }, _) => 2 * read() * per_channel(3) + made,
-        (_, Some(axis)) => made * (2 * per_channel(axis) + 1),
-        (Op::BatchMatMul { transpose_a, .. }, _) => {
-            let depth = graph.shape(node.input(0)).iter().rev().nth(usize::from(*transpose_a));
-            2 * made * depth.map_or(1, |&depth| depth as u64)
-        }
-        (Op::Pool { size, .. }, _) => made.saturating_mul(size[0] as u64).saturating_mul(size[1] as u64),
-        (Op::Unary(_) | Op::Binary { .. } | Op::Compare(_) | Op::Clamp { .. } | Op::Cumsum { .. }, _) => made,
-        (Op::Reduce { .. } | Op::ArgMax { .. } | Op::ArgMin { .. } | Op::TopK { .. }, _) => read(),
-        // An exponential or a square, a sum and a division.
-        (Op::Softmax { .. } | Op::LogSoftmax | Op::L2Normalize | Op::LocalResponseNorm { .. }, _) => 3 * made,
-        _ => 0,
     }
 }
 

@@ -1,7 +1,7 @@
 //! Nodes, the values between them, and the model's interface.
 
 use crate::history::History;
-use crate::{Op, Quantization, Result, Tensor, TensorType, Trace, infer};
+use crate::{Op, Quantization, Result, Tensor, TensorType, Trace, Work, infer};
 
 /// Ids are dense indices, and hold until the graph is next rewritten or pruned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -231,6 +231,10 @@ impl Graph {
 
     pub fn shape(&self, id: ValueId) -> &[usize] {
         &self.ty(id).shape
+    }
+
+    pub fn work(&self, node: &Node) -> Work {
+        node.op.work(&self.types(&node.inputs), self.ty(node.output()))
     }
 
     pub fn constant(&self, id: ValueId) -> Option<&Tensor> {

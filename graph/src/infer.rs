@@ -1,7 +1,7 @@
 //! The types that an op gives, and the operands that it accepts.
 
 use crate::shape::{broadcast, is_permutation, permuted};
-use crate::{Activation, Binary, DType, Error, Op, PadMode, Reduction, Result, TensorType, Unary, Window};
+use crate::{Activation, Binary, DType, Error, Op, Operands, PadMode, Reduction, Result, TensorType, Unary, Window};
 
 macro_rules! require {
     ($condition:expr, $($message:tt)*) => {
@@ -18,7 +18,11 @@ macro_rules! require {
 /// other quantized ops are added with their types stated.
 pub fn infer(op: &Op, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
     let checked = || {
-        let wanted = operand_count(op).unwrap_or(inputs.len().max(1));
+        let wanted = match op.facts().operands {
+            Operands::Exactly(count) => count,
+            Operands::Weighted(_) => 3,
+            Operands::OneOrMore => inputs.len().max(1),
+        };
         require!(inputs.len() == wanted, "it takes {wanted} operands, not {}", inputs.len());
         let outputs = output_types(op, inputs)?;
         outputs.iter().try_for_each(TensorType::check)?;
@@ -27,18 +31,6 @@ pub fn infer(op: &Op, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
     checked().map_err(|error: Error| {
         let operands: Vec<_> = inputs.iter().map(|ty| format!("{}{:?}", ty.dtype, ty.shape)).collect();
         error.context(format!("{} of {}", op.name(), operands.join(", ")))
-    })
-}
-
-fn operand_count(op: &Op) -> Option<usize> {
-    Some(match op {
-        Op::Concat { .. } => return None,
-        Op::BatchNorm { .. } => 5,
-        Op::Select | Op::OneHot { .. } => 3,
-        _ if op.weight_axis().is_some() => 3,
-        Op::BatchMatMul { .. } | Op::Binary { .. } | Op::Compare(_) => 2,
-        Op::Gather { .. } | Op::GatherNd | Op::EmbeddingLookup | Op::ScatterNd { .. } => 2,
-        _ => 1,
     })
 }
 

@@ -6,15 +6,8 @@ use quantize_graph::{Graph, Node};
 pub(crate) const ELEMENT_COST: f64 = 16.0;
 
 pub(crate) fn node_cost(graph: &Graph, node: &Node) -> f64 {
-    let per_output = match node.op.weight_axis() {
-        Some(axis) => graph.ty(node.input(1)).elements() as f64 / graph.shape(node.input(1))[axis].max(1) as f64,
-        None => 0.0,
-    };
-    1.0 + node
-        .outputs
-        .iter()
-        .map(|&output| graph.ty(output).elements() as f64 * (per_output + ELEMENT_COST))
-        .sum::<f64>()
+    let made: usize = node.outputs.iter().map(|&output| graph.ty(output).elements()).sum();
+    1.0 + graph.work(node).multiply_adds as f64 + made as f64 * ELEMENT_COST
 }
 
 pub(crate) fn graph_cost(graph: &Graph) -> f64 {

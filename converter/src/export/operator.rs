@@ -1,4 +1,6 @@
 //! How a file spells an op's attributes: some as constant operands, the rest as an options table.
+//!
+//! Neither match has a default arm: a builtin that lacks its operands or its options may load, and compute nonsense.
 
 use quantize_graph::{Activation, Binary, DType, Op, PadMode, Resize, Tensor, TensorType, Unary, Window};
 use quantize_schemas::tflite::{self, BuiltinOptions};
@@ -12,6 +14,7 @@ pub(super) enum Operand {
 }
 
 /// The builtin's operands, in its own order.
+#[deny(clippy::wildcard_enum_match_arm)]
 pub(super) fn operands(op: &Op, inputs: &[&TensorType], output: &TensorType) -> Vec<Operand> {
     use Operand::Input;
     let x = Input(0);
@@ -47,7 +50,31 @@ pub(super) fn operands(op: &Op, inputs: &[&TensorType], output: &TensorType) -> 
         Op::SpaceToBatch { block, padding: margins } | Op::BatchToSpace { block, crops: margins } => {
             vec![x, vector(block), pairs(margins)]
         }
-        _ => (0..inputs.len()).map(Input).collect(),
+        Op::Conv2d { .. }
+        | Op::DepthwiseConv2d { .. }
+        | Op::FullyConnected { .. }
+        | Op::BatchMatMul { .. }
+        | Op::Pool { .. }
+        | Op::BatchNorm { .. }
+        | Op::Unary(_)
+        | Op::Binary { .. }
+        | Op::Compare(_)
+        | Op::Clamp { .. }
+        | Op::Select
+        | Op::Cast(_)
+        | Op::Softmax { .. }
+        | Op::LogSoftmax
+        | Op::L2Normalize
+        | Op::LocalResponseNorm { .. }
+        | Op::Concat { .. }
+        | Op::Gather { .. }
+        | Op::GatherNd
+        | Op::EmbeddingLookup
+        | Op::DepthToSpace { .. }
+        | Op::SpaceToDepth { .. }
+        | Op::Quantize
+        | Op::Dequantize
+        | Op::FakeQuant(_) => (0..inputs.len()).map(Input).collect(),
     }
 }
 
@@ -80,6 +107,7 @@ macro_rules! table {
 }
 
 /// The builtin's options, if it has any.
+#[deny(clippy::wildcard_enum_match_arm)]
 pub(super) fn options(op: &Op, inputs: &[&TensorType], output: &TensorType) -> Option<BuiltinOptions> {
     let fused_activation_function = ACTIVATIONS.write(op.activation().unwrap_or(Activation::None));
     let is_hybrid = || inputs[0].dtype == DType::F32 && inputs[1].is_quantized();
@@ -136,7 +164,29 @@ pub(super) fn options(op: &Op, inputs: &[&TensorType], output: &TensorType) -> O
         }
         Op::DepthToSpace { block } => table!(DepthToSpaceOptions { block_size: int(block) }),
         Op::SpaceToDepth { block } => table!(SpaceToDepthOptions { block_size: int(block) }),
-        _ => return None,
+        Op::BatchNorm { .. }
+        | Op::Unary(_)
+        | Op::Binary { .. }
+        | Op::Compare(_)
+        | Op::Clamp { .. }
+        | Op::Select
+        | Op::LogSoftmax
+        | Op::TopK { .. }
+        | Op::Reshape { .. }
+        | Op::Transpose { .. }
+        | Op::Slice { .. }
+        | Op::Reverse { .. }
+        | Op::Pad { .. }
+        | Op::Tile { .. }
+        | Op::BroadcastTo { .. }
+        | Op::GatherNd
+        | Op::EmbeddingLookup
+        | Op::ScatterNd { .. }
+        | Op::SpaceToBatch { .. }
+        | Op::BatchToSpace { .. }
+        | Op::Quantize
+        | Op::Dequantize
+        | Op::FakeQuant(_) => return None,
     })
 }
 

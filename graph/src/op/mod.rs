@@ -1,12 +1,16 @@
 //! The closed set of operations. Axes, paddings and shapes are attributes, never operands.
 
+mod facts;
 mod kinds;
-mod scales;
+mod layout;
 mod window;
+mod work;
 
+pub(crate) use facts::Operands;
+pub use facts::ScaleRule;
 pub use kinds::{Activation, Binary, Comparison, PadMode, Pool, Reduction, Resize, Unary};
-pub use scales::ScaleRule;
 pub use window::{Padding, Window};
+pub use work::Work;
 
 use crate::{DType, Grid};
 
@@ -223,25 +227,6 @@ impl Op {
             | Self::Pool { activation, .. } => Some(activation),
             Self::Binary { kind, activation } if kind.can_fuse() => Some(activation),
             _ => None,
-        }
-    }
-
-    /// For an op that takes `(x, weights, bias)`, the axis of the weights that counts output channels.
-    pub fn weight_axis(&self) -> Option<usize> {
-        match self {
-            Self::Conv2d { .. } | Self::TransposeConv { .. } | Self::FullyConnected { .. } => Some(0),
-            Self::DepthwiseConv2d { .. } => Some(3),
-            _ => None,
-        }
-    }
-
-    /// Whether it cuts real numbers into whole ones, so that its result jumps.
-    pub fn rounds_to_whole(&self) -> bool {
-        match self {
-            Self::Unary(kind) => matches!(kind, Unary::Floor | Unary::Ceil | Unary::Round),
-            Self::Binary { kind, .. } => matches!(kind, Binary::FloorDiv | Binary::FloorMod),
-            Self::Cast(dtype) => !dtype.is_float(),
-            _ => false,
         }
     }
 

@@ -12,7 +12,7 @@ use itertools::Itertools;
 use quantize_graph::shape::{inverse, permuted, with_rank};
 use quantize_graph::{Build, Graph, Node, NodeId, Op, Patch, Result, Rewrite, Rule, Trace, ValueId, rewrite};
 
-use super::agnostic::{laid_out_operands, permuted_op};
+use super::agnostic::laid_out_operands;
 use super::moves::merged;
 use super::{moves_data, permutation};
 use crate::passes::matching::{is_reshape, require};
@@ -197,7 +197,8 @@ impl<'g> Region<'g> {
             others.iter_mut().for_each(|input| *input = *restored.get(input).unwrap_or(input));
 
             let trace = self.trace_with_cancelled(node, layout);
-            let results = patch.tracing(&trace).add_multi(permuted_op(&node.op, layout), &inputs)?;
+            let op = node.op.permuted(layout).expect("a region holds only ops that run in any layout");
+            let results = patch.tracing(&trace).add_multi(op, &inputs)?;
             for (&old, new) in node.outputs.iter().zip(results) {
                 for (transpose, order) in self.transposes_of(old) {
                     let joined = patch.tracing(&transpose.trace).transpose(new, &permuted(&back, order))?;

@@ -1,0 +1,84 @@
+//! How much arithmetic each op does. Moving data counts as none.
+#![deny(clippy::wildcard_enum_match_arm)]
+
+use crate::{Op, TensorType};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Work {
+    pub multiply_adds: u64,
+    /// One for a bias, or for any other arithmetic on an element.
+    pub others: u64,
+}
+
+impl Work {
+    /// A multiply-add counts as two.
+    pub fn operations(self) -> u64 {
+        self.multiply_adds.saturating_mul(2).saturating_add(self.others)
+    }
+}
+
+impl Op {
+    /// `output` is the type of its first result.
+    pub fn work(&self, inputs: &[&TensorType], output: &TensorType) -> Work {
+        let (read, made) = (inputs[0].elements() as u64, output.elements() as u64);
+        let weights_along = |axis: usize| (inputs[1].elements() / inputs[1].shape[axis].max(1)) as u64;
+        let (multiply_adds, others) = match self {
+            Self::Conv2d { .. } | Self::FullyConnected { .. } => (made * weights_along(0), made),
+            Self::DepthwiseConv2d { .. } => (made * weights_along(3), made),
+            // Each element that is read meets the kernel, not each that is made.
+            Self::TransposeConv { .. } => (read * weights_along(3), made),
+            Self::BatchMatMul { transpose_a, .. } => {
+                let depth = inputs[0].shape[inputs[0].rank() - 1 - usize::from(*transpose_a)];
+                (made * depth as u64, 0)
+            }
+            Self::Pool { size, .. } => (0, made.saturating_mul(size[0] as u64).saturating_mul(size[1] as u64)),
+            Self::BatchNorm { .. } => (made, 0),
+            Self::Unary(_) | Self::Binary { .. } | Self::Compare(_) | Self::Clamp { .. } | Self::Cumsum { .. } => {
+                (0, made)
+            }
+            Self::Reduce { .. } | Self::ArgMax { .. } | Self::ArgMin { .. } | Self::TopK { .. } => (0, read),
+            // An exponential or a square, a sum and a division.
+            Self::Softmax { .. } | Self::LogSoftmax | Self::L2Normalize | Self::LocalResponseNorm { .. } => {
+                (0, 3 * made)
+            }
+            Self::Select
+            | Self::Cast(_)
+            | Self::Reshape { .. }
+            | Self::Transpose { .. }
+            | Self::Slice { .. }
+            | Self::Reverse { .. }
+            | Self::Concat { .. }
+            | Self::Split { .. }
+            | Self::Pad { .. }
+            | Self::Tile { .. }
+            | Self::BroadcastTo { .. }
+            | Self::Gather { .. }
+            | Self::GatherNd
+            | Self::EmbeddingLookup
+            | Self::ScatterNd { .. }
+            | Self::OneHot { .. }
+            | Self::Resize { .. }
+            | Self::DepthToSpace { .. }
+            | Self::SpaceToDepth { .. }
+            | Self::SpaceToBatch { .. }
+            | Self::BatchToSpace { .. }
+            | Self::Quantize
+            | Self::Dequantize
+            | Self::FakeQuant(_) => (0, 0),
+        };
+        Work { multiply_adds, others }
+    }
+}
+
+#[test]
+fn products_are_counted_by_what_they_multiply() {
+    let count = |op: Op, shapes: &[&[usize]]| {
+        let inputs: Vec<_> = shapes.iter().map(|&shape| TensorType::f32(shape)).collect();
+        let inputs: Vec<_> = inputs.iter().collect();
+        op.work(&inputs, &crate::infer(&op, &inputs).unwrap()[0]).multiply_adds
+    };
+    assert_eq!(count(Op::BatchMatMul { transpose_a: true, transpose_b: false }, &[&[2, 5, 3], &[5, 7]]), 2 * 3 * 5 * 7);
+    let window = crate::Window::new([2, 2], crate::Padding::Same);
+    let transposed = Op::TransposeConv { window, size: [8, 8], activation: crate::Activation::None };
+    assert_eq!(count(transposed, &[&[1, 4, 4, 3], &[5, 2, 2, 3], &[5]]), 4 * 4 * 3 * 2 * 2 * 5);
+}
