@@ -86,7 +86,10 @@ impl Resampling {
     fn of_bytes(&self, image: DynamicImage, channels: usize) -> Result<Vec<f32>> {
         let resized = match channels {
             1 if !image.color().has_color() => self.apply::<U8, u8>(&image.into_luma8()),
-            1 => self.apply::<U8, u8>(&Vec::from_iter(image.into_rgb8().pixels().map(|pixel| luma(pixel.0)))),
+            // Both steps are linear, and there are far fewer pixels afterwards.
+            1 => self
+                .apply::<U8x3, u8>(&image.into_rgb8())
+                .map(|small| small.as_chunks().0.iter().copied().map(luma).collect()),
             3 => self.apply::<U8x3, u8>(&image.into_rgb8()),
             _ => self.apply::<U8x4, u8>(&image.into_rgba8()),
         }?;
