@@ -12,6 +12,7 @@ from support import (
     convert,
     frozen_graph,
     onnx_graph,
+    refusal,
     run,
     tf,
     weights,
@@ -95,3 +96,20 @@ def test_an_input_of_bytes_takes_them_as_they_are(scheme, min_db):
     model = convert(source, *ON_MICRO, "--scheme", scheme)
     assert model.inputs["x"].type == "uint8" and (scheme != "int8" or model.ops.count("DEQUANTIZE") == 1)
     assert_close(run(model, source.samples, MICRO), source.expected, min_db)
+
+
+def test_a_float_result_reaches_a_uint8_output():
+    source = onnx_graph("y = Sin (x)", x=(1, 16))
+    assert_matches(convert(source, *ON_MICRO, "--io", "uint8"), source, INT8_DB, [MICRO])
+
+
+def test_an_empty_output_is_refused():
+    source = frozen_graph(lambda x: {"none": x[:, :0], "y": tf.tanh(x)}, x=(1, 4))
+    assert "output none is empty" in refusal(source, *ON_MICRO)
+
+
+def test_a_constant_stays_small_where_five_axes_become_four():
+    source = onnx_graph("y = Mul (x, w)", {"w": weights(1, 8, 1, 16, 1)}, x=(4, 8, 16, 16, 8))
+    model = convert(source, "--scheme", "float32")
+    assert model.only("MUL").inputs[1].shape == (32, 1, 16, 1)
+    assert_matches(model, source, FLOAT_DB)

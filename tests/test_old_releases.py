@@ -19,12 +19,14 @@ DEEP = (2, 3, 4, 5, 6)
 LAYERS = {
     "dense": ("y = MatMul (x, w)", (1, 16), (16, 8)),
     "dense on rows": ("y = MatMul (x, w)", (1, 6, 16), (16, 8)),
+    "dense on a vector": ("y = MatMul (x, w)", (16,), (16, 8)),
     "one unit": ("y = MatMul (x, w)", (1, 16), (16, 1)),
     "convolution": ("y = Conv (x, w)", (1, 4, 8, 8), (8, 4, 3, 3)),
     "transposed": ("y = ConvTranspose <strides = [2, 2]> (x, w)", (1, 8, 6, 6), (8, 8, 2, 2)),
 }
 OTHERS = {
     "sum": ("t = Mul (x, w)  y = ReduceSum (t)", (1, 6, 16), (16,)),
+    "gelu": ("t = Mul (x, w)  y = Gelu (t)", (1, 16), (16,)),
     "deep softmax": ("t = Add (x, w)  y = Softmax (t)", DEEP, (6,)),
     "deep product": ("y = Mul (x, w)", DEEP, (3, 1, 5, 1)),
     "deep matrices": ("y = MatMul (x, w)", DEEP, (2, 3, 4, 6, 2)),

@@ -19,6 +19,7 @@ from support import (
     frozen_graph,
     micro_arena,
     micro_loads,
+    onnx_graph,
     quantize,
     refusal,
     run,
@@ -142,6 +143,7 @@ VELA_LACKS = {
     "triple": lambda x: transposed(x, 3, (36, 36)),
     "uneven": lambda x: transposed(x, 2, (23, 24)),
     "padded_output": lambda x: transposed(x, (3, 1), (39, 14), "VALID"),
+    "gaps": lambda x: tf.nn.conv2d_transpose(x, weights(1, 1, 8, 8, scale=0.3), (1, 23, 23, 8), 2, "VALID"),
     "to_space": lambda x: tf.nn.depth_to_space(x, 2),
     "to_depth": lambda x: tf.nn.space_to_depth(x, 3),
     "enlarged": lambda x: tf.image.resize(x, (36, 24), "nearest"),
@@ -192,6 +194,13 @@ def test_an_op_that_leaves_the_npu_is_named_with_its_rule():
 def test_what_is_too_large_for_a_u55_is_in_the_resolver(build, shape, method):
     model = convert(frozen_graph(build, x=shape), "--target", "ethos-u55", *FAST)
     assert vela(model, "ethos-u55") == 1 and "1 op will run on the CPU" in model.stderr and method in model.stdout
+
+
+@pytest.mark.parametrize("target", NPUS)
+def test_a_reshape_to_a_scalar_is_in_the_resolver(target):
+    source = onnx_graph("y = MatMul (x, w)", {"w": weights(16)}, x=(16,))
+    model = convert(source, "--target", target, *FAST)
+    assert vela(model, target) == 1 and "AddReshape" in model.stdout
 
 
 def test_an_int16_gather_that_a_u85_lacks_takes_another_type():

@@ -19,6 +19,12 @@ pub fn check_target(graph: &Graph, target: Profile) -> Result<Vec<Warning>> {
             }
         }
     }
+    if target.runtime == Runtime::Micro
+        && let Some(port) = graph.outputs().iter().find(|port| graph.ty(port.value).elements() == 0)
+    {
+        let message = format!("output {} is empty, and TFLite Micro loads no model with such an output", port.name);
+        return Err(Error::unsupported(message).help("name the others with --output"));
+    }
     let remedy = match target.runtime {
         Runtime::Micro => "end the model before them with --output, change them in the source, or use --target litert",
         Runtime::LiteRt => "end the model before them with --output, or change their types or shapes in the source",

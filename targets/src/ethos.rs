@@ -113,6 +113,9 @@ fn transposed_rule(window: &Window, x: &[usize], weights: &[usize], size: [usize
     });
     match window.stride {
         _ if size != natural => Some("a transposed convolution must have no output padding"),
+        [down, across] if window.padding == Padding::Valid && (weights[1] < down || weights[2] < across) => {
+            Some("a transposed convolution's kernel must be as long as its stride")
+        }
         [1, 1] | [2, 2] => None,
         [1, 2] if is_line(0) => None,
         [2, 1] if is_line(1) => None,

@@ -110,6 +110,7 @@ fn micro_fault(graph: &Graph, node: &Node, target: Profile) -> Option<&'static s
         _ if node.op.weight_axis().is_some() && inputs[1].dtype == DType::I4 && data.dtype != DType::I8 => {
             "its 4-bit weights need 8-bit activations"
         }
+        Op::Quantize if output.dtype == DType::U8 && data.dtype != DType::I8 => "it makes uint8 only of int8",
         Op::Concat { .. } if inputs.len() > target.most_parts() => "it joins at most 10 tensors",
         Op::Gather { .. } | Op::GatherNd if inputs[1].dtype == DType::I64 => "its indices must be int32",
         Op::ArgMax { .. } | Op::ArgMin { .. } | Op::Cast(_)
@@ -126,7 +127,7 @@ fn npu_fault(graph: &Graph, node: &Node, npu: Npu) -> Option<&'static str> {
     let (output, data) = (graph.ty(node.output()), data(graph, node));
     match node.op {
         _ if !data.is_quantized() || output.dtype.is_float() => Some("the NPU computes only on quantized tensors"),
-        Op::Reshape { .. } if output.rank() == 0 && npu == Npu::U55 => Some("a U55 cannot reshape to a scalar"),
+        Op::Reshape { .. } if output.rank() == 0 => Some("the NPU cannot reshape to a scalar"),
         _ if !npu.has(&node.op, if data.dtype == DType::U8 { DType::I8 } else { data.dtype }) => {
             Some("the NPU has no such op for its type")
         }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use quantize_graph::{Activation, DType, Error, Granularity, Graph, Node, Op, Reduction, Result, TensorType};
+use quantize_graph::{Activation, DType, Error, Granularity, Graph, Node, Op, Result, TensorType};
 
 use crate::builtins::builtin;
 
@@ -47,7 +47,7 @@ pub(crate) type Since = (i32, u32);
 
 pub(crate) const FLOAT16_WEIGHTS: RuntimeVersion = RuntimeVersion(1, 15);
 pub(crate) const HYBRID_TRANSPOSED_CONVOLUTION: RuntimeVersion = RuntimeVersion(2, 17);
-/// When `GUARD` came. It guards a convolution of int16 by 4-bit weights, and an int16 sum that rescales.
+/// When `GUARD` came. It guards a convolution of int16 by 4-bit weights, and the int16 kernels of that release.
 const GUARDED: RuntimeVersion = RuntimeVersion(2, 21);
 const GUARD: (&str, i32) = ("FULLY_CONNECTED", 14);
 
@@ -107,11 +107,8 @@ impl Requirement {
         let (version, release) = used.fold(by_type, |a, b| (a.0.max(b.0), a.1.max(b.1)));
         let runtime = RuntimeVersion::of_release(release);
         let is_int16 = inputs[0].dtype == DType::I16;
-        let needs_guard = match op {
-            Op::Conv2d { .. } => is_int16 && inputs[1].dtype == DType::I4,
-            Op::Reduce { kind: Reduction::Sum, .. } => is_int16 && inputs[0].quantization != output.quantization,
-            _ => false,
-        };
+        let is_four_bit_convolution = matches!(op, Op::Conv2d { .. }) && inputs[1].dtype == DType::I4;
+        let needs_guard = is_int16 && (is_four_bit_convolution || runtime == GUARDED);
         if needs_guard {
             Self { version, runtime: GUARDED, guard: Some(GUARD) }
         } else {

@@ -36,44 +36,55 @@ fn broadcasts(graph: &Graph, node: &Node) -> bool {
     !node.inputs.iter().map(|&input| graph.shape(input)).all_equal()
 }
 
-/// Neighbouring axes that every operand broadcasts alike become one. If too many are left, the operands are
-/// broadcast beforehand.
+/// Neighbouring axes that every operand broadcasts alike become one.
 fn merge_broadcast_axes(graph: &Graph, node: &Node) -> Rewrite {
-    const MAX_RANK: usize = 4;
     require!(matches!(node.op, Op::Binary { .. } | Op::Compare(_) | Op::Select) && has_too_many_axes(graph, node));
+    merge_leading_axes(graph, node, 0)
+}
+
+/// So do the batch axes of a matrix product.
+fn merge_batch_axes(graph: &Graph, node: &Node) -> Rewrite {
+    require!(matches!(node.op, Op::BatchMatMul { .. }) && has_too_many_axes(graph, node));
+    merge_leading_axes(graph, node, 2)
+}
+
+/// Brings `node` down to four axes, of which the last `kept` stay as they are. Where merging like axes is not enough,
+/// unlike ones merge too, and an operand that has only one of them is broadcast along the other beforehand.
+fn merge_leading_axes(graph: &Graph, node: &Node, kept: usize) -> Rewrite {
+    const MAX_RANK: usize = 4;
     let shape = graph.shape(node.output());
+    let leading = shape.len() - kept;
     let shapes: Vec<_> = node.inputs.iter().map(|&input| with_rank(graph.shape(input), shape.len())).collect();
     let stretched = |&axis: &usize| shapes.iter().map(|operand| operand[axis] == 1).collect_vec();
-    let groups = (0..shape.len()).filter(|&axis| shape[axis] != 1).chunk_by(stretched);
-    let groups: Vec<Vec<usize>> = groups.into_iter().map(|(_, axes)| axes.collect()).collect();
+    let groups = (0..leading).filter(|&axis| shape[axis] != 1).chunk_by(stretched);
+    let mut groups: Vec<Vec<usize>> = groups.into_iter().map(|(_, axes)| axes.collect()).collect();
+    while groups.len() + kept > MAX_RANK {
+        let joined =
+            |first: usize| [&groups[..first], &[groups[first..=first + 1].concat()], &groups[first + 2..]].concat();
+        let elements = |groups: &Vec<Vec<usize>>| -> usize {
+            shapes.iter().map(|own| filled_out(own, shape, groups).iter().product::<usize>()).sum()
+        };
+        groups = (0..groups.len() - 1).map(joined).min_by_key(elements)?;
+    }
     graph.replace(&[node], |patch| {
         let merge = |(&input, own): (&ValueId, &Vec<usize>)| {
-            if groups.len() > MAX_RANK {
-                return patch
-                    .broadcast_to(input, shape)
-                    .and_then(|whole| patch.reshape(whole, &[shape.iter().product()]));
-            }
-            patch.reshape(input, &groups.iter().map(|axes| axes.iter().map(|&axis| own[axis]).product()).collect_vec())
+            let filled = filled_out(own, shape, &groups);
+            let input = if filled == *own { input } else { patch.broadcast_to(input, &filled)? };
+            let merged = groups.iter().map(|axes| axes.iter().map(|&axis| filled[axis]).product());
+            patch.reshape(input, &merged.chain(own[leading..].iter().copied()).collect_vec())
         };
         let inputs: Vec<_> = node.inputs.iter().zip(&shapes).map(merge).collect::<Result<_>>()?;
         patch.add(node.op.clone(), &inputs).and_then(|y| patch.reshape(y, shape))
     })
 }
 
-/// The batch axes of a matrix product become one.
-fn merge_batch_axes(graph: &Graph, node: &Node) -> Rewrite {
-    require!(matches!(node.op, Op::BatchMatMul { .. }) && has_too_many_axes(graph, node));
-    let shape = graph.shape(node.output());
-    let batch = &shape[..shape.len() - 2];
-    graph.replace(&[node], |patch| {
-        let merge = |&input: &ValueId| {
-            let matrix = &graph.shape(input)[graph.shape(input).len() - 2..];
-            let whole = patch.broadcast_to(input, &[batch, matrix].concat())?;
-            patch.reshape(whole, &[batch.iter().product(), matrix[0], matrix[1]])
-        };
-        let inputs: Vec<_> = node.inputs.iter().map(merge).collect::<Result<_>>()?;
-        patch.add(node.op.clone(), &inputs).and_then(|y| patch.reshape(y, shape))
-    })
+/// An operand's `own` shape, with the `whole` length on every axis of each group that it has any axis of.
+fn filled_out(own: &[usize], whole: &[usize], groups: &[Vec<usize>]) -> Vec<usize> {
+    let mut filled = own.to_vec();
+    for &axis in groups.iter().filter(|axes| axes.iter().any(|&axis| own[axis] != 1)).flatten() {
+        filled[axis] = whole[axis];
+    }
+    filled
 }
 
 /// An op along the last axis sees its operand as an image of one column.

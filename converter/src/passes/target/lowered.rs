@@ -1,7 +1,8 @@
 //! Rewrites that depend on the types that the quantizer chose. No value changes.
 
 use quantize_graph::{
-    Build, DType, Graph, Node, Op, Padding, Patch, Quantization, Result, Rewrite, Rule, ValueId, Window, rewrite,
+    Build, DType, Graph, Node, Op, Padding, Patch, Quantization, Result, Rewrite, Rule, TensorType, ValueId, Window,
+    rewrite,
 };
 use quantize_targets::{Place, Profile};
 
@@ -9,7 +10,8 @@ use crate::passes::matching::{is_reshape, require, with_operand};
 
 pub(in crate::passes) fn run(graph: &mut Graph, target: Profile) -> Result<()> {
     let is_missing = move |graph: &Graph, node: &Node| matches!(target.place(graph, node), Place::Missing(_));
-    let mut rules = vec![Rule::new(convolve_for_dense).only_if(is_missing)];
+    let mut rules =
+        vec![Rule::new(convolve_for_dense).only_if(is_missing), Rule::new(quantize_by_way_of_int8).only_if(is_missing)];
     if target.has_all_index_types() {
         rules.push(Rule::new(flatten_int16_rows));
     } else if quantize_byte_inputs(graph) {
@@ -38,16 +40,28 @@ fn convolve_for_dense(graph: &Graph, dense: &Node) -> Rewrite {
     })
 }
 
+/// Micro makes uint8 only of int8, whose levels are the same less 128.
+fn quantize_by_way_of_int8(graph: &Graph, quantize: &Node) -> Rewrite {
+    let unsigned = graph.ty(quantize.output());
+    let (scale, zero) =
+        unsigned.scale_and_zero().filter(|_| quantize.op == Op::Quantize && unsigned.dtype == DType::U8)?;
+    let signed = TensorType::quantized(DType::I8, unsigned.shape.clone(), Quantization::per_tensor(scale, zero - 128));
+    graph.replace(&[quantize], |patch| {
+        let levels = patch.add_typed(Op::Quantize, &quantize.inputs, vec![signed])?;
+        Ok(patch.add_typed(Op::Quantize, &levels, vec![unsigned.clone()])?[0])
+    })
+}
+
 /// Older releases take an int16 dense layer with a scale for each channel only as a matrix, and compute garbage
 /// otherwise. They take no int16 softmax of over four axes.
 fn flatten_int16_rows(graph: &Graph, node: &Node) -> Rewrite {
     let x = graph.ty(node.input(0));
-    let most_axes = match node.op {
-        Op::FullyConnected { .. } if graph.ty(node.input(1)).scale_and_zero().is_none() => 2,
-        Op::Softmax { .. } => 4,
-        _ => return None,
+    let has_other_rank = match node.op {
+        Op::FullyConnected { .. } => x.rank() != 2 && graph.ty(node.input(1)).scale_and_zero().is_none(),
+        Op::Softmax { .. } => x.rank() > 4,
+        _ => false,
     };
-    require!(x.dtype == DType::I16 && x.is_quantized() && x.rank() > most_axes);
+    require!(has_other_rank && x.dtype == DType::I16 && x.is_quantized());
     graph.replace(&[node], |patch| on_matrix(patch, graph, node))
 }
 
@@ -82,7 +96,9 @@ fn dequantize_for_cast(graph: &Graph, cast: &Node) -> Rewrite {
 fn requantize_bytes(graph: &Graph, quantize: &Node) -> Rewrite {
     let ty = graph.ty(quantize.output());
     require!(quantize.op == Op::Quantize && ty.dtype == DType::I8);
-    let widening = graph.producer(quantize.input(0)).filter(|maker| is_byte_input(graph, maker.input(0)))?;
+    let widening = graph
+        .producer(quantize.input(0))
+        .filter(|maker| maker.op != Op::Quantize && is_byte_input(graph, maker.input(0)))?;
     graph.replace(&[quantize], |patch| Ok(patch.add_typed(Op::Quantize, &widening.inputs, vec![ty.clone()])?[0]))
 }
 
