@@ -70,7 +70,7 @@ impl Model {
     }
 
     /// Reads the model as it is, with unknown input sizes taken from `samples`.
-    pub(crate) fn import(&self, options: &Options, samples: &Catalog) -> Result<converter::Model> {
+    pub(crate) fn import(&self, options: &Options, samples: &Catalog) -> Result<converter::Module> {
         let spec = |input: &crate::Input| InputSpec { name: input.name.clone(), shape: input.shape.clone() };
         let options = ImportOptions {
             inputs: options.input.iter().map(spec).collect(),
@@ -83,10 +83,10 @@ impl Model {
     }
 
     /// Reads the model to describe or measure it: a `.tflite` op for op, and any other as it would be converted.
-    pub(crate) fn load(&self, options: &Options, samples: &Catalog) -> Result<converter::Model> {
+    pub(crate) fn load(&self, options: &Options, samples: &Catalog) -> Result<converter::Module> {
         let mut model = self.import(options, samples)?;
         if self.format()? != Format::TfLite {
-            converter::simplify(&mut model.graph, &converter::PassOptions::default())?;
+            quantize_passes::simplify(&mut model.graph, &Default::default())?;
         }
         Ok(model)
     }

@@ -15,7 +15,7 @@ use crate::report::Pair;
 pub(crate) fn judged_by_tract<'a>(mut pair: Pair<'a>, model: &Model) -> Result<Pair<'a>> {
     if model.format()? == Format::Onnx {
         let tract = Tract::new(model, pair.source).map_err(refusal)?;
-        pair.judge = Some(Box::new(move |inputs| tract.run(inputs)));
+        pair.oracle = Some(Box::new(move |inputs| tract.run(inputs)));
     }
     Ok(pair)
 }

@@ -113,3 +113,8 @@ def test_a_constant_stays_small_where_five_axes_become_four():
     model = convert(source, "--scheme", "float32")
     assert model.only("MUL").inputs[1].shape == (32, 1, 16, 1)
     assert_matches(model, source, FLOAT_DB)
+
+
+def test_space_to_batch_pads_with_zeros_in_micro():
+    source = frozen_graph(lambda x: tf.space_to_batch(x + 2.0, [2, 2], [[1, 1], [2, 0]]), x=(1, 6, 6, 3))
+    assert_matches(convert(source, "--target", "micro"), source, INT8_DB, [MICRO])

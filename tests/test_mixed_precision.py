@@ -60,3 +60,25 @@ def test_a_microcontroller_gets_int16_before_float():
 def test_a_figure_out_of_reach_fails_with_the_best_that_was_reached():
     message = refusal(source(), "--min-sqnr", 90, "--io", "int8")
     assert "90 dB is out of reach: the best is" in message
+
+
+def test_a_layer_that_rises_takes_the_form_of_its_precision_and_the_recipe_replays_it():
+    """One channel before the hard-swish is far larger than the others, and the next layer ignores it."""
+    body = "[first] a = Conv (x, w1)  [swish] b = HardSwish (a)  [last] y = Conv (b, w2)"
+    w1, w2 = weights(8, 8, 1, 1, seed=1), weights(8, 8, 1, 1, seed=2)
+    w1[0], w2[:, 0] = 300 * w1[0], 0
+    swish, recipe = onnx_graph(body, {"w1": w1, "w2": w2}, x=(1, 8, 16, 16)), scratch("recipe.json")
+    assert "HARD_SWISH" not in convert(swish, "--effort", "fast", "--allow-poor").ops
+    model = convert(swish, "--min-sqnr", 30, "--effort", "fast", "--save-recipe", recipe)
+    assert "HARD_SWISH" in model.float_ops
+    assert sqnr(swish.expected["y"], run(model, swish.samples)["y"]) > 29
+    assert convert(swish, "--recipe", recipe).bytes == model.bytes
+
+
+def test_a_float_layer_is_expanded_though_the_npu_has_its_integer_form():
+    gelu = onnx_graph("[dense] t = MatMul (x, w)  [curve] y = Gelu (t)", {"w": weights(8, 8)}, x=(1, 8))
+    assert "GELU" in convert(gelu, "--target", "ethos-u55").ops
+    recipe = scratch("recipe.json")
+    recipe.write_text(json.dumps({"version": 1, "rules": [{"name": "curve", "precision": "float32"}]}))
+    model = convert(gelu, "--target", "ethos-u55", "--recipe", recipe)
+    assert sqnr(gelu.expected["y"], run(model, gelu.samples, MICRO)["y"]) > 25

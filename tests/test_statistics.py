@@ -46,12 +46,43 @@ def test_the_order_of_merging_changes_nothing():
     assert merge(a, b, c)[0].read_bytes() == merge(merge(c, b)[0], a)[0].read_bytes()
 
 
-def test_the_first_version_still_reads():
+@pytest.mark.parametrize("version", [1, 2])
+def test_each_version_still_reads(version):
     cut = "--output", "stem/Conv2D", "--effort", "fast"
-    from_file = convert(MODEL, *cut, "--stats", REPOSITORY / "testdata/statistics-v1.json")
+    from_file = convert(MODEL, *cut, "--stats", REPOSITORY / f"testdata/statistics-v{version}.json")
+    assert "another graph" not in from_file.stderr
     from_sample = convert(MODEL, *cut, data={"image": np.load(DATA)["image"][:1]})
     got, wanted = (model.only("CONV_2D").outputs[0] for model in (from_file, from_sample))
     assert (got.scales[0], got.zero_points[0]) == pytest.approx((wanted.scales[0], wanted.zero_points[0]), rel=1e-5)
+
+
+def test_the_first_version_merges_with_new_samples():
+    cut, images = ("--output", "stem/Conv2D"), np.load(DATA)["image"][:1]
+    brighter = 2 * images[:, ::-1]
+    merged, _ = merge(
+        REPOSITORY / "testdata/statistics-v1.json", calibrate(*cut, data=save_samples({"image": brighter}))
+    )
+    from_file = convert(MODEL, *cut, "--effort", "fast", "--stats", merged)
+    from_samples = convert(MODEL, *cut, "--effort", "fast", data={"image": np.concatenate([images, brighter])})
+    got, wanted = (model.only("CONV_2D").outputs[0].scales[0] for model in (from_file, from_samples))
+    assert got == pytest.approx(wanted, rel=1e-5)
+    assert json.loads(merged.read_text())["tensors_by_op"]
+
+
+def test_tensors_go_by_their_source_nodes_whatever_the_passes_make_of_them():
+    body = "[conv] t = Conv (x, w)  [relu] u = Relu (t)  [gate] v = HardSwish (u)  [last] y = Conv (v, w)"
+    source = onnx_graph(body, {"w": weights(8, 8, 1, 1)}, x=(1, 8, 16, 16))
+    stats = calibrate(model=source.path, data=source.data)
+    assert {"relu RELU as [0, 2, 3, 1]", "last CONV_2D"} <= set(json.loads(stats.read_text())["tensors"])
+
+    # In float the hard-swish stays whole, and its result is a tensor that the statistics lack.
+    recipe = scratch("recipe.json")
+    recipe.write_text(json.dumps({"version": 1, "rules": [{"op": "HARD_SWISH", "precision": "float32"}]}))
+    flags = "--effort", "fast", "--recipe", recipe
+    model = convert(source, *flags, "--stats", stats, data=None)
+    assert "HARD_SWISH" in model.ops and "another graph" not in model.stderr
+    assert model.bytes == convert(source, *flags).bytes
+    assert_matches(model, source, INT8_DB)
 
 
 @pytest.mark.parametrize("data", [None, DATA])
@@ -101,8 +132,8 @@ def test_a_damaged_or_newer_file_is_refused():
     content = stats.read_text()
     stats.write_text(content[:-100])
     assert "damaged" in refusal(MODEL, "--stats", stats)
-    stats.write_text(json.dumps(json.loads(content) | {"version": 2}))
-    assert "version is 2" in refusal(MODEL, "--stats", stats)
+    stats.write_text(json.dumps(json.loads(content) | {"version": 3}))
+    assert "version is 3" in refusal(MODEL, "--stats", stats)
 
 
 def test_the_statistics_of_very_many_tensors_are_read():

@@ -1,7 +1,6 @@
 //! One op: choosing its routine, and running it.
 
 use quantize_graph::{Error, Graph, Node, Op, Result, Tensor, TensorType};
-use quantize_targets::{Profile, Rounding};
 
 use crate::buffer::{Buffer, copy_to_tensor};
 use crate::simd::Processor;
@@ -21,16 +20,6 @@ pub enum Kernels {
     /// Closer still, and slower: int8 layers, sums and products round once too, and a requantization has
     /// XNNPACK's coarse ratio.
     NearerXnnpack,
-}
-
-impl Kernels {
-    /// Those that a model for `target` will most likely meet.
-    pub fn usual_on(target: Profile) -> Self {
-        match target.rounding {
-            Rounding::Xnnpack => Self::NearXnnpack,
-            Rounding::Micro => Self::Micro,
-        }
-    }
 }
 
 /// An operand as known before a run.

@@ -83,6 +83,16 @@ pub trait Build {
         self.add(Op::Transpose { permutation: permutation.to_vec() }, &[x])
     }
 
+    /// Applies an op that works along the last axis, such as softmax, along `axis`.
+    fn along_axis(&mut self, op: Op, x: ValueId, axis: i64) -> Result<ValueId> {
+        let rank = self.rank_of(x);
+        let axis = crate::shape::axis(axis, rank)?;
+        let order: Vec<_> = (0..rank).filter(|&other| other != axis).chain([axis]).collect();
+        let moved = self.transpose(x, &order)?;
+        let result = self.add(op, &[moved])?;
+        self.transpose(result, &crate::shape::inverse(&order))
+    }
+
     fn slice(&mut self, x: ValueId, begin: &[usize], size: &[usize]) -> Result<ValueId> {
         if self.type_of(x).shape == size && begin.iter().all(|&first| first == 0) {
             return Ok(x);

@@ -1,7 +1,7 @@
 //! Nodes, the values between them, and the model's interface.
 
 use crate::history::History;
-use crate::{Op, Quantization, Result, Tensor, TensorType, Trace, Work, infer};
+use crate::{Identity, Op, Quantization, Result, Tensor, TensorType, Trace, Work, infer};
 
 /// Ids are dense indices, and hold until the graph is next rewritten or pruned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -33,6 +33,7 @@ pub enum Origin {
 pub struct Value {
     pub ty: TensorType,
     pub origin: Origin,
+    pub(crate) identity: Option<Identity>,
     /// One entry for each operand that reads it.
     pub(crate) users: Vec<Use>,
     /// The positions of the outputs that it is.
@@ -47,7 +48,7 @@ pub(crate) struct Use {
 
 impl Value {
     pub(crate) fn new(ty: TensorType, origin: Origin) -> Self {
-        Self { ty, origin, users: Vec::new(), ports: Vec::new() }
+        Self { ty, origin, identity: None, users: Vec::new(), ports: Vec::new() }
     }
 
     pub(crate) fn is_unused(&self) -> bool {
@@ -65,7 +66,7 @@ pub struct Node {
     /// Where it runs among its peers: a replacement takes the place of what it replaces.
     pub(crate) place: u32,
     /// Where each operand lists it among its users, so that leaving a long list takes no search.
-    pub(crate) seats: Vec<u32>,
+    pub(crate) user_positions: Vec<u32>,
 }
 
 impl Node {
@@ -315,7 +316,7 @@ impl Graph {
     fn push_node(&mut self, op: Op, inputs: Vec<ValueId>, types: Vec<TensorType>, trace: Trace) -> Vec<ValueId> {
         let id = NodeId(self.nodes.len() as u32);
         let outputs: Vec<_> = types.into_iter().map(|ty| self.push_value(Value::new(ty, Origin::Node(id)))).collect();
-        self.link(Node { id, op, inputs, outputs: outputs.clone(), trace, place: id.0, seats: Vec::new() });
+        self.link(Node { id, op, inputs, outputs: outputs.clone(), trace, place: id.0, user_positions: Vec::new() });
         outputs
     }
 
@@ -326,10 +327,10 @@ impl Graph {
     }
 
     pub(crate) fn link(&mut self, mut node: Node) {
-        node.seats.clear();
+        node.user_positions.clear();
         for (operand, input) in (0..).zip(&node.inputs) {
             let users = &mut self.values[input.index()].users;
-            node.seats.push(users.len() as u32);
+            node.user_positions.push(users.len() as u32);
             users.push(Use { node: node.id, operand });
         }
         self.nodes.push(Some(node));
@@ -337,19 +338,19 @@ impl Graph {
 
     /// Makes an operand that is on no list of users read `value`.
     pub(crate) fn attach(&mut self, user: Use, value: ValueId) {
-        let seat = self.values[value.index()].users.len() as u32;
+        let position = self.values[value.index()].users.len() as u32;
         self.values[value.index()].users.push(user);
         let (node, operand) = (self.node_mut(user.node), user.operand as usize);
-        (node.inputs[operand], node.seats[operand]) = (value, seat);
+        (node.inputs[operand], node.user_positions[operand]) = (value, position);
     }
 
     /// Takes an operand off its value's list of users.
     pub(crate) fn detach(&mut self, node: NodeId, operand: usize) {
-        let (value, seat) = (self.node(node).input(operand), self.node(node).seats[operand]);
+        let (value, position) = (self.node(node).input(operand), self.node(node).user_positions[operand]);
         let users = &mut self.values[value.index()].users;
-        users.swap_remove(seat as usize);
-        if let Some(&moved) = users.get(seat as usize) {
-            self.node_mut(moved.node).seats[moved.operand as usize] = seat;
+        users.swap_remove(position as usize);
+        if let Some(&moved) = users.get(position as usize) {
+            self.node_mut(moved.node).user_positions[moved.operand as usize] = position;
         }
     }
 

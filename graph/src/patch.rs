@@ -78,7 +78,7 @@ impl<'g> Patch<'g> {
             outputs: outputs.clone(),
             trace,
             place: 0,
-            seats: Vec::new(),
+            user_positions: Vec::new(),
         });
         outputs
     }

@@ -1,23 +1,13 @@
 //! The one way to change a graph: rules propose patches, and a driver applies them.
 
-use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::collections::{HashSet, VecDeque};
 
 use crate::graph::{Node, NodeId, Origin};
 use crate::patch::Edit;
 use crate::{Error, Graph, Patch, Result, Trace, ValueId};
 
 /// What a rule makes of a node. `None` is "no match", so that `?` reads as "must match".
-pub type Rewrite = Option<Outcome>;
-
-pub enum Outcome {
-    Replace(Result<Edit>),
-    /// It matched, but must not be applied, for this reason.
-    Refuse(&'static str),
-}
-
-pub fn refuse(reason: &'static str) -> Rewrite {
-    Some(Outcome::Refuse(reason))
-}
+pub type Rewrite = Option<Result<Edit>>;
 
 impl Graph {
     /// Proposes to replace `nodes`, given in execution order, with what `build` adds. The value that
@@ -30,7 +20,7 @@ impl Graph {
     /// Like [`Graph::replace`], but `build` calls [`Patch::replace`] itself.
     pub fn replace_many<'g>(&'g self, nodes: &[&Node], build: impl FnOnce(&mut Patch<'g>) -> Result<()>) -> Rewrite {
         let mut patch = Patch::new(self, nodes);
-        Some(Outcome::Replace(build(&mut patch).map(|()| patch.into_edit())))
+        Some(build(&mut patch).map(|()| patch.into_edit()))
     }
 }
 
@@ -61,66 +51,38 @@ impl<'a> Rule<'a> {
     }
 }
 
-#[derive(Clone, Debug)]
-pub struct Refusal {
-    pub rule: &'static str,
-    pub reason: &'static str,
-    pub trace: Trace,
-}
-
-/// What a pass did.
-#[derive(Debug, Default)]
-pub struct Rewritten {
-    /// How often each rule fired.
-    pub applied: BTreeMap<&'static str, usize>,
-    /// Refusals of nodes that are still in the graph.
-    pub refusals: Vec<Refusal>,
-}
-
-/// Applies `rules` until none matches, then prunes and verifies the graph.
+/// Applies `rules` until none matches, then prunes and verifies the graph. Returns whether any matched.
 ///
 /// Nodes are visited in execution order, and the first rule that matches wins. After an edit only its
 /// neighbours are visited again, so the time is linear in the size of the graph.
-pub fn rewrite(graph: &mut Graph, pass: &str, rules: &[Rule<'_>]) -> Result<Rewritten> {
+pub fn rewrite(graph: &mut Graph, pass: &str, rules: &[Rule<'_>]) -> Result<bool> {
     const EDITS_PER_NODE: usize = 200;
     let was_pruned = graph.is_pruned;
     graph.prune()?;
     let mut edits_left = EDITS_PER_NODE * (graph.node_count() + 10);
     let mut worklist = Worklist::default();
     worklist.visit(graph.nodes().map(|node| node.id).collect());
-    let (mut applied, mut refusals) = (BTreeMap::new(), BTreeMap::new());
+    let mut is_changed = false;
 
     while let Some(id) = worklist.pop() {
-        refusals.remove(&id);
-        for rule in rules {
-            let Some(node) = &graph.nodes[id.index()] else { break };
-            match (rule.apply)(graph, node) {
-                None => {}
-                Some(Outcome::Refuse(reason)) => {
-                    refusals.insert(id, Refusal { rule: rule.name, reason, trace: node.trace.clone() });
-                }
-                Some(Outcome::Replace(edit)) => {
-                    if graph.history.is_at_limit() {
-                        return Err(Error::internal("the graph takes no more patches"));
-                    }
-                    let (place, trace) = (node.place, node.trace.clone());
-                    let blame = |error: Error| error.detail(format!("while applying {pass}/{}", rule.name)).at(&trace);
-                    edits_left =
-                        edits_left.checked_sub(1).ok_or_else(|| blame(Error::internal("the rules never settle")))?;
-                    worklist.visit(edit.and_then(|edit| graph.apply(edit, place)).map_err(blame)?);
-                    graph.history.record(pass, rule.name, &trace);
-                    *applied.entry(rule.name).or_default() += 1;
-                    break;
-                }
-            }
+        let Some(node) = &graph.nodes[id.index()] else { continue };
+        let Some((rule, edit)) = rules.iter().find_map(|rule| Some((rule, (rule.apply)(graph, node)?))) else {
+            continue;
+        };
+        if graph.history.is_at_limit() {
+            return Err(Error::internal("the graph takes no more patches"));
         }
+        let (place, trace) = (node.place, node.trace.clone());
+        let naming_rule = |error: Error| error.detail(format!("while applying {pass}/{}", rule.name)).at(&trace);
+        edits_left = edits_left.checked_sub(1).ok_or_else(|| naming_rule(Error::internal("the rules never settle")))?;
+        worklist.visit(edit.and_then(|edit| graph.apply(edit, place)).map_err(naming_rule)?);
+        graph.history.record(pass, rule.name, &trace);
+        is_changed = true;
     }
-    let refusals = refusals.into_iter().filter(|(id, _)| graph.nodes[id.index()].is_some());
-    let refusals = refusals.map(|(_, refusal)| refusal).collect();
-    if !(was_pruned && applied.is_empty()) {
+    if is_changed || !was_pruned {
         graph.prune().and_then(|()| graph.verify()).map_err(|error| error.context(format!("after {pass}")))?;
     }
-    Ok(Rewritten { applied, refusals })
+    Ok(is_changed)
 }
 
 #[derive(Default)]
@@ -157,6 +119,7 @@ impl Graph {
             edit.nodes.iter().flat_map(|node| node.trace.sources()).map(|source| source.name.clone()).collect();
         self.values.extend(edit.values);
         edit.nodes.into_iter().for_each(|node| self.link(Node { place, ..node }));
+        self.hand_on_identities(&touched, &edit.replacements);
 
         let mut suspects = touched.clone();
         for &(old, new) in edit.replacements.iter().filter(|(old, new)| old != new) {
@@ -244,8 +207,8 @@ mod tests {
     #[test]
     fn rules_run_to_a_fixed_point_and_no_source_is_lost() {
         let (mut graph, _) = negations(4);
-        let done = rewrite(&mut graph, "test", &[Rule::new(cancel_negations)]).unwrap();
-        assert_eq!(done.applied["cancel_negations"], 2);
+        rewrite(&mut graph, "test", &[Rule::new(cancel_negations)]).unwrap();
+        assert_eq!(graph.patch_count(), 2);
         let names: Vec<_> = graph.nodes().map(|node| node.trace.joined_names()).collect();
         assert_eq!(names, ["abs_0;neg_1;neg_2;neg_3;neg_4"]);
     }

@@ -1,4 +1,7 @@
-//! Turns a simplified float graph into a quantized one.
+//! Turns a simplified float graph into a quantized one. [`Quantizer`] is the way in.
+//!
+//! Each module uses only those before it: `range`, `selectors` and `settings`; `calibration`; `ranges`; `plan`; `qdq` and
+//! `lower`; `sensitivity`; `recovery`; `mixed`; `quantizer`.
 //!
 //! Internal to `quantize`: this API changes without notice.
 
@@ -9,13 +12,14 @@ mod lower;
 mod measure;
 mod mixed;
 mod partition;
-mod pipeline;
 mod plan;
-mod prepare;
 mod qdq;
+mod quantizer;
+mod range;
 mod ranges;
 mod recovery;
 mod samples;
+mod selectors;
 mod sensitivity;
 mod settings;
 
@@ -24,14 +28,14 @@ pub use cost::is_quick;
 pub use measure::{BEST_DECIBELS, Fault, Figure, Measure, RUINED_BELOW, Reading, given_picks, joined_parts};
 pub use mixed::{Aim, Raising};
 pub use partition::{Partition, count_copies};
-pub use pipeline::quantize;
-pub use prepare::prepare;
 use quantize_graph::{Graph, Warning};
+pub use quantize_targets::Precision;
+pub use quantizer::Quantizer;
 pub use ranges::telling_ranges;
-pub use recovery::free_gates;
 pub use samples::{Progress, Samples, Silent, some_of, spread};
+pub use selectors::Selector;
 pub use sensitivity::effects_on_outputs;
-pub use settings::{Effort, Method, Override, Precision, Scheme, Settings, Technique};
+pub use settings::{Effort, Method, Scheme, Settings, Technique};
 
 /// A quantized graph, and what was learned on the way to it.
 #[derive(Clone, Debug, Default)]

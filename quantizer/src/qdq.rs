@@ -23,7 +23,7 @@ pub(crate) fn insert_qdq(float: &Graph, plan: &Plan, taps: &[ValueId]) -> Result
     for (port, ty) in float.inputs().iter().zip(&plan.inputs) {
         made.insert(port.value, writer.graph.add_input(&port.name, ty.clone())?);
     }
-    for (node, step) in float.nodes().zip(&plan.steps) {
+    for (node, step) in float.nodes().zip(&plan.nodes) {
         let is_integer = step.precision.integer_type().is_some();
         let mut operands = Vec::new();
         for (input, operand) in node.inputs.iter().zip(&step.operands) {

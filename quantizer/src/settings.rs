@@ -1,11 +1,9 @@
 //! The choices that steer quantization.
 
-use std::collections::HashSet;
+use quantize_graph::{DType, Graph, Result, Warning};
+use quantize_targets::{self as targets, Precision, Precisions, Profile};
 
-use quantize_graph::{DType, Graph, NodeId};
-use quantize_targets::Profile;
-
-use crate::Statistics;
+use crate::selectors::{Matchers, Selector};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Scheme {
@@ -57,30 +55,6 @@ impl Technique {
     }
 }
 
-/// The arithmetic of one layer, from least to most precise.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Precision {
-    Int8,
-    /// 16-bit activations, 8-bit weights.
-    Int16,
-    /// Float activations, with integer weights that the op reads directly.
-    Dynamic,
-    /// Float arithmetic on weights stored as integers.
-    WeightOnly,
-    /// Float arithmetic on weights stored as float16.
-    Float16,
-    Float32,
-}
-
-/// What a recipe says about some nodes. Later overrides win.
-#[derive(Clone, Debug, Default)]
-pub struct Override {
-    pub nodes: Vec<NodeId>,
-    pub precision: Option<Precision>,
-    /// The range of their outputs.
-    pub range: Option<(f32, f32)>,
-}
-
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
     pub scheme: Scheme,
@@ -94,24 +68,60 @@ pub struct Settings {
     pub method: Option<Method>,
     /// Techniques not to try.
     pub without: Vec<Technique>,
-    pub overrides: Vec<Override>,
-    /// The ranges that a recipe gives inputs, each with the input's position. Later ones win.
-    pub input_ranges: Vec<(usize, (f32, f32))>,
+    /// Later ones win.
+    pub selectors: Vec<Selector>,
     pub target: Profile,
     /// Stops before lowering.
     pub keep_qdq: bool,
-    /// Saved calibration, to take ranges from in place of the samples.
-    pub statistics: Option<Statistics>,
 }
 
 impl Settings {
+    /// Spells out the ops of a simplified graph that the target lacks, in the precisions that are asked for.
+    pub fn expand_missing(&self, graph: &mut Graph) -> Result<Option<Warning>> {
+        self.with_precisions(graph, targets::expand_missing)
+    }
+
+    /// Then gives each op the form that suits its precision. Unless [`Self::needs_ranges`], the graph computes the same.
+    pub fn expand_for_precisions(&self, graph: &mut Graph) -> Result<()> {
+        self.with_precisions(graph, targets::expand_for_precisions)
+    }
+
+    fn with_precisions<T>(
+        &self,
+        graph: &mut Graph,
+        expand: fn(&mut Graph, Profile, &Precisions<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let (usual, matchers) = (self.scheme.precision(), Matchers::new(&self.selectors, graph));
+        let of = &|node: &_| matchers.precision_of(node).unwrap_or(usual);
+        expand(graph, self.target, &Precisions { usual, has_integers: self.needs_ranges(), of })
+    }
+
+    /// Both expansions.
+    pub(crate) fn expanded(&self, simplified: &Graph) -> Result<Graph> {
+        let mut graph = simplified.clone();
+        self.expand_missing(&mut graph)?;
+        self.expand_for_precisions(&mut graph)?;
+        Ok(graph)
+    }
+
+    /// The form of a simplified graph that is calibrated: that of the scheme, whatever the selectors say. So one
+    /// calibration serves every choice of precisions.
+    pub(crate) fn expanded_for_calibration(&self, simplified: &Graph) -> Result<Graph> {
+        let usual = self.scheme.precision();
+        let precisions = Precisions { usual, has_integers: true, of: &|_| usual };
+        let mut graph = simplified.clone();
+        targets::expand_missing(&mut graph, self.target, &precisions)?;
+        targets::expand_for_precisions(&mut graph, self.target, &precisions)?;
+        Ok(graph)
+    }
+
     /// Every precision that is asked for.
     pub(crate) fn precisions(&self) -> impl Iterator<Item = Precision> {
-        self.overrides.iter().filter_map(|rule| rule.precision).chain([self.scheme.precision()])
+        self.selectors.iter().filter_map(|selector| selector.precision).chain([self.scheme.precision()])
     }
 
     /// Whether any activation is to be an integer.
-    pub(crate) fn needs_ranges(&self) -> bool {
+    pub fn needs_ranges(&self) -> bool {
         self.io.is_some() || self.precisions().any(|precision| precision.integer_type().is_some())
     }
 
@@ -124,18 +134,13 @@ impl Settings {
         self.wants_recovery() && (self.needs_ranges() || self.effort == Effort::Best || !graph.is_large())
     }
 
-    /// The nodes whose range is given. That is in the source's units, so they cannot be equalized.
-    pub(crate) fn pinned_nodes(&self) -> HashSet<NodeId> {
-        self.overrides.iter().filter(|rule| rule.range.is_some()).flat_map(|rule| rule.nodes.clone()).collect()
-    }
-
     pub(crate) fn allows(&self, technique: Technique) -> bool {
         !self.without.contains(&technique)
     }
 }
 
 impl Scheme {
-    /// The precision of layers that no override selects.
+    /// The precision of layers that no selector singles out.
     pub(crate) fn precision(self) -> Precision {
         match self {
             Self::Int8 => Precision::Int8,
@@ -144,17 +149,6 @@ impl Scheme {
             Self::WeightOnly => Precision::WeightOnly,
             Self::Float16 => Precision::Float16,
             Self::Float32 => Precision::Float32,
-        }
-    }
-}
-
-impl Precision {
-    /// The type of its activations, unless they are floats.
-    pub(crate) fn integer_type(self) -> Option<DType> {
-        match self {
-            Self::Int8 => Some(DType::I8),
-            Self::Int16 => Some(DType::I16),
-            _ => None,
         }
     }
 }

@@ -11,7 +11,7 @@ use std::path::PathBuf;
 pub use choices::{Effort, IoType, Kernels, Method, Precision, Resize, Scheme, Target, Technique};
 pub use input::Input;
 use input::{column_names, one_or_many};
-use quantize_graph::{Error, Graph, Result};
+use quantize_graph::{Error, Result};
 use quantize_quantizer::{RUINED_BELOW, Settings};
 pub use rules::Rule;
 use serde::{Deserialize, Serialize};
@@ -213,13 +213,12 @@ impl Options {
 
     /// Whether any layer may have integer activations.
     pub(crate) fn needs_ranges(&self) -> bool {
-        let is_integer = |rule: &Rule| matches!(rule.precision, Some(Precision::Int8 | Precision::Int16));
-        matches!(self.scheme(), Scheme::Int8 | Scheme::Int16x8) || self.rules.iter().any(is_integer)
+        self.settings().needs_ranges()
     }
 
-    /// What the quantizer is to do with `graph`.
-    pub(crate) fn settings(&self, graph: &Graph) -> Result<Settings> {
-        Ok(Settings {
+    /// What the quantizer is to do.
+    pub(crate) fn settings(&self) -> Settings {
+        Settings {
             scheme: self.scheme().inner(),
             four_bit_weights: self.weight_bits == Some(4),
             block_size: self.block_size,
@@ -228,12 +227,10 @@ impl Options {
             effort: self.effort.map(Effort::inner).unwrap_or_default(),
             method: self.method.map(Method::inner),
             without: self.without.iter().copied().map(Technique::inner).collect(),
-            overrides: rules::overrides(&self.rules, graph)?,
-            input_ranges: rules::input_ranges(&self.rules, graph),
+            selectors: self.rules.iter().map(Rule::selector).collect(),
             target: self.target(),
             keep_qdq: self.keep_qdq,
-            statistics: None,
-        })
+        }
     }
 
     /// The files that these options have a job read.

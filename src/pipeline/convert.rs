@@ -3,13 +3,12 @@
 use std::time::Instant;
 
 use quantize_graph::{Result, Warning};
-use quantize_quantizer::{Aim, Quantized, RUINED_BELOW};
+use quantize_quantizer::{Aim, Quantized, Quantizer, RUINED_BELOW, Samples};
 
 use super::check::Checker;
-use super::quantize::Quantizer;
+use super::notices::{mending_notice, outlier_notice};
 use super::write::{Written, write};
-use super::{Conversion, Prepared, Refusal, refusal};
-use crate::error::counted;
+use super::{Conversion, Imported, Refusal, Verified, refusal};
 use crate::report::{Basis, Process, RaisedLayer, poor_accuracy};
 use crate::{Job, Microcontroller, Options, Report, Rule, Statistics};
 
@@ -19,52 +18,42 @@ struct Attempt {
     written: Written,
     report: Report,
     basis: Basis,
+    /// Whether raising layers was tried, since the first attempt was ruined.
+    tried_mending: bool,
 }
 
 pub(crate) fn convert(job: &Job) -> Result<Result<Conversion, Refusal>> {
-    let (start, options) = (Instant::now(), &job.options);
+    let (start, options, settings) = (Instant::now(), &job.options, job.options.settings());
     let saved = options.stats.as_ref().map(Statistics::open).transpose().map_err(|error| error.0)?;
-    let statistics = job.statistics.as_deref().or(saved.as_ref()).filter(|_| options.needs_ranges());
+    let statistics = job.statistics.as_deref().or(saved.as_ref()).filter(|_| settings.needs_ranges());
 
-    let mut prepared = Prepared::new(job, statistics, statistics.is_some())?;
-    let mut settings = options.settings(&prepared.graph)?;
-    settings.statistics = statistics.map(|statistics| statistics.for_model(&mut prepared, &job.watcher)).transpose()?;
-    let mut warnings = std::mem::take(&mut prepared.warnings);
-    warnings.extend(prepared.label(options)?);
-    if let Some(samples) = prepared.samples.as_ref().filter(|_| options.needs_ranges() && statistics.is_none()) {
+    let imported = Imported::read(job, statistics, statistics.is_some())?;
+    let ranges = statistics.map(|statistics| statistics.for_model(&imported.fingerprint)).transpose()?;
+    let mut verified = Verified::new(job, imported, &settings)?;
+    verified.label(options)?;
+    let mut warnings = std::mem::take(&mut verified.warnings);
+    if let Some(samples) = &verified.samples
+        && settings.needs_ranges()
+        && statistics.is_none()
+    {
         samples.preload(&job.watcher)?;
     }
 
-    let quantizer = Quantizer::new(job, &prepared, settings)?;
-    let checker = Checker::new(job, &prepared, quantizer.partition(), &mut warnings)?;
-    let attempt = |aim: Option<Aim>, runs: &[usize]| -> Result<Attempt> {
-        let raising = aim.map(|aim| checker.raising(aim, runs)).transpose()?;
-        let mut quantized = quantizer.quantize(raising.as_ref())?;
-        let written = write(job, &prepared, &mut quantized)?;
-        let (report, basis) = checker.check(&written)?;
-        Ok(Attempt { quantized, written, report, basis })
-    };
+    let samples = verified.samples.as_ref().map(|samples| samples as &dyn Samples);
+    let quantizer = Quantizer::new(&verified.simplified, samples, ranges, &settings, &job.watcher)?;
+    let checker = Checker::new(job, &verified, quantizer.partition(), &mut warnings)?;
+    let Attempt { mut quantized, written, mut report, basis, tried_mending } =
+        best_attempt(job, &verified, quantizer, &checker, &mut warnings)?;
 
-    let mut result = attempt(options.min_sqnr.map(Aim::Sqnr), checker.runs())?;
-    let tries_mending = result.report.is_poor(options) && options.may_mend() && quantizer.partition().is_some();
-    if tries_mending {
-        let mended = attempt(Some(Aim::Mended), &result.basis.runs)?;
-        if !mended.report.is_poor(options) {
-            warnings.extend(mending_notice(&result.report, &mended.quantized));
-            result = mended;
-        }
-    }
-
-    let Attempt { mut quantized, written, mut report, basis } = result;
     checker.examine(&mut report, &quantized, &written)?;
     warnings.extend(checker.seek_second_opinions(&mut report, &basis, &written)?);
-    let given = prepared.samples.as_ref().map_or(0, |samples| samples.len());
+    let given = verified.samples.as_ref().map_or(0, |samples| samples.len());
     report.process = Some(Process {
         scheme: options.scheme(),
-        ops_fused: prepared.ops_fused,
+        ops_fused: verified.ops_fused,
         samples: statistics.map_or(given, |saved| saved.samples() as usize),
         held_out: checker.is_held_out(),
-        validated: prepared.validation.is_some(),
+        validated: verified.validation.is_some(),
         steps: quantized.steps.iter().map(|step| step.name().to_owned()).collect(),
         raised: quantized.raised.iter().map(RaisedLayer::of).collect(),
         microcontroller: Microcontroller::of(&written.lowered, options.target()),
@@ -76,18 +65,45 @@ pub(crate) fn convert(job: &Job) -> Result<Result<Conversion, Refusal>> {
     report.warnings = crate::Warning::all(warnings);
 
     if report.is_poor(options) && !options.allow_poor {
-        let error = crate::Error(refusal::explain(&report, &prepared, options, tries_mending));
+        let error = crate::Error(refusal::explain(&report, &verified, options, tried_mending));
         return Ok(Err(Refusal { error, report: Box::new(report) }));
     }
     let recipe = replay(options, &quantized, &report).to_recipe();
     Ok(Ok(Conversion { report, model: written.bytes, recipe, inputs: job.inputs() }))
 }
 
-fn mending_notice(ruined: &Report, mended: &Quantized) -> Option<Warning> {
-    let worst = ruined.worst_output().filter(|_| !mended.raised.is_empty())?;
-    let layers = counted(mended.raised.len(), "layer");
-    let warning = Warning::new(format!("the precision of {layers} was raised, since in int8 {}", worst.describe()));
-    Some(warning.help("--allow-poor leaves them in int8, and --min-sqnr sets another aim"))
+/// The model that the options ask for or, if that is ruined and may be mended, the mended one.
+fn best_attempt<'a>(
+    job: &Job,
+    verified: &Verified,
+    quantizer: Quantizer<'a>,
+    checker: &Checker<'a>,
+    warnings: &mut Vec<Warning>,
+) -> Result<Attempt> {
+    let options = &job.options;
+    let attempt = |aim: Option<Aim>, runs: &[usize]| -> Result<Attempt> {
+        let raising = aim.map(|aim| checker.raising(aim, runs)).transpose()?;
+        let mut quantized = quantizer.quantize(raising.as_ref())?;
+        if let Some(samples) = &verified.samples
+            && !quantized.clipped_outliers.is_empty()
+        {
+            quantized.warnings.push(outlier_notice(samples, &quantized.clipped_outliers));
+        }
+        let written = write(job, verified, &mut quantized)?;
+        let (report, basis) = checker.check(&written)?;
+        Ok(Attempt { quantized, written, report, basis, tried_mending: aim == Some(Aim::Mended) })
+    };
+
+    let first = attempt(options.min_sqnr.map(Aim::Sqnr), checker.runs())?;
+    if !(first.report.is_poor(options) && options.may_mend() && verified.samples.is_some()) {
+        return Ok(first);
+    }
+    let mended = attempt(Some(Aim::Mended), &first.basis.runs)?;
+    if mended.report.is_poor(options) {
+        return Ok(Attempt { tried_mending: true, ..first });
+    }
+    warnings.extend(mending_notice(&first.report, &mended.quantized));
+    Ok(mended)
 }
 
 /// Options that state what the search for precisions chose, in place of that search.

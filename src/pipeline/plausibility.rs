@@ -1,7 +1,7 @@
 //! Refuses a model, samples or statistics from which no right result can come. With `--allow-poor`, it warns.
 
 use itertools::Itertools;
-use quantize_converter::Model;
+use quantize_converter::Module;
 use quantize_graph::{Error, Graph, Result, Tensor, Warning};
 use quantize_quantizer::check_input_scale;
 
@@ -10,7 +10,7 @@ use crate::{Effort, Options, Precision, Scheme, Statistics};
 
 /// What a job was given. The model is as imported, since simplifying folds its batch norms away.
 pub(super) struct Given<'a> {
-    pub model: &'a Model,
+    pub model: &'a Module,
     pub samples: Option<&'a SampleSet>,
     pub statistics: Option<&'a Statistics>,
     /// Whether statistics are made or used, which takes ranges whatever the options say.
@@ -37,7 +37,7 @@ pub(super) fn check(given: &Given<'_>, options: &Options, warnings: &mut Vec<War
 /// Nothing is fitted to these samples, but they decide whether a fitted model is written.
 pub(super) fn check_validation(
     samples: &SampleSet,
-    model: &Model,
+    model: &Module,
     options: &Options,
     warnings: &mut Vec<Warning>,
 ) -> Result<()> {
@@ -49,7 +49,7 @@ pub(super) fn check_validation(
 fn fault_of_samples(
     samples: &SampleSet,
     matter: bool,
-    Model { graph, spelled_out_norms: norms, .. }: &Model,
+    Module { graph, spelled_out_norms: norms, .. }: &Module,
     options: &Options,
     warnings: &mut Vec<Warning>,
 ) -> Result<Option<Error>> {
@@ -88,7 +88,7 @@ fn fits_to_samples(options: &Options) -> bool {
     options.needs_ranges() || (has_integer_weights && options.effort != Some(Effort::Fast))
 }
 
-fn check_signatures(model: &Model) -> Result<()> {
+fn check_signatures(model: &Module) -> Result<()> {
     if model.unread_signatures.is_empty() {
         return Ok(());
     }

@@ -4,9 +4,9 @@ use bytes::Bytes;
 use quantize_converter::{self as converter, ExportOptions};
 use quantize_graph::{Error, Graph, Result};
 use quantize_quantizer::{Progress, Quantized};
-use quantize_targets::check_target;
+use quantize_targets::{avoid_runtime_faults, check_target};
 
-use super::Prepared;
+use super::Verified;
 use crate::samples::Catalog;
 use crate::{Job, Model, Options};
 
@@ -19,13 +19,13 @@ pub(super) struct Written {
 }
 
 /// Takes the graph out of `quantized`, and adds what the target has to say to its warnings.
-pub(super) fn write(job: &Job, prepared: &Prepared, quantized: &mut Quantized) -> Result<Written> {
+pub(super) fn write(job: &Job, verified: &Verified, quantized: &mut Quantized) -> Result<Written> {
     let Job { options, watcher, .. } = job;
-    converter::avoid_runtime_faults(&mut quantized.graph, options.target())?;
+    avoid_runtime_faults(&mut quantized.graph, options.target())?;
     quantized.warnings.extend(check_target(&quantized.graph, options.target())?);
 
     watcher.begin("writing", 0);
-    let model = converter::Model { graph: std::mem::take(&mut quantized.graph), ..prepared.float.clone() };
+    let model = converter::Module { graph: std::mem::take(&mut quantized.graph), ..verified.float.clone() };
     let bytes = Bytes::from(converter::export(&model, &ExportOptions { strip_traces: options.strip_traces })?);
     let read_back = Model::from_bytes(bytes.clone()).import(&Options::default(), &Catalog::default());
     watcher.advance()?;

@@ -17,7 +17,7 @@ pub(crate) struct Pair<'a> {
     pub converted: &'a Graph,
     pub kernels: Kernels,
     /// Gives the source's outputs in place of our engine.
-    pub judge: Option<Box<Judge>>,
+    pub oracle: Option<Box<Oracle>>,
     /// For each input of the converted graph, the source's.
     pub(super) inputs: Vec<Link>,
     /// For each output of the source, the converted graph's.
@@ -26,7 +26,7 @@ pub(crate) struct Pair<'a> {
     measure: Option<&'a Measure>,
 }
 
-pub(crate) type Judge = dyn Fn(&[Tensor]) -> Result<Vec<Tensor>> + Sync;
+pub(crate) type Oracle = dyn Fn(&[Tensor]) -> Result<Vec<Tensor>> + Sync;
 
 /// A port of the other graph, and the transpose that brings its tensor into this graph's layout.
 #[derive(Clone)]
@@ -42,12 +42,12 @@ impl<'a> Pair<'a> {
     /// For graphs with the same interface, types apart.
     pub fn in_order(source: &'a Graph, converted: &'a Graph, options: &Options) -> Self {
         let links = |ports: &[Port]| (0..ports.len()).map(|port| Link { port, permutation: None }).collect();
-        let kernels = Kernels::usual_on(options.target());
+        let kernels = options.target().rounding;
         Self {
             source,
             converted,
             kernels,
-            judge: None,
+            oracle: None,
             inputs: links(source.inputs()),
             outputs: links(source.outputs()),
             measure: None,
@@ -78,7 +78,7 @@ impl<'a> Pair<'a> {
         let taps = self.converted.outputs().len()..converted.outputs().len();
         let outputs = self.outputs.iter().cloned().chain(taps.map(|port| Link { port, permutation: None })).collect();
         let (kernels, inputs) = (self.kernels, self.inputs.clone());
-        Pair { source, converted, kernels, judge: None, inputs, outputs, measure: Some(measure) }
+        Pair { source, converted, kernels, oracle: None, inputs, outputs, measure: Some(measure) }
     }
 
     /// The source's program and the converted graph's.
@@ -100,7 +100,7 @@ impl<'a> Pair<'a> {
             progress.advance()?;
             Ok(digest(run, wanted, &self.source_outputs(got)?))
         };
-        if self.source.is_large() && self.judge.is_none() {
+        if self.source.is_large() && self.oracle.is_none() {
             return self.run_by_node(samples, runs, finish);
         }
         let (source, converted) = self.programs()?;
@@ -108,7 +108,7 @@ impl<'a> Pair<'a> {
         let sessions = || (source.session(), converted.session());
         let digests = runs.par_iter().with_min_len(share).map_init(sessions, |(source, converted), &run| {
             let inputs = samples.get(run)?;
-            let wanted = self.judge.as_ref().map_or_else(|| source.run(&inputs), |judge| judge(&inputs))?;
+            let wanted = self.oracle.as_ref().map_or_else(|| source.run(&inputs), |oracle| oracle(&inputs))?;
             finish(run, &wanted, &converted.run(&self.inputs_after(&inputs, &wanted)?)?)
         });
         digests.collect()

@@ -9,9 +9,11 @@ use serde::{Deserialize, Serialize, Serializer};
 
 use super::{Part, Statistics};
 use crate::files::Content;
+use crate::pipeline::Fingerprint;
 
 const FORMAT: &str = "quantize statistics";
-const VERSION: u32 = 1;
+/// In version 1, `tensors` is what `tensors_by_op` is now.
+const VERSION: u32 = 2;
 
 #[derive(Serialize, Deserialize)]
 struct Heading {
@@ -28,6 +30,8 @@ struct File<Tensors> {
     parts: Vec<Part>,
     samples: u64,
     tensors: Tensors,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tensors_by_op: Option<Tensors>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -77,15 +81,16 @@ impl From<StoredTensor> for ReadTensor {
 
 impl Content for Statistics {
     fn write_to(&self, writer: &mut dyn Write) -> io::Result<()> {
-        let Statistics { model, inputs, parts, observed, .. } = self;
+        let Statistics { model, parts, observed, .. } = self;
         let file = File {
             format: FORMAT.into(),
             version: VERSION,
-            model: model.clone(),
-            inputs: inputs.clone(),
+            model: model.hash.clone(),
+            inputs: model.input_shapes.clone(),
             parts: parts.clone(),
             samples: observed.samples,
             tensors: WrittenTensors(&observed.tensors),
+            tensors_by_op: (!observed.by_op.is_empty()).then_some(WrittenTensors(&observed.by_op)),
         };
         Ok(serde_json::to_writer(writer, &file)?)
     }
@@ -101,9 +106,11 @@ impl Heading {
         if format != FORMAT {
             return Err(damaged(&format!("its format is {format}")));
         }
-        if *version != VERSION {
-            return Err(Error::data(format!("its version is {version}, but this quantize reads version {VERSION}"))
-                .help("upgrade quantize, or calibrate again"));
+        if !(1..=VERSION).contains(version) {
+            return Err(Error::data(format!(
+                "its version is {version}, but this quantize reads versions up to {VERSION}"
+            ))
+            .help("upgrade quantize, or calibrate again"));
         }
         Ok(())
     }
@@ -117,12 +124,18 @@ pub(super) fn read(mut text: impl Read + Seek) -> Result<Statistics> {
         }
         Err(damaged(&error))
     });
-    let File::<BTreeMap<String, ReadTensor>> { format, version, model, inputs, parts, samples, tensors } = file?;
+    let File { format, version, model, inputs, parts, samples, tensors, tensors_by_op } = file?;
     Heading { format, version }.check()?;
+    let (tensors, by_op) =
+        if version == 1 { (BTreeMap::new(), tensors) } else { (tensors, tensors_by_op.unwrap_or_default()) };
+    let observed = quantizer::Statistics { samples, tensors: sound(tensors)?, by_op: sound(by_op)? };
+    Ok(Statistics { model: Fingerprint { hash: model, input_shapes: inputs }, parts, observed, warnings: Vec::new() })
+}
+
+fn sound(tensors: BTreeMap<String, ReadTensor>) -> Result<BTreeMap<String, TensorStatistics>> {
     let tensor = |(key, ReadTensor(tensor))| match tensor {
         Some(tensor) => Ok((key, tensor)),
         None => Err(damaged(&format!("the figures of {key} make no sense"))),
     };
-    let observed = quantizer::Statistics { samples, tensors: tensors.into_iter().map(tensor).collect::<Result<_>>()? };
-    Ok(Statistics { model, inputs, parts, observed, warnings: Vec::new() })
+    tensors.into_iter().map(tensor).collect()
 }

@@ -9,23 +9,20 @@ use std::path::Path;
 
 use itertools::Itertools;
 use quantize_graph::{Error, Graph, Result, Tensor};
-use quantize_quantizer::{self as quantizer, Progress, Samples};
+use quantize_quantizer::{self as quantizer, Samples};
 use serde::{Deserialize, Serialize};
 pub use shard::Shard;
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::error::{cannot_read, counted};
 use crate::files::Content;
-use crate::pipeline::Prepared;
+use crate::pipeline::{Fingerprint, Imported, Verified};
 use crate::{Job, Model, Warning, files};
 
 /// What a model's tensors held on some samples. Its size does not depend on their number.
 #[derive(Clone)]
 pub struct Statistics {
-    /// A hash of the model.
-    model: String,
-    /// The shapes that its inputs had, in the source's layout.
-    inputs: BTreeMap<String, Vec<usize>>,
+    model: Fingerprint,
     parts: Vec<Part>,
     observed: quantizer::Statistics,
     warnings: Vec<Warning>,
@@ -76,7 +73,7 @@ impl Statistics {
 
     /// Adds those of other samples of the same model. The order of merging changes nothing.
     pub fn merge(&mut self, other: &Self) -> Result<(), crate::Error> {
-        other.check_model(&self.model, &self.inputs).map_err(crate::Error)?;
+        other.check_model(&self.model).map_err(crate::Error)?;
         let mut pairs = self.parts.iter().cartesian_product(&other.parts);
         if let Some((a, b)) = pairs.find(|(a, b)| a.data == b.data && a.shard.overlaps(b.shard)) {
             let error = Error::data(format!("shards {} and {} of the same samples overlap", a.shard, b.shard));
@@ -89,7 +86,7 @@ impl Statistics {
     }
 
     pub(crate) fn input_shapes(&self) -> &BTreeMap<String, Vec<usize>> {
-        &self.inputs
+        &self.model.input_shapes
     }
 
     /// Counts the shards, if some are absent.
@@ -101,17 +98,16 @@ impl Statistics {
     }
 
     /// What the quantizer takes, once it is sure to be about this graph.
-    pub(crate) fn for_model(&self, prepared: &mut Prepared, progress: &dyn Progress) -> Result<quantizer::Statistics> {
-        self.check_model(&prepared.hash, &prepared.input_shapes)?;
+    pub(crate) fn for_model(&self, model: &Fingerprint) -> Result<&quantizer::Statistics> {
+        self.check_model(model)?;
         if self.samples() == 0 {
             return Err(Error::data("the statistics cover no samples").help("merge in the other shards"));
         }
-        let samples = prepared.samples.as_ref().map(|samples| samples as &dyn Samples);
-        self.observed.migrated(&prepared.graph, samples, progress, &mut prepared.warnings)
+        Ok(&self.observed)
     }
 
-    fn check_model(&self, hash: &str, inputs: &BTreeMap<String, Vec<usize>>) -> Result<()> {
-        if self.model != hash || self.inputs != *inputs {
+    fn check_model(&self, model: &Fingerprint) -> Result<()> {
+        if self.model != *model {
             return Err(Error::data("the statistics were made for a different model").help(SAME_OPTIONS));
         }
         Ok(())
@@ -123,8 +119,10 @@ const SAME_OPTIONS: &str =
 
 impl fmt::Debug for Statistics {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (tensors, samples) =
-            (counted(self.observed.tensors.len(), "tensor"), counted(self.samples() as usize, "sample"));
+        let (tensors, samples) = (
+            counted(self.observed.tensors.len().max(self.observed.by_op.len()), "tensor"),
+            counted(self.samples() as usize, "sample"),
+        );
         write!(f, "statistics of {tensors} on {samples}")
     }
 }
@@ -142,16 +140,14 @@ pub(crate) fn calibrate(job: &Job, shard: Shard) -> Result<Statistics> {
         }
     }
 
-    let prepared = Prepared::new(job, None, true)?;
-    let samples = prepared.samples.as_ref().ok_or_else(crate::samples::none_given)?;
-    let observed = quantizer::calibrate(&prepared.graph, &Subset(samples, shard.of(samples.count())), &job.watcher)?;
-    Ok(Statistics {
-        model: prepared.hash,
-        parts: vec![Part { data: data_hash(samples)?, shard }],
-        inputs: prepared.input_shapes,
-        observed,
-        warnings: Warning::all(prepared.warnings),
-    })
+    let (imported, settings) = (Imported::read(job, None, true)?, job.options.settings());
+    let model = imported.fingerprint.clone();
+    let verified = Verified::new(job, imported, &settings)?;
+    let samples = verified.samples.as_ref().ok_or_else(crate::samples::none_given)?;
+    let subset = Subset(samples, shard.of(samples.count()));
+    let observed = quantizer::calibrate(&verified.simplified, &subset, &settings, &job.watcher)?;
+    let parts = vec![Part { data: data_hash(samples)?, shard }];
+    Ok(Statistics { model, parts, observed, warnings: Warning::all(verified.warnings) })
 }
 
 /// Of the file that holds the graph, and of the weights, which may be in other files.

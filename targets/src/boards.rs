@@ -26,6 +26,9 @@ impl Profile {
             Op::TransposeConv { activation, .. } if activation != Activation::None => {
                 Some("CMSIS-NN and Xtensa's kernels ignore its activation")
             }
+            Op::SpaceToBatch { ref padding, .. } if padding.as_flattened().iter().any(|&amount| amount > 0) => {
+                Some("in int8 it pads with the level 0, not with the zero point")
+            }
             _ => None,
         }
     }

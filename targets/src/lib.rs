@@ -1,4 +1,4 @@
-//! What each target can run, as data. The passes rewrite by it, the quantizer chooses precisions by it, and the
+//! What each target can run, as data. Ops are expanded by it, the quantizer chooses precisions by it, and the
 //! final model is checked against it. They ask a [`Profile`] what it can do, never which one it is.
 //!
 //! Internal to `quantize`: this API changes without notice.
@@ -9,7 +9,11 @@ mod builtins;
 mod c_array;
 mod check;
 mod ethos;
+mod expand;
+mod features;
+pub mod masks;
 mod place;
+mod precision;
 mod profile;
 mod resolver;
 mod versions;
@@ -18,7 +22,9 @@ mod weights;
 pub use arena::arena_bytes;
 pub use c_array::CArray;
 pub use check::check_target;
+pub use expand::{avoid_runtime_faults, expand_for_precisions, expand_missing};
 pub use place::Place;
-pub use profile::{Floats, Profile, Rounding};
+pub use precision::{Precision, Precisions, WORTH_SHRINKING};
+pub use profile::{Floats, Profile};
 pub use resolver::op_resolver;
 pub use versions::{Requirement, RuntimeVersion};

@@ -1,6 +1,6 @@
 //! Where each op of a graph runs, given its types.
 
-use quantize_graph::{DType, Graph, Node, Op, TensorType};
+use quantize_graph::{Activation, Binary, DType, Graph, Node, Op, TensorType};
 
 use crate::Requirement;
 use crate::boards::has_many_scales;
@@ -29,10 +29,11 @@ impl Profile {
     }
 
     /// Whether a node of a float graph must be spelled with other ops, since it could not run as it is.
-    pub fn lacks(self, graph: &Graph, node: &Node) -> bool {
+    pub(crate) fn lacks(self, graph: &Graph, node: &Node, is_for_npu: bool) -> bool {
         let dtype = graph.ty(node.output()).dtype;
         let is_too_new = self.release.is_some_and(|release| Requirement::of_node(graph, node).runtime > release);
-        let may_reach_npu = dtype == DType::F32 && self.npu.is_some_and(|npu| npu.has(&node.op, DType::I8));
+        let may_reach_npu =
+            is_for_npu && dtype == DType::F32 && self.npu.is_some_and(|npu| npu.has(&node.op, DType::I8));
         // The NPU has its own transposed convolutions, but Vela takes no groups.
         let meets_board = !may_reach_npu || matches!(node.op, Op::Conv2d { .. });
         is_too_new
@@ -41,7 +42,7 @@ impl Profile {
     }
 
     /// Whether a node of a float graph would leave the accelerator, once it is int8.
-    pub fn would_leave_accelerator(self, graph: &Graph, node: &Node) -> bool {
+    pub(crate) fn would_leave_accelerator(self, graph: &Graph, node: &Node) -> bool {
         self.npu.is_some()
             && graph.ty(node.output()).dtype == DType::F32
             && !self.would_accelerate(graph, node, DType::I8)
@@ -50,9 +51,7 @@ impl Profile {
 
 /// The operand whose type picks the kernel.
 fn data<'g>(graph: &'g Graph, node: &Node) -> &'g TensorType {
-    let follows_indices =
-        matches!(node.op, Op::Select | Op::EmbeddingLookup | Op::ScatterNd { .. } | Op::OneHot { .. });
-    graph.ty(node.input(usize::from(follows_indices)))
+    graph.ty(node.input(node.op.data_operands(node.inputs.len()).start))
 }
 
 fn kernel_fault(graph: &Graph, node: &Node, target: Profile) -> Option<String> {
@@ -109,6 +108,9 @@ fn micro_fault(graph: &Graph, node: &Node, target: Profile) -> Option<&'static s
         }
         _ if node.op.weight_axis().is_some() && inputs[1].dtype == DType::I4 && data.dtype != DType::I8 => {
             "its 4-bit weights need 8-bit activations"
+        }
+        Op::Binary { kind: Binary::Add, activation } if data.dtype == DType::I32 && activation != Activation::None => {
+            "in int32 it ignores its activation"
         }
         Op::Quantize if output.dtype == DType::U8 && data.dtype != DType::I8 => "it makes uint8 only of int8",
         Op::Concat { .. } if inputs.len() > target.most_parts() => "it joins at most 10 tensors",

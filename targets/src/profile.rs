@@ -1,8 +1,9 @@
 //! One profile for each target.
 
+use quantize_engine::Kernels;
 use quantize_graph::{DType, Graph, Node, Op};
 
-use crate::builtins::{Kernels, builtin};
+use crate::builtins::{Support, builtin};
 use crate::ethos::Npu;
 use crate::versions::RuntimeVersion;
 
@@ -14,23 +15,17 @@ pub struct Profile {
     pub(crate) npu: Option<Npu>,
     /// The oldest release of the runtime that must load the model.
     pub(crate) release: Option<RuntimeVersion>,
-    pub rounding: Rounding,
+    /// The integer kernels that a model will most likely meet.
+    pub rounding: Kernels,
     pub floats: Floats,
     /// Whether an int8 HARD_SWISH is as quick as the ops that spell it. XNNPACK has only those.
-    pub has_fast_hard_swish: bool,
+    pub(crate) has_fast_hard_swish: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Runtime {
     LiteRt,
     /// With its portable kernels, or those of any common vendor.
-    Micro,
-}
-
-/// The integer kernels that a model will most likely meet.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Rounding {
-    Xnnpack,
     Micro,
 }
 
@@ -56,7 +51,7 @@ impl Profile {
         runtime: Runtime::LiteRt,
         npu: None,
         release: None,
-        rounding: Rounding::Xnnpack,
+        rounding: Kernels::NearXnnpack,
         floats: Floats::Fast,
         has_fast_hard_swish: false,
     };
@@ -64,7 +59,7 @@ impl Profile {
         runtime: Runtime::Micro,
         npu: None,
         release: None,
-        rounding: Rounding::Micro,
+        rounding: Kernels::Micro,
         floats: Floats::Slow,
         has_fast_hard_swish: true,
     };
@@ -89,24 +84,24 @@ impl Profile {
     }
 
     /// Whether it lacks some of what the newest LiteRT has, which is what the passes leave.
-    pub fn is_restricted(self) -> bool {
+    pub(crate) fn is_restricted(self) -> bool {
         self.runtime != Runtime::LiteRt || self.release.is_some()
     }
 
     /// Whether it can take int64 indices and cast uint8.
-    pub fn has_all_index_types(self) -> bool {
+    pub(crate) fn has_all_index_types(self) -> bool {
         self.runtime == Runtime::LiteRt
     }
 
     /// The most tensors that one concatenation joins.
-    pub fn most_parts(self) -> usize {
+    pub(crate) fn most_parts(self) -> usize {
         match self.runtime {
             Runtime::LiteRt => usize::MAX,
             Runtime::Micro => 10,
         }
     }
 
-    pub fn most_axes(self, op: &Op) -> usize {
+    pub(crate) fn most_axes(self, op: &Op) -> usize {
         self.kernels(op).most_axes
     }
 
@@ -134,11 +129,11 @@ impl Profile {
     }
 
     /// Whether Vela would merge a PAD into a convolution of a stride above 3, find that it cannot run that, and stop.
-    pub fn stumbles_on_padded_strides(self) -> bool {
+    pub(crate) fn stumbles_on_padded_strides(self) -> bool {
         self.npu == Some(Npu::U55)
     }
 
-    pub(crate) fn kernels(self, op: &Op) -> Kernels {
+    pub(crate) fn kernels(self, op: &Op) -> Support {
         match self.runtime {
             Runtime::LiteRt => builtin(op).litert,
             Runtime::Micro => builtin(op).micro,

@@ -3,9 +3,10 @@
 use std::fmt;
 use std::str::FromStr;
 
-use quantize_graph::{Activation, DType, Error, Granularity, Graph, Node, Op, Result, TensorType};
+use quantize_graph::{DType, Error, Graph, Node, Op, Result, TensorType};
 
-use crate::builtins::builtin;
+use crate::builtins::{Since, builtin};
+use crate::features::Usage;
 
 /// A release of LiteRT, which numbers them as TensorFlow does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -39,11 +40,6 @@ pub struct Requirement {
     /// version of its own stops them, but they load no model that lists what they do not know.
     pub guard: Option<(&'static str, i32)>,
 }
-
-/// A builtin's version, and the release that brought it as `100 · major + minor`.
-///
-/// Some kernels gained a type with no new version. Those repeat a version, with a later release.
-pub(crate) type Since = (i32, u32);
 
 pub(crate) const FLOAT16_WEIGHTS: RuntimeVersion = RuntimeVersion(1, 15);
 pub(crate) const HYBRID_TRANSPOSED_CONVOLUTION: RuntimeVersion = RuntimeVersion(2, 17);
@@ -103,7 +99,8 @@ impl RuntimeVersion {
 impl Requirement {
     pub fn of(op: &Op, inputs: &[&TensorType], output: &TensorType) -> Self {
         let by_type = by_type(op, inputs[usize::from(*op == Op::Select)].dtype);
-        let used = features(op, inputs, output).into_iter().filter_map(|(is_used, since)| is_used.then_some(since));
+        let features = (builtin(op).later)(Usage::new(op, inputs, output));
+        let used = features.into_iter().filter_map(|(is_used, since)| is_used.then_some(since));
         let (version, release) = used.fold(by_type, |a, b| (a.0.max(b.0), a.1.max(b.1)));
         let runtime = RuntimeVersion::of_release(release);
         let is_int16 = inputs[0].dtype == DType::I16;
@@ -118,87 +115,5 @@ impl Requirement {
 
     pub fn of_node(graph: &Graph, node: &Node) -> Self {
         Self::of(&node.op, &graph.types(&node.inputs), graph.ty(node.output()))
-    }
-}
-
-/// Whether `op` uses each feature that came later than its builtin.
-fn features(op: &Op, inputs: &[&TensorType], output: &TensorType) -> Vec<(bool, Since)> {
-    let (x, weights) = (inputs[0], inputs[inputs.len().min(2) - 1]);
-    let is = |dtype| x.dtype == dtype;
-    let is_raw = |dtype| is(dtype) && !x.is_quantized();
-    let granularity = weights.quantization.as_ref().filter(|it| it.scales.len() > 1).map(|it| it.granularity);
-    let (per_channel, blockwise) = (granularity.is_some(), matches!(granularity, Some(Granularity::Block(_))));
-    let hybrid = is(DType::F32) && weights.is_quantized();
-    let int4 = weights.dtype == DType::I4;
-    let wide_broadcast = x.shape != weights.shape && output.rank() > 4;
-    let scale = |ty: &TensorType| ty.scale_and_zero().map_or(f32::NAN, |(scale, _)| scale);
-    match (op.name(), op) {
-        ("CONV_2D", _) => vec![
-            (hybrid, (2, 114)),
-            (hybrid && per_channel, (5, 204)),
-            (x.shape[3] != weights.shape[3], (6, 209)),
-            (int4, (7, 214)),
-        ],
-        (_, Op::DepthwiseConv2d { window, .. }) => vec![
-            (window.dilation != [1, 1], (2, 112)),
-            (hybrid, (4, 202)),
-            (hybrid && per_channel, (6, 203)),
-            (int4, (7, 214)),
-        ],
-        ("FULLY_CONNECTED", _) => vec![
-            (x.rank() != 2, (5, 200)),
-            (hybrid, (9, 203)),
-            // Up to 2.9 a scale for each channel gives garbage, and no earlier version keeps those releases out.
-            (int4 || per_channel, (10, 214)),
-            (int4 && per_channel && is(DType::I8), (10, 220)),
-            (hybrid && per_channel, (12, 217)),
-            (int4 && is(DType::I16), (13, 218)),
-            (blockwise, (12, 220)),
-        ],
-        (_, Op::TransposeConv { activation, .. }) => {
-            vec![(*activation != Activation::None, (4, 213)), (hybrid, (3, 217))]
-        }
-        ("BATCH_MATMUL", _) => vec![(hybrid, (4, 205)), (per_channel, (4, 217))],
-        ("EMBEDDING_LOOKUP", _) => vec![(int4 || per_channel, (4, 218)), (blockwise, (4, 220))],
-        ("QUANTIZE", _) => vec![(output.dtype == DType::I16, (2, 115)), (output.scale_and_zero().is_none(), (3, 207))],
-        ("DEQUANTIZE", _) => vec![(is(DType::F16), (3, 115)), (per_channel, (5, 207)), (int4, (6, 218))],
-        ("CAST", _) => {
-            vec![(output.dtype == DType::I8, (3, 208)), (is(DType::F16) || output.dtype == DType::F16, (5, 212))]
-        }
-        ("ADD", _) => vec![(is(DType::I64), (4, 206)), (is_raw(DType::I16), (5, 213))],
-        ("SUB", _) => vec![(wide_broadcast, (3, 203)), (is(DType::I64), (4, 204))],
-        ("MUL", _) => vec![
-            (scale(x) * scale(weights) >= scale(output), (3, 115)),
-            (is(DType::I64), (5, 206)),
-            (is_raw(DType::I16), (7, 213)),
-        ],
-        ("DIV", _) => vec![(wide_broadcast, (2, 203))],
-        ("MAXIMUM" | "MINIMUM", _) => vec![(wide_broadcast, (3, 203))],
-        ("FLOOR_DIV", _) => vec![(is(DType::F32), (2, 114)), (is(DType::I8) || is(DType::I16), (3, 213))],
-        ("FLOOR_MOD", _) => vec![(is(DType::I8) || is(DType::I16), (2, 213))],
-        ("ABS", _) => vec![(is_raw(DType::I16), (4, 206)), (is(DType::I32), (5, 212))],
-        ("SIGN", _) => vec![(is(DType::I32), (2, 212))],
-        ("ARG_MAX" | "ARG_MIN", _) => vec![(is(DType::Bool), (3, 209))],
-        ("PAD" | "PADV2", _) => vec![(x.rank() > 4, (4, 206)), (is(DType::Bool), (5, 220))],
-        ("SLICE", _) => vec![(x.rank() > 4, (5, 205))],
-        ("STRIDED_SLICE", _) => vec![(is(DType::Bool), (3, 201)), (x.rank() > 4, (4, 202))],
-        ("SPLIT", _) => vec![(is(DType::I32), (3, 114))],
-        ("REVERSE_V2", _) => vec![(is(DType::Bool), (2, 202))],
-        ("TRANSPOSE", _) => vec![
-            (is(DType::Bool), (3, 115)),
-            (x.rank() > 4, (4, 203)),
-            (x.rank() > 5, (6, 212)),
-            (x.rank() > 6, (8, 222)),
-        ],
-        (_, Op::Gather { batch_dims, .. }) => {
-            vec![(is(DType::Bool), (3, 115)), (*batch_dims > 0, (5, 205)), (is(DType::I4), (7, 215))]
-        }
-        ("GATHER_ND", _) => vec![(is(DType::Bool), (5, 216))],
-        ("RESIZE_BILINEAR", Op::Resize { half_pixel_centers, .. }) => vec![(*half_pixel_centers, (3, 202))],
-        (_, Op::Resize { half_pixel_centers, align_corners, .. }) => {
-            vec![(*half_pixel_centers || *align_corners, (3, 203))]
-        }
-        ("SPACE_TO_BATCH_ND" | "BATCH_TO_SPACE_ND", _) => vec![(x.rank() != 4, (3, 203))],
-        _ => Vec::new(),
     }
 }

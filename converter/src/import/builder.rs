@@ -3,8 +3,7 @@
 use std::collections::HashMap;
 
 use quantize_graph::{Build, Error, Graph, Op, Result, Tensor, TensorType, Trace, ValueId};
-
-use crate::fold::fold;
+use quantize_passes::fold;
 
 /// Stamps each op with the source node being imported, and folds constants as it goes. That is how
 /// shape arithmetic disappears: by the time an op needs a shape, it is a constant.

@@ -1,18 +1,17 @@
 //! One importer for each source format. They translate literally, and leave cleverness to the passes.
 
-mod builder;
+pub(crate) mod builder;
 pub(crate) mod compose;
 mod format;
 mod keras;
 mod onnx;
 #[cfg(test)]
 mod operators_page;
-mod options;
-mod signatures;
+pub(crate) mod options;
+pub(crate) mod signatures;
 mod source;
 mod tensorflow;
-mod tflite;
-mod unsupported;
+pub(crate) mod unsupported;
 
 use std::path::PathBuf;
 
@@ -22,7 +21,8 @@ use quantize_graph::Result;
 use quantize_targets::RuntimeVersion;
 pub use source::ModelSource;
 
-use crate::Model;
+use crate::Module;
+use crate::tflite::read as tflite;
 
 /// The oldest release of LiteRT that a `.tflite` says it needs.
 pub fn stated_release(source: &ModelSource) -> Option<RuntimeVersion> {
@@ -30,7 +30,7 @@ pub fn stated_release(source: &ModelSource) -> Option<RuntimeVersion> {
 }
 
 /// Reads a model of any format, telling which from its content.
-pub fn import(source: &ModelSource, options: &ImportOptions<'_>) -> Result<Model> {
+pub fn import(source: &ModelSource, options: &ImportOptions<'_>) -> Result<Module> {
     let imported = match Format::of(source)? {
         Format::TfLite => tflite::import(source, options),
         Format::GraphDef => tensorflow::import_graph_def(source, options),

@@ -2,7 +2,8 @@
 
 use itertools::Itertools;
 
-use super::{keras, onnx, tensorflow, tflite};
+use super::{keras, onnx, tensorflow};
+use crate::tflite::read as tflite;
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/operators.md");
 

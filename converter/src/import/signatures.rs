@@ -3,16 +3,16 @@
 use itertools::Itertools;
 use quantize_graph::{Graph, Node, Op, Port, Result, ValueId, Warning};
 
-use crate::Model;
+use crate::Module;
 
 /// Each costs an import. Any more are taken to differ.
 const MOST_COMPARED: usize = 16;
 
 /// Those of `keys` that compute something else than `model`, or that `import` cannot read.
-pub(super) fn differing<'k>(
-    model: &Model,
+pub(crate) fn differing<'k>(
+    model: &Module,
     keys: impl Iterator<Item = &'k str>,
-    import: impl Fn(&str) -> Result<Model>,
+    import: impl Fn(&str) -> Result<Module>,
 ) -> Vec<String> {
     let mut differing = Vec::new();
     for (position, key) in keys.enumerate() {
@@ -25,7 +25,7 @@ pub(super) fn differing<'k>(
 }
 
 /// Says which signatures were left out, if any were.
-pub(super) fn unread_warning(model: &Model) -> Option<Warning> {
+pub(super) fn unread_warning(model: &Module) -> Option<Warning> {
     let read = model.signature_key.as_deref().unwrap_or("its main subgraph");
     let keys = model.signature_key.iter().chain(&model.unread_signatures).join(", ");
     let warning = Warning::new(format!("the model has the signatures {keys}; only {read} is read"));

@@ -17,10 +17,19 @@ impl Unsupported {
 
     /// Fails with a table of all that was noted, and the remedy that `help` gives.
     pub fn check(self, help: impl FnOnce() -> String) -> Result<()> {
+        self.fail_with(["has no TFLite form", "have no TFLite form"], help)
+    }
+
+    /// Likewise for TFLite's own operators, where it is we who lack them.
+    pub fn check_own_operators(self, help: impl FnOnce() -> String) -> Result<()> {
+        self.fail_with(["is not supported", "are not supported"], help)
+    }
+
+    fn fail_with(self, [of_one, of_several]: [&str; 2], help: impl FnOnce() -> String) -> Result<()> {
         let message = match self.rows.len() {
             0 => return Ok(()),
-            1 => "1 operator has no TFLite form".to_owned(),
-            count => format!("{count} operators have no TFLite form"),
+            1 => format!("1 operator {of_one}"),
+            count => format!("{count} operators {of_several}"),
         };
         let widths =
             [0, 1, 2, 3].map(|column| self.rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));

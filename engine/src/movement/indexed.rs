@@ -32,7 +32,7 @@ pub(crate) fn slice_offset(indices: Indices, position: usize, axes: &[usize]) ->
 }
 
 pub(super) fn plan<T: Pod + Send + Sync>(task: &Task) -> Option<Routine> {
-    let (first, second) = (task.input(0), task.input(1));
+    let (first, second) = (task.input(0), task.inputs.get(1)?.ty());
     Some(match *task.op {
         Op::Gather { axis, batch_dims } => {
             let ([_, size, length], dtype) = (around(&first.shape, axis), second.dtype);

@@ -5,7 +5,7 @@ mod picked;
 mod strided;
 
 use bytemuck::Pod;
-use quantize_graph::{DType, Op, PadMode, Resize, Tensor, TensorType};
+use quantize_graph::{DType, Op, Tensor, TensorType};
 
 use crate::kernel::{Routine, Task};
 
@@ -33,24 +33,11 @@ pub(crate) fn plan(task: &Task) -> Option<Routine> {
 }
 
 fn plan_for<T: Pod + Send + Sync>(task: &Task) -> Option<Routine> {
-    Some(match task.op {
-        Op::Pad { mode: PadMode::Reflect | PadMode::Symmetric, .. }
-        | Op::Resize { kind: Resize::Nearest, .. }
-        | Op::SpaceToBatch { .. }
-        | Op::BatchToSpace { .. } => picked::plan::<T>(task)?,
-        Op::Gather { .. } | Op::GatherNd | Op::EmbeddingLookup | Op::OneHot { .. } | Op::Select => {
-            indexed::plan::<T>(task)?
-        }
-        _ => strided::plan::<T>(task)?,
-    })
+    picked::plan::<T>(task).or_else(|| indexed::plan::<T>(task)).or_else(|| strided::plan::<T>(task))
 }
 
 fn keeps_meaning(task: &Task) -> bool {
-    let data = match task.op {
-        Op::Concat { .. } => task.inputs,
-        Op::Select | Op::OneHot { .. } | Op::EmbeddingLookup => &task.inputs[1..],
-        _ => &task.inputs[..1],
-    };
+    let data = &task.inputs[task.op.data_operands(task.inputs.len())];
     let output = task.output();
     let mut types = data.iter().map(|operand| operand.ty()).chain(task.outputs.iter().copied());
     (!output.is_quantized() || output.scale_and_zero().is_some())

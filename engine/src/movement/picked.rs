@@ -1,7 +1,7 @@
 //! Ops in which the position of an output says where it comes from, though not by strides.
 
 use bytemuck::Pod;
-use quantize_graph::{Op, PadMode, TensorType};
+use quantize_graph::{Op, PadMode, Resize, TensorType};
 
 use super::element;
 use crate::buffer::{cast, cast_mut};
@@ -11,7 +11,7 @@ use crate::walk::four;
 pub(super) fn plan<T: Pod + Send + Sync>(task: &Task) -> Option<Routine> {
     let (from, to) = (task.input(0).shape.clone(), task.output().shape.clone());
     Some(match task.op.clone() {
-        Op::Pad { amounts, mode } => {
+        Op::Pad { amounts, mode: mode @ (PadMode::Reflect | PadMode::Symmetric) } => {
             let axes = amounts.iter().rposition(|amount| *amount != [0, 0]).map_or(0, |axis| axis + 1);
             let repeated = usize::from(mode == PadMode::Symmetric);
             pick::<T>(task, axes, move |index| {
@@ -25,7 +25,7 @@ pub(super) fn plan<T: Pod + Send + Sync>(task: &Task) -> Option<Routine> {
                 Some(mirrored.fold(0, |run, (at, size)| run * size + at))
             })
         }
-        Op::Resize { size, align_corners, half_pixel_centers, .. } => {
+        Op::Resize { kind: Resize::Nearest, size, align_corners, half_pixel_centers } => {
             let [_, height, width, _] = four(&from);
             let rows = nearest(height, size[0], align_corners, half_pixel_centers);
             let columns = nearest(width, size[1], align_corners, half_pixel_centers);

@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use itertools::iproduct;
+use ndarray::{ArrayView1, ArrayView3, ArrayViewMut3, Axis};
 use quantize_graph::shape::permuted;
 use quantize_graph::{Binary, Reduction, Result, Tensor, TensorType};
 
@@ -24,20 +24,23 @@ pub(super) fn reduce<T: Number>(kind: Reduction, x: &Tensor, axes: &[usize]) -> 
 
 /// Where along `axis` the first element is that none `beats`.
 pub(super) fn position<T: Number>(x: &Tensor, axis: usize, ty: &TensorType, beats: impl Fn(&T, &T) -> bool) -> Tensor {
-    let (values, [outer, size, inner]) = (T::load(x), around(x.shape(), axis));
-    let positions = iproduct!(0..outer, 0..inner).map(|(before, after)| {
-        let value = |at: usize| &values[(before * size + at) * inner + after];
-        (1..size).fold(0, |best, at| if beats(value(at), value(best)) { at } else { best }) as i64
-    });
-    Tensor::from_i64(ty.clone(), positions)
+    let values = T::load(x);
+    let values = ArrayView3::from_shape(around(x.shape(), axis), &values).expect("a tensor fills its shape");
+    let best_of = |lane: ArrayView1<'_, T>| {
+        (1..lane.len()).fold(0, |best, at| if beats(&lane[at], &lane[best]) { at } else { best })
+    };
+    Tensor::from_i64(ty.clone(), values.lanes(Axis(1)).into_iter().map(|lane| best_of(lane) as i64))
 }
 
 pub(super) fn cumsum<T: Number>(x: &Tensor, axis: usize, exclusive: bool, reverse: bool) -> Vec<T> {
-    let (mut values, [outer, size, inner]) = (T::load(x).into_owned(), around(x.shape(), axis));
-    for (before, after) in iproduct!(0..outer, 0..inner) {
+    let mut values = T::load(x).into_owned();
+    let mut view = ArrayViewMut3::from_shape(around(x.shape(), axis), &mut values).expect("a tensor fills its shape");
+    if reverse {
+        view.invert_axis(Axis(1));
+    }
+    for lane in view.lanes_mut(Axis(1)) {
         let mut sum = T::default();
-        for step in 0..size {
-            let value = &mut values[(before * size + if reverse { size - 1 - step } else { step }) * inner + after];
+        for value in lane {
             let next = sum.binary(Binary::Add, *value);
             (*value, sum) = (if exclusive { sum } else { next }, next);
         }

@@ -1,7 +1,8 @@
-//! What is true of each op, whatever runs it. The table has no default arm, so the compiler asks for a new op's row.
-#![deny(clippy::wildcard_enum_match_arm)]
+//! The words of the table of facts, and the questions that it answers.
 
-use crate::{Binary, DType, Op, Pool, Reduction, Resize, Unary};
+use std::ops::Range;
+
+use crate::{DType, Op};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ScaleRule {
@@ -13,24 +14,65 @@ pub enum ScaleRule {
     Fixed(f32, i32),
 }
 
-pub(crate) struct Facts {
+pub(super) struct Facts {
     pub operands: Operands,
-    values: Values,
+    pub values: Values,
     /// For int8. What is fixed there is fixed in int16 too, to span −1..1.
-    scale: ScaleRule,
+    pub scale: ScaleRule,
+    pub arithmetic: Arithmetic,
+    pub layout: Layout,
 }
 
+/// A condition counts as indices: it says where data goes.
 #[derive(Clone, Copy)]
-pub(crate) enum Operands {
-    Exactly(usize),
+pub(super) enum Operands {
+    Data(usize),
     OneOrMore,
+    /// One of each.
+    DataThenIndices,
+    /// With this many operands of data.
+    IndicesThenData(usize),
     /// `(x, weights, bias)`, with the axis of the weights that counts output channels.
     Weighted(usize),
 }
 
+#[derive(Clone, Copy)]
+pub(super) enum Arithmetic {
+    /// Moving data counts as none.
+    Nothing,
+    /// So many operations for each element of the result.
+    PerResult(u64),
+    /// One for each element of the first operand.
+    PerOperand,
+    ScaleAndShift,
+    /// Each element of the result meets one channel's weights.
+    Layer,
+    /// Each element that is read meets the kernel, not each that is made.
+    TransposedLayer,
+    MatrixProduct {
+        transpose_a: bool,
+    },
+}
+
+impl Arithmetic {
+    pub fn window([height, width]: [usize; 2]) -> Self {
+        Self::PerResult((height as u64).saturating_mul(width as u64))
+    }
+}
+
+/// Whether a transpose can cross the op. [`Layout::Own`] is always right, and at worst costs a transpose.
+#[derive(Clone, Copy)]
+pub(super) enum Layout {
+    /// It treats all axes alike.
+    Any,
+    /// Its attributes name axes, and [`Op::permuted`] renumbers them.
+    Axes,
+    Own,
+}
+
 /// Where the real elements of a result come from.
 #[derive(Clone, Copy, PartialEq)]
-enum Values {
+pub(super) enum Values {
     /// They are copies, or padding, whatever their values.
     Moved,
     /// They are copies, chosen by their values.
@@ -41,68 +83,31 @@ enum Values {
 }
 
 impl Op {
-    pub(crate) fn facts(&self) -> Facts {
-        use Operands::{Exactly, OneOrMore, Weighted};
-        use ScaleRule::{Fixed, Free, Shared};
-        use Values::{Computed, Moved, Picked, Rounded};
-        let (operands, values, scale) = match self {
-            Self::Conv2d { .. } | Self::TransposeConv { .. } | Self::FullyConnected { .. } => {
-                (Weighted(0), Computed, Free)
-            }
-            Self::DepthwiseConv2d { .. } => (Weighted(3), Computed, Free),
-            Self::BatchMatMul { .. } => (Exactly(2), Computed, Free),
-            Self::Pool { kind: Pool::Max, .. } => (Exactly(1), Picked, Shared),
-            Self::Pool { kind: Pool::Average, .. } => (Exactly(1), Computed, Shared),
-            Self::BatchNorm { .. } => (Exactly(5), Computed, Free),
+    /// How many operands it takes, where it is `given` so many.
+    pub(super) fn operand_count(&self, given: usize) -> usize {
+        match self.facts().operands {
+            Operands::Data(count) => count,
+            Operands::OneOrMore => given.max(1),
+            Operands::DataThenIndices => 2,
+            Operands::IndicesThenData(count) => 1 + count,
+            Operands::Weighted(_) => 3,
+        }
+    }
 
-            Self::Unary(Unary::Logistic) | Self::Softmax { .. } => (Exactly(1), Computed, Fixed(1.0 / 256.0, -128)),
-            Self::Unary(Unary::Tanh) | Self::L2Normalize => (Exactly(1), Computed, Fixed(1.0 / 128.0, 0)),
-            Self::LogSoftmax => (Exactly(1), Computed, Fixed(16.0 / 256.0, 127)),
-            Self::Unary(Unary::Floor | Unary::Ceil | Unary::Round) => (Exactly(1), Rounded, Free),
-            Self::Unary(_) | Self::LocalResponseNorm { .. } => (Exactly(1), Computed, Free),
-            Self::Binary { kind: Binary::Maximum | Binary::Minimum, .. } => (Exactly(2), Picked, Shared),
-            Self::Binary { kind: Binary::FloorDiv | Binary::FloorMod, .. } => (Exactly(2), Rounded, Free),
-            Self::Binary { .. } | Self::Compare(_) => (Exactly(2), Computed, Free),
-            // Micro's RELU6 cannot rescale, and a clamp that does not rescale adds no rounding.
-            Self::Clamp { .. } => (Exactly(1), Computed, Shared),
-            Self::Select => (Exactly(3), Moved, Shared),
-            Self::Cast(dtype) => (Exactly(1), if dtype.is_float() { Computed } else { Rounded }, Free),
-
-            Self::Reduce { kind: Reduction::Max | Reduction::Min, .. } | Self::TopK { .. } => {
-                (Exactly(1), Picked, Shared)
-            }
-            Self::Reduce { .. } | Self::ArgMax { .. } | Self::ArgMin { .. } | Self::Cumsum { .. } => {
-                (Exactly(1), Computed, Free)
-            }
-
-            Self::Reshape { .. }
-            | Self::Transpose { .. }
-            | Self::Slice { .. }
-            | Self::Reverse { .. }
-            | Self::Split { .. }
-            | Self::Pad { .. }
-            | Self::Tile { .. }
-            | Self::BroadcastTo { .. }
-            | Self::Resize { kind: Resize::Nearest, .. }
-            | Self::DepthToSpace { .. }
-            | Self::SpaceToDepth { .. }
-            | Self::SpaceToBatch { .. }
-            | Self::BatchToSpace { .. } => (Exactly(1), Moved, Shared),
-            Self::Concat { .. } => (OneOrMore, Moved, Shared),
-            Self::Gather { .. } | Self::GatherNd => (Exactly(2), Moved, Shared),
-            Self::EmbeddingLookup | Self::ScatterNd { .. } => (Exactly(2), Computed, Free),
-            Self::OneHot { .. } => (Exactly(3), Computed, Free),
-            Self::Resize { kind: Resize::Bilinear, .. } | Self::FakeQuant(_) => (Exactly(1), Computed, Shared),
-            Self::Quantize | Self::Dequantize => (Exactly(1), Computed, Free),
-        };
-        Facts { operands, values, scale }
+    /// The positions, among `count` operands, of those that are neither indices nor weights. The first picks the kernel.
+    pub fn data_operands(&self, count: usize) -> Range<usize> {
+        match self.facts().operands {
+            Operands::Data(_) | Operands::OneOrMore => 0..count,
+            Operands::DataThenIndices | Operands::Weighted(_) => 0..1,
+            Operands::IndicesThenData(_) => 1..count,
+        }
     }
 
     /// What it demands of the scales around it, for activations of `dtype`, which is int8 or int16.
     pub fn scale_rule(&self, dtype: DType) -> ScaleRule {
         match self.facts().scale {
             ScaleRule::Fixed(..) if dtype == DType::I16 => ScaleRule::Fixed(1.0 / 32768.0, 0),
-            rule @ (ScaleRule::Free | ScaleRule::Shared | ScaleRule::Fixed(..)) => rule,
+            rule => rule,
         }
     }
 
@@ -110,7 +115,7 @@ impl Op {
     pub fn weight_axis(&self) -> Option<usize> {
         match self.facts().operands {
             Operands::Weighted(axis) => Some(axis),
-            Operands::Exactly(_) | Operands::OneOrMore => None,
+            _ => None,
         }
     }
 

@@ -1,31 +1,6 @@
 //! The members of each family of ops.
 
-/// A clamp that an op applies to its own output.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Activation {
-    #[default]
-    None,
-    Relu,
-    Relu6,
-    ReluN1To1,
-}
-
-impl Activation {
-    pub fn bounds(self) -> (f32, f32) {
-        match self {
-            Self::None => (f32::NEG_INFINITY, f32::INFINITY),
-            Self::Relu => (0.0, f32::INFINITY),
-            Self::Relu6 => (0.0, 6.0),
-            Self::ReluN1To1 => (-1.0, 1.0),
-        }
-    }
-
-    pub fn with_bounds(min: f32, max: f32) -> Option<Self> {
-        [Self::None, Self::Relu, Self::Relu6, Self::ReluN1To1].into_iter().find(|known| known.bounds() == (min, max))
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, strum::VariantNames)]
 pub enum Unary {
     Abs,
     Neg,
@@ -101,7 +76,7 @@ impl Unary {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::VariantNames)]
 pub enum Binary {
     Add,
     Sub,
@@ -150,7 +125,7 @@ impl Binary {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::VariantNames)]
 pub enum Comparison {
     Equal,
     NotEqual,
@@ -173,7 +148,7 @@ impl Comparison {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::VariantNames)]
 pub enum Reduction {
     Mean,
     Sum,
@@ -198,19 +173,19 @@ impl Reduction {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::VariantNames)]
 pub enum Pool {
     Max,
     Average,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::VariantNames)]
 pub enum Resize {
     Bilinear,
     Nearest,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, strum::VariantNames)]
 pub enum PadMode {
     /// A real number, whatever the tensor's type. Being no tensor, it enters no range.
     Constant(f32),

@@ -1,6 +1,6 @@
 //! How each op follows a transpose of its tensors.
-#![deny(clippy::wildcard_enum_match_arm)]
 
+use super::Layout;
 use crate::shape::{inverse, permuted};
 use crate::{Granularity, Op};
 
@@ -9,9 +9,16 @@ impl Op {
     ///
     /// For a gather that is its table alone, and holds only for a vector of indices.
     pub fn permuted(&self, permutation: &[usize]) -> Option<Op> {
+        match self.facts().layout {
+            Layout::Any => Some(self.clone()),
+            Layout::Axes => self.with_axes_renumbered(permutation),
+            Layout::Own => None,
+        }
+    }
+
+    fn with_axes_renumbered(&self, permutation: &[usize]) -> Option<Op> {
         let (mut op, new_place) = (self.clone(), inverse(permutation));
         match &mut op {
-            Op::Unary(_) | Op::Binary { .. } | Op::Compare(_) | Op::Clamp { .. } | Op::Select | Op::Cast(_) => {}
             Op::Concat { axis }
             | Op::Split { axis, .. }
             | Op::Reverse { axis }
@@ -30,35 +37,7 @@ impl Op {
                 Granularity::Channel(axis) => *axis = new_place[*axis],
                 Granularity::Block(_) => return None,
             },
-            Op::Conv2d { .. }
-            | Op::DepthwiseConv2d { .. }
-            | Op::TransposeConv { .. }
-            | Op::FullyConnected { .. }
-            | Op::BatchMatMul { .. }
-            | Op::Pool { .. }
-            | Op::BatchNorm { .. }
-            | Op::Softmax { .. }
-            | Op::LogSoftmax
-            | Op::L2Normalize
-            | Op::LocalResponseNorm { .. }
-            | Op::Reduce { .. }
-            | Op::ArgMax { .. }
-            | Op::ArgMin { .. }
-            | Op::TopK { .. }
-            | Op::Reshape { .. }
-            | Op::Transpose { .. }
-            | Op::Gather { .. }
-            | Op::GatherNd
-            | Op::EmbeddingLookup
-            | Op::ScatterNd { .. }
-            | Op::OneHot { .. }
-            | Op::Resize { .. }
-            | Op::DepthToSpace { .. }
-            | Op::SpaceToDepth { .. }
-            | Op::SpaceToBatch { .. }
-            | Op::BatchToSpace { .. }
-            | Op::Quantize
-            | Op::Dequantize => return None,
+            _ => return None,
         }
         Some(op)
     }

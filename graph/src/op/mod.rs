@@ -1,14 +1,20 @@
-//! The closed set of operations. Axes, paddings and shapes are attributes, never operands.
+//! The closed set of operations, and what is true of each. Axes, paddings and shapes are attributes, never operands.
+//!
+//! No table here has a default arm, so the compiler asks for a new op's rows.
 
+mod activation;
 mod facts;
+mod infer;
 mod kinds;
 mod layout;
 mod window;
 mod work;
 
-pub(crate) use facts::Operands;
+pub use activation::Activation;
 pub use facts::ScaleRule;
-pub use kinds::{Activation, Binary, Comparison, PadMode, Pool, Reduction, Resize, Unary};
+use facts::{Arithmetic, Facts, Layout, Operands, Values};
+pub use infer::infer;
+pub use kinds::{Binary, Comparison, PadMode, Pool, Reduction, Resize, Unary};
 pub use window::{Padding, Window};
 pub use work::Work;
 
@@ -19,7 +25,7 @@ use crate::{DType, Grid};
 ///
 /// Each op is one TFLite builtin, except those marked *transient*: importers emit them and the
 /// passes replace them.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, strum::VariantNames)]
 pub enum Op {
     /// Weights `[out, height, width, in / groups]`.
     Conv2d {
@@ -202,32 +208,70 @@ pub enum Op {
     FakeQuant(Grid),
 }
 
+#[deny(clippy::wildcard_enum_match_arm)]
 impl Op {
-    pub fn binary(kind: Binary) -> Self {
-        Self::Binary { kind, activation: Activation::None }
-    }
+    /// Its operands, where its values come from, its demand on scales, its arithmetic, and its layout.
+    #[rustfmt::skip]
+    fn facts(&self) -> Facts {
+        use Arithmetic::{Layer, MatrixProduct, Nothing, PerOperand, PerResult, ScaleAndShift, TransposedLayer};
+        use Layout::{Any, Axes, Own};
+        use Operands::{Data, DataThenIndices, IndicesThenData, OneOrMore, Weighted};
+        use ScaleRule::{Fixed, Free, Shared};
+        use Values::{Computed, Moved, Picked, Rounded};
+        /// An exponential or a square, a sum and a division.
+        const NORMALIZING: Arithmetic = PerResult(3);
+        const PROBABILITY: ScaleRule = Fixed(1.0 / 256.0, -128);
+        const UNIT: ScaleRule = Fixed(1.0 / 128.0, 0);
+        let (operands, values, scale, arithmetic, layout) = match self {
+            Self::Conv2d { .. } | Self::FullyConnected { .. } => (Weighted(0), Computed, Free, Layer, Own),
+            Self::DepthwiseConv2d { .. } => (Weighted(3), Computed, Free, Layer, Own),
+            Self::TransposeConv { .. } => (Weighted(0), Computed, Free, TransposedLayer, Own),
+            &Self::BatchMatMul { transpose_a, .. } => (Data(2), Computed, Free, MatrixProduct { transpose_a }, Own),
+            &Self::Pool { kind: Pool::Max, size, .. } => (Data(1), Picked, Shared, Arithmetic::window(size), Own),
+            &Self::Pool { kind: Pool::Average, size, .. } => (Data(1), Computed, Shared, Arithmetic::window(size), Own),
+            Self::BatchNorm { .. } => (Data(5), Computed, Free, ScaleAndShift, Own),
 
-    /// The clamp that this op applies to its own output, if it is able to apply one.
-    pub fn activation(&self) -> Option<Activation> {
-        self.clone().activation_mut().copied()
-    }
+            Self::Unary(Unary::Logistic) => (Data(1), Computed, PROBABILITY, PerResult(1), Any),
+            Self::Unary(Unary::Tanh) => (Data(1), Computed, UNIT, PerResult(1), Any),
+            Self::Unary(Unary::Floor | Unary::Ceil | Unary::Round) => (Data(1), Rounded, Free, PerResult(1), Any),
+            Self::Unary(_) => (Data(1), Computed, Free, PerResult(1), Any),
+            Self::Binary { kind: Binary::Maximum | Binary::Minimum, .. } => (Data(2), Picked, Shared, PerResult(1), Any),
+            Self::Binary { kind: Binary::FloorDiv | Binary::FloorMod, .. } => (Data(2), Rounded, Free, PerResult(1), Any),
+            Self::Binary { .. } | Self::Compare(_) => (Data(2), Computed, Free, PerResult(1), Any),
+            // Micro's RELU6 cannot rescale, and a clamp that does not rescale adds no rounding.
+            Self::Clamp { .. } => (Data(1), Computed, Shared, PerResult(1), Any),
+            Self::Select => (IndicesThenData(2), Moved, Shared, Nothing, Any),
+            Self::Cast(dtype) if dtype.is_float() => (Data(1), Computed, Free, Nothing, Any),
+            Self::Cast(_) => (Data(1), Rounded, Free, Nothing, Any),
 
-    pub fn with_activation(&self, activation: Activation) -> Option<Self> {
-        let mut op = self.clone();
-        *op.activation_mut()? = activation;
-        Some(op)
-    }
+            Self::Softmax { .. } => (Data(1), Computed, PROBABILITY, NORMALIZING, Own),
+            Self::LogSoftmax => (Data(1), Computed, Fixed(16.0 / 256.0, 127), NORMALIZING, Own),
+            Self::L2Normalize => (Data(1), Computed, UNIT, NORMALIZING, Own),
+            Self::LocalResponseNorm { .. } => (Data(1), Computed, Free, NORMALIZING, Own),
 
-    fn activation_mut(&mut self) -> Option<&mut Activation> {
-        match self {
-            Self::Conv2d { activation, .. }
-            | Self::DepthwiseConv2d { activation, .. }
-            | Self::TransposeConv { activation, .. }
-            | Self::FullyConnected { activation }
-            | Self::Pool { activation, .. } => Some(activation),
-            Self::Binary { kind, activation } if kind.can_fuse() => Some(activation),
-            _ => None,
-        }
+            Self::Reduce { kind: Reduction::Max | Reduction::Min, .. } => (Data(1), Picked, Shared, PerOperand, Axes),
+            Self::Reduce { .. } => (Data(1), Computed, Free, PerOperand, Axes),
+            Self::ArgMax { .. } | Self::ArgMin { .. } => (Data(1), Computed, Free, PerOperand, Own),
+            Self::Cumsum { .. } => (Data(1), Computed, Free, PerResult(1), Axes),
+            Self::TopK { .. } => (Data(1), Picked, Shared, PerOperand, Own),
+
+            Self::Reshape { .. } | Self::Transpose { .. } => (Data(1), Moved, Shared, Nothing, Own),
+            Self::Slice { .. } | Self::Reverse { .. } | Self::Split { .. } => (Data(1), Moved, Shared, Nothing, Axes),
+            Self::Pad { .. } | Self::Tile { .. } | Self::BroadcastTo { .. } => (Data(1), Moved, Shared, Nothing, Axes),
+            Self::Concat { .. } => (OneOrMore, Moved, Shared, Nothing, Axes),
+            Self::Gather { .. } => (DataThenIndices, Moved, Shared, Nothing, Axes),
+            Self::GatherNd => (DataThenIndices, Moved, Shared, Nothing, Own),
+            Self::EmbeddingLookup | Self::ScatterNd { .. } => (IndicesThenData(1), Computed, Free, Nothing, Own),
+            Self::OneHot { .. } => (IndicesThenData(2), Computed, Free, Nothing, Own),
+            Self::Resize { kind: Resize::Nearest, .. } => (Data(1), Moved, Shared, Nothing, Own),
+            Self::Resize { kind: Resize::Bilinear, .. } => (Data(1), Computed, Shared, Nothing, Own),
+            Self::DepthToSpace { .. } | Self::SpaceToDepth { .. } => (Data(1), Moved, Shared, Nothing, Own),
+            Self::SpaceToBatch { .. } | Self::BatchToSpace { .. } => (Data(1), Moved, Shared, Nothing, Own),
+
+            Self::Quantize | Self::Dequantize => (Data(1), Computed, Free, Nothing, Own),
+            Self::FakeQuant(_) => (Data(1), Computed, Shared, Nothing, Axes),
+        };
+        Facts { operands, values, scale, arithmetic, layout }
     }
 
     /// The TFLite builtin's name, which is how users know the op from Netron and from runtimes.

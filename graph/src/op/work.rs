@@ -1,6 +1,6 @@
-//! How much arithmetic each op does. Moving data counts as none.
-#![deny(clippy::wildcard_enum_match_arm)]
+//! How much arithmetic each op does.
 
+use super::Arithmetic;
 use crate::{Op, TensorType};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,49 +22,17 @@ impl Op {
     pub fn work(&self, inputs: &[&TensorType], output: &TensorType) -> Work {
         let (read, made) = (inputs[0].elements() as u64, output.elements() as u64);
         let weights_along = |axis: usize| (inputs[1].elements() / inputs[1].shape[axis].max(1)) as u64;
-        let (multiply_adds, others) = match self {
-            Self::Conv2d { .. } | Self::FullyConnected { .. } => (made * weights_along(0), made),
-            Self::DepthwiseConv2d { .. } => (made * weights_along(3), made),
-            // Each element that is read meets the kernel, not each that is made.
-            Self::TransposeConv { .. } => (read * weights_along(3), made),
-            Self::BatchMatMul { transpose_a, .. } => {
-                let depth = inputs[0].shape[inputs[0].rank() - 1 - usize::from(*transpose_a)];
+        let (multiply_adds, others) = match self.facts().arithmetic {
+            Arithmetic::Nothing => (0, 0),
+            Arithmetic::PerResult(count) => (0, made.saturating_mul(count)),
+            Arithmetic::PerOperand => (0, read),
+            Arithmetic::ScaleAndShift => (made, 0),
+            Arithmetic::Layer => (made * weights_along(self.weight_axis().unwrap_or(0)), made),
+            Arithmetic::TransposedLayer => (read * weights_along(3), made),
+            Arithmetic::MatrixProduct { transpose_a } => {
+                let depth = inputs[0].shape[inputs[0].rank() - 1 - usize::from(transpose_a)];
                 (made * depth as u64, 0)
             }
-            Self::Pool { size, .. } => (0, made.saturating_mul(size[0] as u64).saturating_mul(size[1] as u64)),
-            Self::BatchNorm { .. } => (made, 0),
-            Self::Unary(_) | Self::Binary { .. } | Self::Compare(_) | Self::Clamp { .. } | Self::Cumsum { .. } => {
-                (0, made)
-            }
-            Self::Reduce { .. } | Self::ArgMax { .. } | Self::ArgMin { .. } | Self::TopK { .. } => (0, read),
-            // An exponential or a square, a sum and a division.
-            Self::Softmax { .. } | Self::LogSoftmax | Self::L2Normalize | Self::LocalResponseNorm { .. } => {
-                (0, 3 * made)
-            }
-            Self::Select
-            | Self::Cast(_)
-            | Self::Reshape { .. }
-            | Self::Transpose { .. }
-            | Self::Slice { .. }
-            | Self::Reverse { .. }
-            | Self::Concat { .. }
-            | Self::Split { .. }
-            | Self::Pad { .. }
-            | Self::Tile { .. }
-            | Self::BroadcastTo { .. }
-            | Self::Gather { .. }
-            | Self::GatherNd
-            | Self::EmbeddingLookup
-            | Self::ScatterNd { .. }
-            | Self::OneHot { .. }
-            | Self::Resize { .. }
-            | Self::DepthToSpace { .. }
-            | Self::SpaceToDepth { .. }
-            | Self::SpaceToBatch { .. }
-            | Self::BatchToSpace { .. }
-            | Self::Quantize
-            | Self::Dequantize
-            | Self::FakeQuant(_) => (0, 0),
         };
         Work { multiply_adds, others }
     }

@@ -7,8 +7,8 @@ use quantize_graph::{Binary, DType, Graph, Node, Op, Reduction, ScaleRule, Tenso
 
 use super::TensorStatistics;
 use super::statistics::channel_count;
-use crate::prepare::pads_maximum;
-use crate::ranges::Range;
+use crate::range::Range;
+use quantize_targets::masks::pads_maximum;
 
 /// At how many points between its operand's extremes a function is evaluated, since it need not be monotonic.
 const STEPS: usize = 64;

@@ -1,6 +1,7 @@
 //! Runs the float graph on samples, and notes what each tensor holds.
 
 mod bounds;
+mod completion;
 mod histogram;
 mod input_scale;
 mod migration;
@@ -10,6 +11,7 @@ use std::borrow::Cow;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, PoisonError};
 
+pub(crate) use completion::Fallback;
 pub use histogram::Histogram;
 pub use input_scale::check_input_scale;
 use quantize_engine::{Kernels, Program};
@@ -17,16 +19,24 @@ use quantize_graph::{DType, Error, Graph, Op, Result, ValueId};
 use rayon::prelude::*;
 pub use statistics::{Statistics, TensorStatistics};
 
-use crate::prepare::{MASKED, pads_maximum};
-use crate::ranges::Clipping;
-use crate::{Progress, Samples};
+use crate::{Progress, Samples, Settings};
+use quantize_targets::masks::{TAMED_MASK, pads_maximum};
 
-/// Statistics of a [prepared](crate::prepare) graph, to save, merge and quantize from.
-pub fn calibrate(graph: &Graph, samples: &dyn Samples, progress: &dyn Progress) -> Result<Statistics> {
+/// Statistics of a simplified graph, to save, merge and quantize from.
+pub fn calibrate(
+    simplified: &Graph,
+    samples: &dyn Samples,
+    settings: &Settings,
+    progress: &dyn Progress,
+) -> Result<Statistics> {
+    let graph = &settings.expanded_for_calibration(simplified)?;
+    Ok(Statistics::new(graph, observe_all(graph, samples, progress)?, samples.count()))
+}
+
+fn observe_all(graph: &Graph, samples: &dyn Samples, progress: &dyn Progress) -> Result<Observed> {
     let all: Vec<_> = (0..samples.count()).collect();
     progress.begin("calibrating", all.len());
-    let observed = Observer::new(graph, Detail::Histograms)?.observe(samples, &all, progress)?;
-    Ok(Statistics::new(graph, observed, all.len()))
+    Observer::new(graph, Detail::Histograms)?.observe(samples, &all, progress)
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -34,12 +44,6 @@ pub(crate) enum Detail {
     Extremes,
     /// Costs more than the extremes do, so is only asked for when needed.
     Histograms,
-}
-
-impl Detail {
-    pub fn needed_for(clipping: Option<Clipping>) -> Self {
-        if clipping.is_some() { Self::Histograms } else { Self::Extremes }
-    }
 }
 
 /// Statistics of the float activations, by value index.
@@ -148,8 +152,8 @@ fn without_padding<'d>(graph: &Graph, value: ValueId, data: &'d [f32]) -> Cow<'d
     if !graph.producer(value).is_some_and(|maker| pads_maximum(graph, maker)) {
         return Cow::Borrowed(data);
     }
-    let least = data.iter().copied().filter(|&element| element > MASKED).fold(0.0, f32::min);
-    data.iter().map(|&element| if element <= MASKED { least } else { element }).collect()
+    let least = data.iter().copied().filter(|&element| element > TAMED_MASK).fold(0.0, f32::min);
+    data.iter().map(|&element| if element <= TAMED_MASK { least } else { element }).collect()
 }
 
 /// By value index: whether every way from it to an output leads through a select or a comparison.

@@ -1,13 +1,16 @@
 //! What calibration keeps of each tensor. Its size does not depend on the number of samples.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use quantize_engine::vector::channel_min_max;
-use quantize_graph::{Error, Graph, Result, ValueId};
+use quantize_graph::{Error, Graph, Result, ValueId, Warning};
 
-use super::{Histogram, Observed, is_activation};
-use crate::prepare::MASKED;
-use crate::ranges::Range;
+use super::completion::Fallback;
+use super::migration::migrate;
+use super::{Histogram, Observed, is_activation, observe_all};
+use crate::range::Range;
+use crate::{Progress, Samples};
+use quantize_targets::masks::MASKED_BELOW;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct TensorStatistics {
@@ -42,7 +45,7 @@ impl TensorStatistics {
         }
         if let Some(lowest) = &mut self.lowest_peak {
             let peaks = data.chunks(self.min.len()).map(|row| row.iter().copied().fold(f32::MIN, f32::max));
-            *lowest = peaks.filter(|&peak| peak > MASKED / 2.0).fold(*lowest, f32::min);
+            *lowest = peaks.filter(|&peak| peak > MASKED_BELOW).fold(*lowest, f32::min);
         }
         is_finite
     }
@@ -62,6 +65,10 @@ impl TensorStatistics {
         self.histogram = None;
     }
 
+    pub(super) fn fits(&self, shape: &[usize]) -> bool {
+        self.min.len() == channel_count(shape)
+    }
+
     pub(crate) fn range(&self) -> Range {
         let (min, max) =
             (self.min.iter().copied().fold(f32::MAX, f32::min), self.max.iter().copied().fold(f32::MIN, f32::max));
@@ -73,64 +80,92 @@ pub(super) fn channel_count(shape: &[usize]) -> usize {
     shape.last().copied().unwrap_or(1).max(1)
 }
 
-/// The statistics of a whole model, keyed by names that come from the source, not from our graph.
+/// The statistics of a whole model.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Statistics {
     pub samples: u64,
+    /// Keyed by each tensor's identity.
     pub tensors: BTreeMap<String, TensorStatistics>,
+    /// Those of further samples, from files of version 1. Only a graph can say which tensors their keys mean.
+    pub by_op: BTreeMap<String, TensorStatistics>,
 }
 
 impl Statistics {
     pub(super) fn new(graph: &Graph, mut observed: Observed, samples: usize) -> Self {
-        let tensors = keys(graph).filter_map(|(value, key)| Some((key, observed.0[value.index()].take()?)));
-        Self { samples: samples as u64, tensors: tensors.collect() }
+        let keyed = |value: ValueId| Some((graph.identity(value)?.to_string(), observed.0[value.index()].take()?));
+        Self { samples: samples as u64, tensors: graph.value_ids().filter_map(keyed).collect(), by_op: BTreeMap::new() }
     }
 
     /// Adds the statistics of other samples. The result is the same in any order.
     pub fn merge(&mut self, other: &Self) -> Result<()> {
-        let layout = |statistics: &'_ Self| {
-            statistics.tensors.iter().map(|(key, tensor)| (key.clone(), tensor.min.len())).collect::<Vec<_>>()
-        };
-        if layout(self) != layout(other) {
+        if !can_merge(&self.tensors, &other.tensors) || !can_merge(&self.by_op, &other.by_op) {
             return Err(mismatch("the statistics describe different tensors"));
         }
         self.samples = self.samples.saturating_add(other.samples);
-        self.tensors.values_mut().zip(other.tensors.values()).for_each(|(mine, theirs)| mine.merge(theirs));
+        for (mine, theirs) in [(&mut self.tensors, &other.tensors), (&mut self.by_op, &other.by_op)] {
+            for (key, tensor) in theirs {
+                mine.entry(key.clone()).and_modify(|own| own.merge(tensor)).or_insert_with(|| tensor.clone());
+            }
+        }
         Ok(())
     }
 
-    pub(crate) fn for_graph(&self, graph: &Graph) -> Result<Observed> {
-        let mut observed = Observed(vec![None; graph.value_count()]);
-        for (value, key) in keys(graph) {
-            let channels = channel_count(graph.shape(value));
-            let fits = |tensor: &&TensorStatistics| {
-                [&tensor.min, &tensor.max]
-                    .iter()
-                    .all(|ends| ends.len() == channels && ends.iter().all(|end| end.is_finite()))
-            };
-            let tensor = self.tensors.get(&key).filter(fits);
-            observed.0[value.index()] =
-                Some(tensor.ok_or_else(|| mismatch(format!("the statistics have nothing for {key}")))?.clone());
+    /// Statistics of just the tensors of `graph`. Those that `self` lacks are measured on `samples`, or else follow from
+    /// their operands' ranges.
+    pub(crate) fn for_graph(
+        &self,
+        graph: &Graph,
+        samples: &dyn Samples,
+        progress: &dyn Progress,
+        warnings: &mut Vec<Warning>,
+    ) -> Result<Observed> {
+        let measure = || observe_all(graph, samples, progress);
+        let mut fallback = Fallback::new((samples.count() > 0).then_some(&measure));
+        let mut parts = Vec::new();
+        if !self.by_op.is_empty() {
+            parts.push(migrate(&self.by_op, graph, &mut fallback)?);
+        }
+        if !self.tensors.is_empty() || parts.is_empty() {
+            parts.push(self.matched(graph)?.completed(graph, &mut fallback)?);
+        }
+        let is_lacking =
+            |&value: &ValueId| is_activation(graph, value) && parts.iter().any(|part| part.of(value).is_none());
+        if let Some(value) = graph.value_ids().find(is_lacking) {
+            return Err(underivable(graph, value));
+        }
+        warnings.extend(fallback.warning(graph));
+        Ok(parts.into_iter().reduce(|all, part| all.merged(&part)).unwrap_or_default())
+    }
+
+    fn matched(&self, graph: &Graph) -> Result<Observed> {
+        let saved = |value: ValueId| {
+            let tensor = self.tensors.get(&graph.identity(value)?.to_string())?;
+            (is_activation(graph, value) && tensor.fits(graph.shape(value))).then(|| tensor.clone())
+        };
+        let observed = Observed(graph.value_ids().map(saved).collect());
+        // No pass changes an input, so only other options can have.
+        if graph.inputs().iter().any(|port| is_activation(graph, port.value) && observed.of(port.value).is_none()) {
+            return Err(other_inputs());
         }
         Ok(observed)
     }
 }
 
-pub(super) fn mismatch(message: impl Into<String>) -> Error {
+fn can_merge(some: &BTreeMap<String, TensorStatistics>, others: &BTreeMap<String, TensorStatistics>) -> bool {
+    let [own, theirs] = [some, others].map(|tensors| tensors.iter().map(|(key, tensor)| (key, tensor.min.len())));
+    some.is_empty() || others.is_empty() || own.eq(theirs)
+}
+
+fn mismatch(message: &str) -> Error {
     Error::data(message).help("calibrate again, with the same model and the same --input, --output and layout options")
 }
 
-/// Names each activation after the last source node that it stands for, and the op that makes it.
-pub(super) fn keys(graph: &Graph) -> impl Iterator<Item = (ValueId, String)> {
-    let mut seen: HashMap<String, usize> = HashMap::new();
-    graph.value_ids().filter(|&value| is_activation(graph, value)).map(move |value| {
-        let name = match graph.producer(value) {
-            Some(node) => format!("{} {}", node.trace.names().last().unwrap_or_default(), node.op.name()),
-            None => graph.label(value),
-        };
-        match *seen.entry(name.clone()).and_modify(|count| *count += 1).or_insert(0) {
-            0 => (value, name),
-            count => (value, format!("{name} #{count}")),
-        }
-    })
+pub(super) fn other_inputs() -> Error {
+    mismatch("the statistics were made with options that give other inputs")
+}
+
+fn underivable(graph: &Graph, value: ValueId) -> Error {
+    let error = Error::data("the statistics lack a tensor: another release or other options gave another graph");
+    let error = error.help("add --data with some samples, or calibrate again with the options of this conversion");
+    graph.producer(value).into_iter().fold(error, |error, node| error.at(&node.trace))
 }

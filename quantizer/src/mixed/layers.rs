@@ -8,10 +8,10 @@ use quantize_graph::{Graph, Node, NodeId, Result};
 use crate::calibration::{Observed, is_activation};
 use crate::cost::{ELEMENT_COST, affordable_samples, node_cost};
 use crate::measure::BEST_DECIBELS;
-use crate::plan::{Plan, Step};
+use crate::plan::{Assignment, NodePlan, Plan};
 use crate::ranges::{Ranges, Saturation};
-use crate::recovery::{Candidate, Judge, Recovery};
-use crate::{Precision, Settings};
+use crate::recovery::{Candidate, Judge};
+use crate::{Precision, Progress, Settings};
 
 /// The fewest and the most samples on which each layer's effect is measured: slow models get few.
 const SAMPLES: (usize, usize) = (2, 12);
@@ -29,24 +29,17 @@ pub(super) struct Layer<'g> {
 }
 
 /// The layers that `start` quantizes and that no recipe has decided.
-pub(super) fn open_layers<'a>(graph: &'a Graph, start: &Candidate, settings: &Settings) -> Vec<Layer<'a>> {
+pub(super) fn open_layers<'a>(start: &'a Candidate) -> Vec<Layer<'a>> {
+    let (graph, selected) = (&*start.choices.graph, &start.choices.assignment.selected);
     let mut by_name: BTreeMap<&str, Vec<NodeId>> = BTreeMap::new();
     for node in graph.nodes() {
         node.trace.names().for_each(|name| by_name.entry(name).or_default().push(node.id));
     }
-    // What a recipe has decided stays as it is.
-    let mut is_decided = vec![false; graph.node_count()];
-    settings
-        .overrides
-        .iter()
-        .filter(|rule| rule.precision.is_some())
-        .flat_map(|rule| &rule.nodes)
-        .for_each(|node| is_decided[node.index()] = true);
-    let is_open = |name: &&str| by_name[name].iter().all(|node| !is_decided[node.index()]);
+    let is_open = |name: &&str| by_name[name].iter().all(|node| selected[node.index()].is_none());
     let name_of = |node: &'a Node| node.trace.names().filter(is_open).min_by_key(|name| by_name[name].len());
     let names = graph
         .nodes()
-        .filter(|node| start.plan.steps[node.id.index()].precision < Precision::Float32)
+        .filter(|node| start.plan.nodes[node.id.index()].precision < Precision::Float32)
         .filter_map(name_of)
         .unique();
     names.map(|name| Layer { name, nodes: by_name[name].clone(), noise: 0.0, figure_alone: BEST_DECIBELS }).collect()
@@ -55,36 +48,32 @@ pub(super) fn open_layers<'a>(graph: &'a Graph, start: &Candidate, settings: &Se
 /// Quantizes each of `layers` alone, as `start` does, and notes what `judge` makes of it.
 pub(super) fn measure(
     layers: &mut [Layer<'_>],
-    recovery: &Recovery<'_>,
     judge: &Judge<'_>,
     start: &Candidate,
     settings: &Settings,
+    progress: &dyn Progress,
 ) -> Result<()> {
-    let graph = recovery.graph;
+    let graph = &*start.choices.graph;
     let samples = (affordable_samples(graph) / 2).clamp(SAMPLES.0, SAMPLES.1);
-    let equalized = &*start.choices.graph;
-    let no_ranges = Ranges::new(equalized, &Observed::default(), Saturation::Exact);
-    let float =
-        Plan::new(equalized, &vec![Precision::Float32; graph.node_count()], &no_ranges, &Settings::default(), &|_| {
-            None
-        })?;
+    let no_ranges = Ranges::new(graph, &Observed::default(), Saturation::Exact);
+    let float = Plan::new(graph, &Assignment::float(graph), &no_ranges, &Settings::default(), &|_| None)?;
     let rounds = |node: &NodeId| {
         let node = graph.node(*node);
         !node.op.only_moves() || node.inputs.len() > 1
     };
     let mut rounding = layers.iter_mut().filter(|layer| layer.nodes.iter().any(rounds)).collect_vec();
     let together = rounding.len().div_ceil(MOST_MEASUREMENTS).max(1);
-    recovery.progress.begin("measuring each layer", rounding.len().div_ceil(together));
+    progress.begin("measuring each layer", rounding.len().div_ceil(together));
     for batch in rounding.chunks_mut(together) {
         let mut plan = float.clone();
         for &node in batch.iter().flat_map(|layer| &layer.nodes) {
-            plan.steps[node.index()] = alone(&start.plan.steps[node.index()], &float.steps[node.index()], settings);
+            plan.nodes[node.index()] = alone(&start.plan.nodes[node.index()], &float.nodes[node.index()], settings);
         }
-        let score = judge.score_on(equalized, &plan, samples)?;
+        let score = judge.score_on(graph, &plan, samples)?;
         for layer in batch {
             (layer.noise, layer.figure_alone) = (score.noise / together as f64, score.lowest_figure());
         }
-        recovery.progress.advance()?;
+        progress.advance()?;
     }
     Ok(())
 }
@@ -93,13 +82,13 @@ pub(super) fn measure(
 ///
 /// Eight-bit weights of int8 layers are left as floats: they were fitted to quantized neighbours, and
 /// what they add is small beside the rounding of activations.
-fn alone(quantized: &Step, float: &Step, settings: &Settings) -> Step {
+fn alone(quantized: &NodePlan, float: &NodePlan, settings: &Settings) -> NodePlan {
     let has_fine_weights = quantized.weight_format.is_some() && !settings.four_bit_weights && !settings.per_tensor;
     if quantized.precision != Precision::Int8 || !has_fine_weights {
         return quantized.clone();
     }
     let operands = [&quantized.operands[..1], &float.operands[1..]].concat();
-    Step { operands, results: quantized.results.clone(), ..float.clone() }
+    NodePlan { operands, results: quantized.results.clone(), ..float.clone() }
 }
 
 /// Orders layers by the noise that raising them removes for its cost, which includes the conversions

@@ -2,19 +2,19 @@
 //!
 //! Each layer is quantized alone, to learn how much noise it adds to the outputs. Layers are then put in
 //! order of noise removed for time spent. Their noises suggest how many it takes, and a bisection finds out. Every
-//! trial is a whole conversion with those layers overridden, so a recipe that names them gives the same model.
+//! trial is a whole conversion with selectors for those layers, so a recipe that names them gives the same model.
 
 mod layers;
 
 use itertools::Itertools;
 use layers::{Layer, by_worth, measure, open_layers};
-use quantize_graph::{Error, ErrorKind, Result};
+use quantize_graph::{Error, ErrorKind, Graph, Identity, Result};
 use quantize_targets::Floats;
 
 use crate::cost::{affordable_samples, graph_cost};
 use crate::measure::{RUINED_BELOW, noise_share};
-use crate::recovery::{Candidate, Judge, Recovery, Score};
-use crate::{Override, Precision, Raised, Samples, Settings};
+use crate::recovery::{Candidate, Found, Judge, Recovery, Score};
+use crate::{Precision, Raised, Samples, Selector, Settings};
 
 /// The figure that a ruined model is mended to: 20 dB, and one in hand for samples that were not seen.
 const MENDED: f64 = 21.0;
@@ -78,58 +78,75 @@ impl Trial<'_> {
     }
 }
 
-struct Search<'s> {
-    recovery: &'s Recovery<'s>,
-    judge: &'s Judge<'s>,
-    is_held_out_judge: bool,
+/// The judge of the aim. The samples may be others than recovery's own.
+struct Referee<'s, 'a> {
+    judge: &'s Judge<'a>,
+    is_that_of_recovery: bool,
+}
+
+impl Referee<'_, '_> {
+    fn trial<'l>(&self, moves: Vec<Move<'l>>, Found { candidate, score, .. }: Found) -> Result<Trial<'l>> {
+        let score = match score {
+            Some(score) if self.is_that_of_recovery => score,
+            _ => self.judge.score(&candidate.choices.graph, &candidate.plan)?,
+        };
+        Ok(Trial { moves, candidate, score })
+    }
+}
+
+struct Search<'s, 'a> {
+    recovery: &'s Recovery<'a>,
+    referee: &'s Referee<'s, 'a>,
     settings: &'s Settings,
-    /// Each takes one layer up one rung, and all layers take a rung before any takes the next.
+    /// Each raises one layer to the next precision, and all layers reach one before any goes on.
     moves: Vec<Move<'s>>,
     layers: Vec<&'s Layer<'s>>,
 }
 
-/// The candidate that reaches the aim, what was raised for it, and the settings that give it.
-/// `start` is the model with nothing raised.
-pub(crate) fn raise(
-    recovery: &Recovery<'_>,
-    start: Candidate,
-    raising: &Raising<'_>,
+/// The candidate that reaches the aim, and what was raised for it. `start` is the model with nothing raised.
+pub(crate) fn raise<'a>(
+    recovery: &Recovery<'a>,
+    start: Found,
+    raising: &Raising<'a>,
     settings: &Settings,
-) -> Result<(Candidate, Vec<Raised>, Settings)> {
-    let Recovery { graph, partition, progress, .. } = *recovery;
-    let is_held_out_judge =
+) -> Result<(Candidate, Vec<Raised>)> {
+    let Recovery { partition, progress, .. } = recovery;
+    let is_that_of_recovery =
         std::ptr::addr_eq(raising.samples, partition.samples) && raising.indices == partition.checked();
-    let own_judge = (!is_held_out_judge).then(|| Judge::new(graph, raising.samples, raising.indices.clone(), progress));
-    let own_judge = own_judge.transpose()?;
-    let judge = own_judge.as_ref().unwrap_or(&recovery.judge);
+    let judge = if is_that_of_recovery {
+        recovery.judge()?
+    } else {
+        &Judge::new(recovery.graph(), raising.samples, raising.indices.clone(), *progress)?
+    };
+    let referee = &Referee { judge, is_that_of_recovery };
     let bar = match raising.aim {
         Aim::Sqnr(wanted) => Bar { sqnr: wanted, figure: wanted },
         Aim::Mended => Bar { sqnr: f64::NEG_INFINITY, figure: MENDED },
     };
-    let score = if is_held_out_judge { start.score.clone() } else { judge.score(&start.choices.graph, &start.plan)? };
-    if bar.is_met_by(&score) {
-        return Ok((start, Vec::new(), settings.clone()));
+    let start = referee.trial(Vec::new(), start)?;
+    if bar.is_met_by(&start.score) {
+        return Ok((start.candidate, Vec::new()));
     }
 
-    let mut layers = open_layers(graph, &start, settings);
-    measure(&mut layers, recovery, judge, &start, settings)?;
+    let graph = &*start.candidate.choices.graph;
+    let mut layers = open_layers(&start.candidate);
+    measure(&mut layers, judge, &start.candidate, settings, *progress)?;
     let layers = &by_worth(graph, layers);
-    let start = Trial { moves: Vec::new(), candidate: start, score };
-    let climb = |rungs: &[Precision]| {
+    let search = |precisions: &[Precision]| {
         let mut layers = layers.iter().collect_vec();
-        if raising.aim == Aim::Mended && rungs == [Precision::Int16] {
-            keep_those_with_int16_kernels(&mut layers, recovery, settings);
+        if raising.aim == Aim::Mended && precisions == [Precision::Int16] {
+            keep_those_with_int16_kernels(&mut layers, graph, recovery, settings)?;
         }
-        let rungs = rungs.iter().copied().filter(|&rung| rung > settings.scheme.precision());
-        let moves = rungs.cartesian_product(layers.iter().copied()).collect();
-        Search { recovery, judge, is_held_out_judge, settings, moves, layers }.run(start.clone(), bar, raising.aim)
+        let higher = precisions.iter().copied().filter(|&precision| precision > settings.scheme.precision());
+        let moves = higher.cartesian_product(layers.iter().copied()).collect();
+        Search { recovery, referee, settings, moves, layers }.run(start.clone(), bar, raising.aim)
     };
 
-    let rungs = rungs(settings, raising.aim);
-    let mut found = climb(rungs)?;
-    if raising.aim == Aim::Mended && rungs != [Precision::Int16] && graph_cost(graph) <= SMALL_MODEL_COST {
+    let precisions = higher_precisions(settings, raising.aim);
+    let mut found = search(precisions)?;
+    if raising.aim == Aim::Mended && precisions != [Precision::Int16] && graph_cost(graph) <= SMALL_MODEL_COST {
         // Int16 keeps the file's size, so it wins a tie.
-        let in_integers = climb(&[Precision::Int16])?;
+        let in_integers = search(&[Precision::Int16])?;
         if bar.is_met_by(&in_integers.score) && in_integers.is_as_good_as(&found) {
             found = in_integers;
         }
@@ -139,11 +156,11 @@ pub(crate) fn raise(
         precision,
         sqnr_alone: layer.figure_alone,
     };
-    Ok((found.candidate, found.moves.iter().map(raised).collect(), with_moves(settings, &found.moves)))
+    Ok((found.candidate, found.moves.iter().map(raised).collect()))
 }
 
 /// What a layer can be raised to, from the cheapest on. Unasked, a model for integer hardware gets no float.
-fn rungs(settings: &Settings, aim: Aim) -> &'static [Precision] {
+fn higher_precisions(settings: &Settings, aim: Aim) -> &'static [Precision] {
     match settings.target.floats {
         floats if aim == Aim::Mended && (settings.io.is_some() || floats != Floats::Fast) => &[Precision::Int16],
         Floats::Fast if settings.target.has_float16_weights() => &[Precision::Float16, Precision::Float32],
@@ -154,20 +171,32 @@ fn rungs(settings: &Settings, aim: Aim) -> &'static [Precision] {
 }
 
 /// An op with no usable int16 kernel would go to float.
-fn keep_those_with_int16_kernels(layers: &mut Vec<&Layer<'_>>, recovery: &Recovery<'_>, settings: &Settings) {
+fn keep_those_with_int16_kernels(
+    layers: &mut Vec<&Layer<'_>>,
+    graph: &Graph,
+    recovery: &Recovery<'_>,
+    settings: &Settings,
+) -> Result<()> {
     let moves = layers.iter().map(|&layer| (Precision::Int16, layer)).collect_vec();
-    let (before, after) = (recovery.precisions(settings), recovery.precisions(&with_moves(settings, &moves)));
-    let turns_float = |node: usize| before[node].integer_type().is_some() && after[node].integer_type().is_none();
-    layers.retain(|layer| !layer.nodes.iter().any(|node| turns_float(node.index())));
+    let (before, after) = (recovery.made_in_float(settings)?, recovery.made_in_float(&with_moves(settings, &moves))?);
+    let turns_float = |result: &Identity| after.contains(result) && !before.contains(result);
+    layers.retain(|layer| {
+        !layer.nodes.iter().filter_map(|&node| graph.identity(graph.node(node).output())).any(turns_float)
+    });
+    Ok(())
 }
 
 fn with_moves(settings: &Settings, moves: &[Move<'_>]) -> Settings {
-    let raised =
-        moves.iter().map(|(rung, layer)| Override { nodes: layer.nodes.clone(), precision: Some(*rung), range: None });
-    Settings { overrides: settings.overrides.iter().cloned().chain(raised).collect(), ..settings.clone() }
+    let selector = |&(precision, layer): &Move<'_>| Selector {
+        name: Some(layer.name.to_owned()),
+        precision: Some(precision),
+        ..Selector::default()
+    };
+    let selectors = settings.selectors.iter().cloned().chain(moves.iter().map(selector)).collect();
+    Settings { selectors, ..settings.clone() }
 }
 
-impl<'s> Search<'s> {
+impl<'s> Search<'s, '_> {
     fn run(&self, start: Trial<'s>, mut bar: Bar, aim: Aim) -> Result<Trial<'s>> {
         let (mut too_few, mut enough, mut found) = (0, 0, None);
         let mut count = self.estimate(bar);
@@ -191,7 +220,7 @@ impl<'s> Search<'s> {
             }
         }
         let Some(mut found) = found else { return Ok(start) };
-        let is_slow = affordable_samples(self.recovery.graph) < SLOW_MODEL_SAMPLES;
+        let is_slow = affordable_samples(self.recovery.graph()) < SLOW_MODEL_SAMPLES;
         while enough - too_few > if is_slow { (enough / SLOW_MODEL_SLACK).max(1) } else { 1 } {
             let count = too_few.midpoint(enough);
             match self.after(count)? {
@@ -235,13 +264,8 @@ impl<'s> Search<'s> {
     }
 
     fn with(&self, moves: Vec<Move<'s>>) -> Result<Trial<'s>> {
-        let (candidate, _) = self.recovery.best(&with_moves(self.settings, &moves))?;
-        let score = if self.is_held_out_judge {
-            candidate.score.clone()
-        } else {
-            self.judge.score(&candidate.choices.graph, &candidate.plan)?
-        };
-        Ok(Trial { moves, candidate, score })
+        let found = self.recovery.search(&with_moves(self.settings, &moves))?;
+        self.referee.trial(moves, found)
     }
 }
 

@@ -31,11 +31,18 @@ pub struct Partition<'a> {
     /// Empty if nothing is to be fitted, or if there are too few.
     pub(crate) held_out: Vec<usize>,
     pub(crate) fitting: Vec<usize>,
+    /// How many the model runs in a fraction of a second.
+    affordable: usize,
 }
 
 impl<'a> Partition<'a> {
-    pub fn new(graph: &Graph, samples: &'a dyn Samples, settings: &Settings, progress: &dyn Progress) -> Result<Self> {
-        let all = Vec::from_iter(0..samples.count());
+    pub(crate) fn new(
+        graph: &Graph,
+        samples: &'a dyn Samples,
+        settings: &Settings,
+        progress: &dyn Progress,
+    ) -> Result<Self> {
+        let (all, affordable) = (Vec::from_iter(0..samples.count()), affordable_samples(graph));
         if !settings.recovers(graph) || all.len() < LEAST_SAMPLES {
             return Ok(Self {
                 samples,
@@ -43,6 +50,7 @@ impl<'a> Partition<'a> {
                 outliers: Vec::new(),
                 held_out: Vec::new(),
                 fitting: all,
+                affordable,
             });
         }
         let survey = Survey::new(samples, progress)?;
@@ -53,10 +61,10 @@ impl<'a> Partition<'a> {
         let held_out = if distinct.len() < LEAST_SAMPLES || unshared.len() < FEWEST_HELD_OUT {
             Vec::new()
         } else {
-            let most = affordable_samples(graph).clamp(MOST_HELD_OUT.0, MOST_HELD_OUT.1);
+            let most = affordable.clamp(MOST_HELD_OUT.0, MOST_HELD_OUT.1);
             some_of(&unshared, (ordinary.len() / 5).clamp(FEWEST_HELD_OUT, most))
         };
-        Ok(Self { samples, fitting: without(&ordinary, &held_out), ordinary, outliers, held_out })
+        Ok(Self { samples, fitting: without(&ordinary, &held_out), ordinary, outliers, held_out, affordable })
     }
 
     pub fn holds_out(&self) -> bool {
@@ -69,9 +77,9 @@ impl<'a> Partition<'a> {
     }
 
     /// Further samples, for where the checked ones leave a doubt.
-    pub fn confirming(&self, graph: &Graph) -> Vec<usize> {
+    pub fn confirming(&self) -> Vec<usize> {
         let checked = self.checked();
-        some_of(&without(&self.ordinary, &checked), affordable_samples(graph).max(CONFIRMING) - checked.len())
+        some_of(&without(&self.ordinary, &checked), self.affordable.max(CONFIRMING) - checked.len())
     }
 
     /// Says so if there are too few samples for the accuracy recovery that `settings` ask for.

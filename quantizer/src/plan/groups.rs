@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use petgraph::unionfind::UnionFind;
 use quantize_graph::{Binary, DType, Graph, Node, Op, PadMode, ScaleRule, ValueId};
 
-use crate::ranges::{Range, Ranges};
+use crate::range::Range;
+use crate::ranges::Ranges;
 
 /// A tensor with other readers takes on a scale up to this much coarser than its own. Past that, a
 /// second rounding on one path costs less than a coarser one on all of them.
@@ -120,7 +121,7 @@ impl<'a> Groups<'a> {
         let reached = self.ranges.of(output, dtype).unwrap_or(self.ranges.needed(output, dtype));
         if let Op::Pad { mode: PadMode::Constant(filler), .. } = node.op
             && filler != 0.0
-            && !crate::prepare::pads_maximum(self.graph, node)
+            && !quantize_targets::masks::pads_maximum(self.graph, node)
         {
             members.push(self.add(output, dtype, Some(Range::new(filler, filler).clamped(reached)), None));
         }

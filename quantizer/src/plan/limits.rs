@@ -2,7 +2,7 @@
 
 use quantize_graph::{Binary, DType, Error, Node, Op, Reduction, Result, Tensor, Unary};
 
-use super::Step;
+use super::NodePlan;
 
 /// The largest factor by which a kernel is asked to scale up; XNNPACK stops at 256.
 const MOST_GAIN: f32 = 250.0;
@@ -60,7 +60,7 @@ pub(super) fn overflows_dynamic_sums(weights: &Tensor) -> bool {
 }
 
 /// A scale that was learned or pinned cannot be widened, so a layer that needs more gain is refused.
-pub(super) fn check_gain(node: &Node, step: &Step) -> Result<()> {
+pub(super) fn check_gain(node: &Node, step: &NodePlan) -> Result<()> {
     let gain = || {
         let weights = node.op.weight_axis().and(step.operands.get(1))?.ty().quantization.as_ref()?;
         let ((input, _), (output, _)) = (step.operands[0].ty().scale_and_zero()?, step.results[0].scale_and_zero()?);
@@ -102,7 +102,7 @@ pub(super) fn bias_bits(activations: DType, weights: DType) -> i32 {
 }
 
 /// Weights that are not finite have an infinite scale.
-pub(super) fn check_finite(node: &Node, step: &Step) -> Result<()> {
+pub(super) fn check_finite(node: &Node, step: &NodePlan) -> Result<()> {
     let weights = step.operands.get(1).and_then(|weights| weights.ty().quantization.as_deref());
     if weights.is_some_and(|weights| weights.scales.iter().any(|scale| !scale.is_finite())) {
         return Err(Error::model(format!("a weight of {} is infinite or NaN", node.op.name()))

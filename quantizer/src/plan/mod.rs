@@ -10,12 +10,13 @@ mod weights;
 
 use std::collections::HashMap;
 
-pub(crate) use precision::{assign_precisions, float_warning};
+pub(crate) use precision::{Assignment, float_warning};
 use quantize_engine::Kernels;
 use quantize_graph::{DType, Graph, Node, Op, Result, Tensor, TensorType, ValueId, Warning};
+use quantize_targets::WORTH_SHRINKING;
 use rayon::prelude::*;
 use weights::quantize_bias;
-pub(crate) use weights::{WORTH_SHRINKING, WeightFormat, largest_magnitude, nearest};
+pub(crate) use weights::{WeightFormat, largest_magnitude, nearest};
 
 use crate::ranges::Ranges;
 use crate::{Precision, Settings};
@@ -40,7 +41,7 @@ impl Operand {
 
 /// How one node of the float graph will run.
 #[derive(Clone)]
-pub(crate) struct Step {
+pub(crate) struct NodePlan {
     pub precision: Precision,
     pub operands: Vec<Operand>,
     pub results: Vec<TensorType>,
@@ -51,7 +52,7 @@ pub(crate) struct Step {
 #[derive(Clone)]
 pub(crate) struct Plan {
     /// By node index.
-    pub steps: Vec<Step>,
+    pub nodes: Vec<NodePlan>,
     /// The types of the model's inputs and outputs.
     pub inputs: Vec<TensorType>,
     pub outputs: Vec<TensorType>,
@@ -61,21 +62,21 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
-    /// `precisions` is by node index. `fitted` gives the weights and bias that recovery found for a layer.
+    /// `fitted` gives the weights and bias that recovery found for a layer.
     pub fn new(
         graph: &Graph,
-        precisions: &[Precision],
+        assignment: &Assignment,
         ranges: &Ranges,
         settings: &Settings,
         fitted: &Fitted<'_>,
     ) -> Result<Self> {
-        let solved = scales::solve(graph, precisions, ranges, settings)?;
+        let solved = scales::solve(graph, assignment, ranges, settings)?;
         let mut plan = Self {
-            steps: Vec::new(),
+            nodes: Vec::new(),
             inputs: solved.inputs,
             outputs: solved.outputs,
             warnings: solved.warnings,
-            kernels: Kernels::usual_on(settings.target),
+            kernels: settings.target.rounding,
         };
         for (node, (operands, results)) in graph.nodes().zip(solved.nodes) {
             let operand = |(&input, ty): (&ValueId, TensorType)| match graph.constant(input) {
@@ -84,12 +85,17 @@ impl Plan {
                 None => Operand::Activation(ty),
             };
             let operands = node.inputs.iter().zip(operands).map(operand).collect();
-            plan.steps.push(Step { precision: precisions[node.id.index()], operands, results, weight_format: None });
+            plan.nodes.push(NodePlan {
+                precision: assignment.precisions[node.id.index()],
+                operands,
+                results,
+                weight_format: None,
+            });
         }
         plan.round_weights(graph, settings, fitted);
         plan.avoid_dynamic_overflow(graph);
         plan.halve_constants(graph);
-        for (node, step) in graph.nodes().zip(&plan.steps) {
+        for (node, step) in graph.nodes().zip(&plan.nodes) {
             limits::check_finite(node, step)?;
             limits::check_gain(node, step)?;
         }
@@ -98,7 +104,7 @@ impl Plan {
 
     fn round_weights(&mut self, graph: &Graph, settings: &Settings, fitted: &Fitted<'_>) {
         let mut unfitted = Vec::new();
-        for (node, step) in graph.nodes().zip(&mut self.steps) {
+        for (node, step) in graph.nodes().zip(&mut self.nodes) {
             let (Some(format), Some(float)) = (
                 WeightFormat::of(graph, node, step, settings),
                 node.inputs.get(1).and_then(|&input| graph.constant(input)),
@@ -124,7 +130,7 @@ impl Plan {
         for (node, format, float) in &unfitted {
             let weights = Some(&shared[&key(node, format)]).filter(|weights| format.admits(weights.ty()));
             let bias = node.inputs.get(2).and_then(|&bias| graph.constant(bias)).map(Tensor::to_f32);
-            self.steps[node.id.index()]
+            self.nodes[node.id.index()]
                 .set_weights(weights.cloned().unwrap_or_else(|| format.round(float)), bias.as_deref());
             if float.grid().is_some() && format.learned_scales(float).is_none() {
                 regridded.push(node.trace.label());
@@ -140,7 +146,7 @@ impl Plan {
 
     /// Such a layer computes in float, on the same stored weights.
     fn avoid_dynamic_overflow(&mut self, graph: &Graph) {
-        for (node, step) in graph.nodes().zip(&mut self.steps) {
+        for (node, step) in graph.nodes().zip(&mut self.nodes) {
             if let Some(Operand::Constant(weights)) = step.operands.get(1)
                 && step.precision == Precision::Dynamic
                 && weights::runs_hybrid(node, step.precision, weights.ty())
@@ -153,7 +159,7 @@ impl Plan {
 
     fn halve_constants(&mut self, graph: &Graph) {
         let mut halves = HashMap::new();
-        let steps = graph.nodes().zip(&mut self.steps);
+        let steps = graph.nodes().zip(&mut self.nodes);
         for (node, step) in
             steps.filter(|(node, step)| step.precision == Precision::Float16 && node.op != Op::EmbeddingLookup)
         {
@@ -168,7 +174,7 @@ impl Plan {
     }
 }
 
-impl Step {
+impl NodePlan {
     /// Sets the weights of a layer, and its bias, whose scales follow from theirs.
     pub fn set_weights(&mut self, weights: Tensor, bias: Option<&[f32]>) {
         if let Some(bias) = bias {

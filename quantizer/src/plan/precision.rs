@@ -1,20 +1,49 @@
 //! Which arithmetic each node uses.
 
+use std::collections::HashMap;
+
 use itertools::Itertools;
 use quantize_graph::{DType, Graph, Node, Op, ValueId, Warning};
 use quantize_targets::Floats;
 
-use super::Plan;
 use super::fragile::spare_fragile_ops;
 use super::groups::TOLERABLE_COARSENING;
 use crate::calibration::is_activation;
 use crate::measure::only_assembles;
+use crate::range::Range;
 use crate::ranges::Ranges;
+use crate::selectors::Overrides;
 use crate::{Precision, Settings};
 
-/// By node index: what the scheme and the recipe ask for, as far as the target has kernels for it.
-pub(crate) fn assign_precisions(graph: &Graph, ranges: &Ranges, settings: &Settings) -> Vec<Precision> {
-    let wanted = wanted_precisions(graph, settings);
+/// The precisions of one graph's nodes, and the ranges that are not ours to choose.
+pub(crate) struct Assignment {
+    /// By node index: what a selector asks for.
+    pub selected: Vec<Option<Precision>>,
+    /// By node index: that or the scheme's, as far as the target has kernels for it and integers can hold the values.
+    pub precisions: Vec<Precision>,
+    pub pinned: HashMap<ValueId, Range>,
+}
+
+impl Assignment {
+    pub fn new(graph: &Graph, overrides: &Overrides, ranges: &Ranges, settings: &Settings) -> Self {
+        let selected = graph.nodes().map(|node| overrides.precision_of(graph, node)).collect_vec();
+        let pinned = graph.value_ids().filter_map(|value| Some((value, overrides.range_of(graph, value)?))).collect();
+        Self { precisions: assign_precisions(graph, &selected, ranges, settings), selected, pinned }
+    }
+
+    pub fn float(graph: &Graph) -> Self {
+        let count = graph.node_count();
+        Self { selected: vec![None; count], precisions: vec![Precision::Float32; count], pinned: HashMap::new() }
+    }
+}
+
+fn assign_precisions(
+    graph: &Graph,
+    selected: &[Option<Precision>],
+    ranges: &Ranges,
+    settings: &Settings,
+) -> Vec<Precision> {
+    let wanted = wanted_precisions(selected, settings);
     let possible = |node: &Node| match wanted[node.id.index()] {
         _ if matches!(node.op, Op::FakeQuant(_)) => Precision::Int8,
         Precision::Dynamic if settings.target.is_too_old_for_hybrid(&node.op) => Precision::WeightOnly,
@@ -37,12 +66,8 @@ pub(crate) fn assign_precisions(graph: &Graph, ranges: &Ranges, settings: &Setti
     precisions
 }
 
-fn wanted_precisions(graph: &Graph, settings: &Settings) -> Vec<Precision> {
-    let mut wanted = vec![settings.scheme.precision(); graph.node_count()];
-    for (rule, precision) in settings.overrides.iter().filter_map(|rule| Some((rule, rule.precision?))) {
-        rule.nodes.iter().for_each(|node| wanted[node.index()] = precision);
-    }
-    wanted
+fn wanted_precisions(selected: &[Option<Precision>], settings: &Settings) -> Vec<Precision> {
+    selected.iter().map(|selected| selected.unwrap_or(settings.scheme.precision())).collect()
 }
 
 fn runs_on_integers(graph: &Graph, node: &Node, precision: Precision, settings: &Settings) -> bool {
@@ -107,10 +132,10 @@ fn move_data_as_it_comes(graph: &Graph, settings: &Settings, precisions: &mut [P
 }
 
 /// Names the ops that were meant to compute on integers and cannot, each with the reason.
-pub(crate) fn float_warning(graph: &Graph, plan: &Plan, settings: &Settings) -> Option<Warning> {
-    let wanted = wanted_precisions(graph, settings);
+pub(crate) fn float_warning(graph: &Graph, assignment: &Assignment, settings: &Settings) -> Option<Warning> {
+    let wanted = wanted_precisions(&assignment.selected, settings);
     let is_stuck = |node: &&Node| {
-        let (wanted, given) = (wanted[node.id.index()], plan.steps[node.id.index()].precision);
+        let (wanted, given) = (wanted[node.id.index()], assignment.precisions[node.id.index()]);
         let is_by_choice = node.op.only_moves()
             && wanted.integer_type().is_some_and(|dtype| settings.target.has_integer_kernel(graph, node, dtype));
         wanted.integer_type().is_some() && given.integer_type().is_none() && reads_floats(graph, node) && !is_by_choice

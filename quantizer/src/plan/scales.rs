@@ -7,14 +7,16 @@ use quantize_graph::{
     Binary, DType, Error, Graph, Node, Op, Quantization, Result, Tensor, TensorType, ValueId, Warning,
 };
 
+use super::Assignment;
 use super::fragile::index_ports;
 use super::groups::{GroupId, Groups, Slots};
 use super::limits::{least_input_scale, least_output_scale, least_weight_scale};
 use super::states::{State, states};
 use super::weights::largest_magnitude;
+use crate::Settings;
 use crate::calibration::is_activation;
-use crate::ranges::{Range, Ranges};
-use crate::{Precision, Settings};
+use crate::range::Range;
+use crate::ranges::Ranges;
 
 pub(super) struct Solved {
     /// The operand and result types of each node. Weights and biases are still float.
@@ -24,11 +26,11 @@ pub(super) struct Solved {
     pub warnings: Vec<Warning>,
 }
 
-pub(super) fn solve(graph: &Graph, precisions: &[Precision], ranges: &Ranges, settings: &Settings) -> Result<Solved> {
-    let mut groups = Groups::new(graph, ranges, pinned_ranges(graph, settings));
+pub(super) fn solve(graph: &Graph, assignment: &Assignment, ranges: &Ranges, settings: &Settings) -> Result<Solved> {
+    let mut groups = Groups::new(graph, ranges, assignment.pinned.clone());
     let exempt = settings.io.map(|io| index_ports(graph, ranges, io)).unwrap_or_default();
     let reads_float = |node: &Node| settings.io.is_none() || exempt.contains(&node.input(0));
-    let mut place = |node: &Node| match precisions[node.id.index()].integer_type() {
+    let mut place = |node: &Node| match assignment.precisions[node.id.index()].integer_type() {
         Some(dtype) if reads_float(node) && cuts_narrow_part_of_input(graph, ranges, node) => {
             let own = vec![Some(groups.of(node.output(), dtype))];
             Slots { operands: own.clone(), results: own }
@@ -137,14 +139,6 @@ fn is_times_zero(graph: &Graph, value: ValueId) -> bool {
         .iter()
         .flat_map(|mul| &mul.inputs)
         .any(|&factor| graph.constant(factor).and_then(Tensor::splat) == Some(0.0))
-}
-
-fn pinned_ranges(graph: &Graph, settings: &Settings) -> HashMap<ValueId, Range> {
-    let rules = settings.overrides.iter().filter_map(|rule| Some((&rule.nodes, rule.range?)));
-    let outputs = |nodes: &'_ Vec<_>| nodes.iter().flat_map(|&node| graph.node(node).outputs.clone()).collect_vec();
-    let of_layers = rules.flat_map(|(nodes, range)| outputs(nodes).into_iter().map(move |output| (output, range)));
-    let of_inputs = settings.input_ranges.iter().map(|&(input, range)| (graph.inputs()[input].value, range));
-    of_layers.chain(of_inputs).map(|(value, (min, max))| (value, Range::new(min, max))).collect()
 }
 
 /// The groups of the model's inputs, as operands, and of its outputs, as results. `exempt` ones stay floats.

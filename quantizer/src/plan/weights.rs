@@ -3,13 +3,11 @@
 use half::f16;
 use half::slice::HalfFloatSliceExt;
 use quantize_graph::{DType, Granularity, Graph, Node, Op, Quantization, Tensor, TensorType, storage};
+use quantize_targets::WORTH_SHRINKING;
 
-use super::Step;
+use super::NodePlan;
 use super::limits::{bias_bits, least_weight_scale};
 use crate::{Precision, Settings};
-
-/// Constants with fewer elements are not worth a DEQUANTIZE of their own, unless they are weights.
-pub(crate) const WORTH_SHRINKING: usize = 1024;
 
 /// Far from subnormal, even as a factor of a bias's scale.
 const LEAST_SCALE: f32 = 1e-20;
@@ -28,7 +26,7 @@ pub(crate) struct WeightFormat {
 
 impl WeightFormat {
     /// `None` if the node has no constant weights, or keeps them as floats.
-    pub(super) fn of(graph: &Graph, node: &Node, step: &Step, settings: &Settings) -> Option<Self> {
+    pub(super) fn of(graph: &Graph, node: &Node, step: &NodePlan, settings: &Settings) -> Option<Self> {
         let is_table = node.op == Op::EmbeddingLookup;
         let axis = node.op.weight_axis().or(is_table.then_some(0))?;
         let weights = graph.constant(node.input(1)).filter(|_| step.precision < Precision::Float16)?;

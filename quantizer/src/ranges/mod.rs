@@ -2,17 +2,16 @@
 
 mod clipping;
 mod lattice;
-mod range;
 mod saturation;
 
 pub(crate) use clipping::Clipping;
 pub(crate) use lattice::input_ranges;
 use quantize_graph::{DType, Graph, Op, Unary, ValueId};
-pub(crate) use range::Range;
 pub use saturation::telling_ranges;
 pub(crate) use saturation::{Saturation, needed_ranges};
 
 use crate::calibration::Observed;
+use crate::range::Range;
 
 /// Sixteen bits can spare one for values beyond those that calibration saw.
 const INT16_HEADROOM: f32 = 2.0;

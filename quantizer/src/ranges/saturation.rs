@@ -4,7 +4,7 @@ use quantize_graph::{Activation, Binary, DType, Graph, Node, Op, Unary, ValueId}
 
 use super::Range;
 use crate::calibration::Observed;
-use crate::prepare::MASKED;
+use quantize_targets::masks::MASKED_BELOW;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Saturation {
@@ -54,7 +54,7 @@ fn is_masked(observed: &Observed, scores: ValueId) -> bool {
     const FAR_BELOW: f32 = 64.0;
     observed.of(scores).is_some_and(|seen| {
         let least = seen.range().min;
-        least < MASKED / 2.0 || seen.lowest_peak.is_some_and(|peak| least < peak - FAR_BELOW)
+        least < MASKED_BELOW || seen.lowest_peak.is_some_and(|peak| least < peak - FAR_BELOW)
     })
 }
 
@@ -62,7 +62,7 @@ fn is_masked(observed: &Observed, scores: ValueId) -> bool {
 fn beside_mask(observed: &Observed, node: &Node, input: ValueId, results: Range) -> Option<Range> {
     let other = node.inputs.iter().find(|&&other| other != input && node.op == Op::binary(Binary::Add))?;
     let added = observed.of(*other)?.range();
-    (added.max == 0.0 && added.min < MASKED / 2.0).then_some(Range::new(results.min, f32::INFINITY))
+    (added.max == 0.0 && added.min < MASKED_BELOW).then_some(Range::new(results.min, f32::INFINITY))
 }
 
 /// The inputs that give the `results` that are needed, for ops where that is exact.

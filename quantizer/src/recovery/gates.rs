@@ -10,14 +10,14 @@ use quantize_graph::{
     Activation, Binary, Build, Graph, Node, Op, Padding, Result, Rewrite, Rule, Tensor, Unary, ValueId, Window, rewrite,
 };
 
-use super::Judge;
 use super::balance::rounding_variance;
-use crate::calibration::{Detail, Observer};
+use super::{Form, Recovery};
+use crate::calibration::is_activation;
 use crate::cost::{ELEMENT_COST, node_cost};
-use crate::ranges::Range;
+use crate::range::Range;
 use crate::samples::some_of;
+use crate::selectors::Overrides;
 use crate::sensitivity::Sensitivity;
-use crate::{Partition, Progress, Scheme, Settings, Technique};
 
 const SAMPLES: usize = 8;
 
@@ -27,29 +27,18 @@ const BUDGET: f64 = 0.04;
 /// The share of the rounding noise that a convolution must remove.
 const LEAST_BENEFIT: f32 = 0.01;
 
-/// A graph with the same function and more channels to equalize, if there is one.
-pub fn free_gates(
-    graph: &Graph,
-    partition: &Partition<'_>,
-    settings: &Settings,
-    progress: &dyn Progress,
-) -> Result<Option<Graph>> {
-    let equalizes =
-        settings.scheme == Scheme::Int8 && settings.wants_recovery() && settings.allows(Technique::Equalization);
-    let pinned = settings.pinned_nodes();
-    let gates =
-        graph.nodes().filter(|node| !pinned.contains(&node.id)).filter_map(|node| Gate::of(graph, node)).collect_vec();
-    // Saved statistics know nothing of the new tensors.
-    if !equalizes || settings.statistics.is_some() || gates.is_empty() || !partition.holds_out() {
+/// A form with the same function and more channels to equalize, if there is one.
+pub(super) fn free_gates(form: &Form, recovery: &Recovery<'_>, overrides: &Overrides) -> Result<Option<Form>> {
+    let graph = &*form.graph;
+    let gates = graph
+        .nodes()
+        .filter(|node| !overrides.pins(graph, node))
+        .filter_map(|node| Gate::of(graph, node))
+        .collect_vec();
+    if gates.is_empty() {
         return Ok(None);
     }
-    let (samples, indices) = (partition.samples, some_of(&partition.fitting, SAMPLES));
-    progress.begin("looking at the gates", indices.len());
-    let observed = Observer::new(graph, Detail::Extremes)?.observe(samples, &indices, progress)?;
-    let goals = Judge::new(graph, samples, indices.clone(), progress)?.goals();
-    let Some(sensitivity) =
-        Sensitivity::measure(graph, goals, (&observed, indices.len()), (samples, &indices), progress)?
-    else {
+    let Some(sensitivity) = form.sensitivity_on(recovery, &some_of(&recovery.partition.fitting, SAMPLES))? else {
         return Ok(None);
     };
 
@@ -75,7 +64,14 @@ pub fn free_gates(
     }
     let mut freed = graph.clone();
     rewrite(&mut freed, "free gates", &[Rule::new(unscale_before_gate).only_if(|_, node| chosen.contains(&node.id))])?;
-    Ok(Some(freed))
+    let mut observed = form.observed.carried(graph, &freed);
+    // Until channels get their gains, a new convolution only copies its operand.
+    for node in freed.nodes().filter(|node| is_activation(&freed, node.output())) {
+        if observed.of(node.output()).is_none() {
+            observed.0[node.output().index()] = observed.of(node.input(0)).cloned();
+        }
+    }
+    Ok(Some(Form::new(freed, observed)))
 }
 
 /// What rounding `value` costs with one range for all channels, and with one for each.

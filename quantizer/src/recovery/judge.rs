@@ -5,12 +5,12 @@ use quantize_engine::{Kernels, Program};
 use quantize_graph::{Error, Graph, Result, Tensor, TensorType, ValueId};
 use rayon::prelude::*;
 
-use super::goals::{OutputPart, goals, output_parts, thinned};
 use crate::lower::lower;
 use crate::measure::{BEST_DECIBELS, Figure, Measure, Reading, decibels, given_picks, noise_share};
 use crate::plan::Plan;
 use crate::qdq::insert_qdq;
 use crate::sensitivity::Goal;
+use crate::sensitivity::outputs::{OutputPart, goals, output_parts, thinned};
 use crate::{Progress, Samples};
 
 /// How a plan fares, in decibels.
@@ -37,6 +37,8 @@ impl Score {
 }
 
 pub(crate) struct Judge<'a> {
+    /// The form whose tensors the parts and the goals are.
+    graph: Graph,
     samples: &'a dyn Samples,
     indices: Vec<usize>,
     progress: &'a dyn Progress,
@@ -57,6 +59,7 @@ impl<'a> Judge<'a> {
         progress: &'a dyn Progress,
     ) -> Result<Self> {
         let mut judge = Self {
+            graph: graph.clone(),
             measure: Measure::new(graph, indices.len(), samples.batch())?,
             parts: output_parts(graph),
             samples,
@@ -88,11 +91,12 @@ impl<'a> Judge<'a> {
         Ok(judge)
     }
 
-    pub fn goals(&self) -> Vec<Goal> {
-        self.goals.clone()
+    /// `graph` is any form of the one that the judge was made for, here and in the next two.
+    pub fn goals_in(&self, graph: &Graph) -> Vec<Goal> {
+        let goal = |goal: &Goal| Some(Goal { value: graph.counterpart(&self.graph, goal.value)?, ..*goal });
+        self.goals.iter().filter_map(goal).collect()
     }
 
-    /// `graph` is the one that the judge was made for, or an equalized form of it.
     pub fn score(&self, graph: &Graph, plan: &Plan) -> Result<Score> {
         self.score_on(graph, plan, self.indices.len())
     }
@@ -100,7 +104,10 @@ impl<'a> Judge<'a> {
     /// Scores on the first `count` samples only.
     pub fn score_on(&self, graph: &Graph, plan: &Plan, count: usize) -> Result<Score> {
         let outputs = graph.outputs().len();
-        let quantized = lower(&insert_qdq(graph, plan, &self.logits())?)?;
+        let logits: Option<Vec<_>> =
+            self.logits().into_iter().map(|value| graph.counterpart(&self.graph, value)).collect();
+        let logits = logits.ok_or_else(|| Error::internal("a rewrite lost the logits of an output"))?;
+        let quantized = lower(&insert_qdq(graph, plan, &logits)?)?;
         let runs = self.run(&quantized, plan.kernels, count, false, |sample, results| {
             let (outputs, logits) = results.split_at(outputs);
             let pairs = self.expected[sample].iter().zip(Self::plain(outputs, logits));

@@ -5,27 +5,30 @@
 
 mod balance;
 mod equalize;
+mod form;
 mod gates;
-pub(crate) mod goals;
 mod judge;
 mod refit;
 mod search;
 mod sweep;
 
-use std::sync::OnceLock;
+use std::cell::OnceCell;
+use std::collections::HashSet;
+use std::rc::Rc;
 
-pub use gates::free_gates;
+use form::Form;
 pub(crate) use judge::{Judge, Score};
-use quantize_graph::{Graph, Result};
-pub(crate) use search::Candidate;
+use quantize_graph::{Graph, Identity, Result, Warning};
 use search::Search;
+pub(crate) use search::{Candidate, Found};
 
-use crate::calibration::{Detail, Observed, Observer};
+use crate::calibration::{Detail, Fallback, Observed, Observer};
 use crate::cost::affordable_samples;
-use crate::ranges::Clipping;
+use crate::plan::Assignment;
+use crate::ranges::{Clipping, Ranges, Saturation};
 use crate::samples::some_of;
-use crate::sensitivity::Sensitivity;
-use crate::{Effort, Override, Partition, Precision, Progress, Settings};
+use crate::selectors::{Matchers, Overrides};
+use crate::{Effort, Partition, Progress, Samples, Settings, Statistics};
 
 /// Outliers stay in the ranges while the other samples keep this figure, or lose less than this by them.
 const FIGURE_WITH_OUTLIERS: f64 = 25.0;
@@ -33,90 +36,150 @@ const TOLERATED_LOSS: f64 = 3.0;
 
 /// A calibrated model and its judge: what every attempt to quantize it has in common.
 pub(crate) struct Recovery<'a> {
-    pub graph: &'a Graph,
+    simplified: &'a Graph,
     /// If it holds no samples out, nothing but min/max is tried.
-    pub partition: &'a Partition<'a>,
-    pub judge: Judge<'a>,
+    pub partition: Partition<'a>,
     pub progress: &'a dyn Progress,
     /// Whether the outliers were left out of the ranges.
     pub clips_outliers: bool,
-    observed: Observed,
-    /// Measured when it is first needed.
-    sensitivity: OnceLock<Option<Sensitivity>>,
+    /// The one form that is calibrated. Any other takes its statistics from it.
+    calibrated: Rc<Form>,
+    judge: OnceCell<Judge<'a>>,
 }
 
 impl<'a> Recovery<'a> {
+    /// Calibrates, unless there are `statistics`.
     pub fn new(
-        graph: &'a Graph,
-        partition: &'a Partition<'a>,
+        simplified: &'a Graph,
+        samples: &'a dyn Samples,
+        statistics: Option<&Statistics>,
         settings: &Settings,
         progress: &'a dyn Progress,
+        warnings: &mut Vec<Warning>,
     ) -> Result<Self> {
-        let Partition { samples, ordinary, outliers, .. } = partition;
-        let (observed, of_outliers) = match &settings.statistics {
-            Some(statistics) => (statistics.for_graph(graph)?, None),
-            None if settings.needs_ranges() => {
-                progress.begin("calibrating", ordinary.len() + outliers.len());
-                let clipping = settings.method.and_then(Clipping::of).filter(|_| !partition.holds_out());
-                let observer = Observer::new(graph, Detail::needed_for(clipping))?;
-                let of_outliers = (!outliers.is_empty()).then(|| observer.observe(*samples, outliers, progress));
-                (observer.observe(*samples, ordinary, progress)?, of_outliers.transpose()?)
-            }
+        let asked = settings.expanded(simplified)?;
+        let overrides = Matchers::new(&settings.selectors, &asked).resolve(&asked)?;
+        let is_as_asked = !settings.needs_ranges() || settings.selectors.is_empty();
+        let graph = if is_as_asked { asked } else { settings.expanded_for_calibration(simplified)? };
+        let partition = Partition::new(&graph, samples, settings, progress)?;
+        let (observed, of_outliers) = match statistics {
+            Some(statistics) => (statistics.for_graph(&graph, samples, progress, warnings)?, None),
+            None if settings.needs_ranges() && samples.count() > 0 => observe(&graph, &partition, settings, progress)?,
             None => (Observed::default(), None),
         };
-        progress.begin("running the float model", 0);
-        let judge = Judge::new(graph, *samples, partition.checked(), progress)?;
+        let calibrated = Rc::new(Form::new(graph, observed));
         let mut recovery =
-            Self { graph, partition, judge, progress, clips_outliers: false, observed, sensitivity: OnceLock::new() };
+            Self { simplified, partition, progress, clips_outliers: false, calibrated, judge: OnceCell::new() };
         if let Some(of_outliers) = of_outliers {
-            recovery.admit_outliers(&of_outliers, settings);
+            recovery.admit_outliers(&of_outliers, &overrides, settings)?;
         }
         Ok(recovery)
     }
 
     /// Widens the ranges to hold the outliers, unless that costs the other samples too much.
-    fn admit_outliers(&mut self, of_outliers: &Observed, settings: &Settings) {
+    fn admit_outliers(&mut self, of_outliers: &Observed, overrides: &Overrides, settings: &Settings) -> Result<()> {
         // A recipe that states the layers which a search raised must come to the same ranges as that search.
-        let overrides = settings.overrides.iter().map(|rule| Override { precision: None, ..rule.clone() }).collect();
-        let settings = Settings { overrides, ..settings.clone() };
+        let overrides = overrides.without_precisions();
+        let wide = Form::new(self.graph().clone(), self.calibrated.observed.clone().merged(of_outliers));
+        self.judge()?;
         // A plan that fails here is reported by the search that follows, if it fails there too.
-        let figure = |recovery: &Self| {
-            Search::new(recovery, &settings).minmax().map_or(f64::NEG_INFINITY, |score| score.lowest_figure())
+        let figure = |form: &Form| {
+            let search = Search { recovery: self, form, overrides: &overrides, settings };
+            search.minmax().map_or(f64::NEG_INFINITY, |score| score.lowest_figure())
         };
-        let (narrow, without) = (self.observed.clone(), figure(self));
-        self.observed = narrow.clone().merged(of_outliers);
-        if figure(self) < FIGURE_WITH_OUTLIERS.min(without - TOLERATED_LOSS) {
-            (self.observed, self.clips_outliers) = (narrow, true);
+        self.clips_outliers = figure(&wide) < FIGURE_WITH_OUTLIERS.min(figure(&self.calibrated) - TOLERATED_LOSS);
+        if !self.clips_outliers {
+            self.calibrated = Rc::new(wide);
         }
+        Ok(())
     }
 
-    /// The best candidate that the effort finds, and the score of plain min/max.
-    pub fn best(&self, settings: &Settings) -> Result<(Candidate, Score)> {
-        Search::new(self, settings).run()
+    pub fn graph(&self) -> &Graph {
+        &self.calibrated.graph
     }
 
-    /// By node index: the arithmetic that `settings` lead to.
-    pub fn precisions(&self, settings: &Settings) -> Vec<Precision> {
-        Search::new(self, settings).precisions
+    /// It scores on the samples that check a result.
+    pub fn judge(&self) -> Result<&Judge<'a>> {
+        made_once(&self.judge, || {
+            self.progress.begin("running the float model", 0);
+            Judge::new(self.graph(), self.partition.samples, self.partition.checked(), self.progress)
+        })
+    }
+
+    /// The best that the effort finds for the precisions of `settings`.
+    pub fn search(&self, settings: &Settings) -> Result<Found> {
+        let form = self.form_for(settings)?;
+        let overrides = Matchers::new(&settings.selectors, &form.graph).resolve(&form.graph)?;
+        Search { recovery: self, form: &form, overrides: &overrides, settings }.run()
+    }
+
+    /// The tensors whose ops compute in float under `settings`.
+    pub fn made_in_float(&self, settings: &Settings) -> Result<HashSet<Identity>> {
+        let form = self.form_for(settings)?;
+        let overrides = Matchers::new(&settings.selectors, &form.graph).resolve(&form.graph)?;
+        let ranges = Ranges::new(&form.graph, &form.observed, Saturation::Exact);
+        let Assignment { precisions, .. } = Assignment::new(&form.graph, &overrides, &ranges, settings);
+        let floats = form.graph.nodes().filter(|node| precisions[node.id.index()].integer_type().is_none());
+        Ok(floats.filter_map(|node| form.graph.identity(node.output()).cloned()).collect())
+    }
+
+    /// The model as it is expanded for those precisions.
+    fn form_for(&self, settings: &Settings) -> Result<Rc<Form>> {
+        if settings.selectors.is_empty() {
+            return Ok(self.calibrated.clone());
+        }
+        let graph = settings.expanded(self.simplified)?;
+        if graph.has_same_tensors(self.graph()) {
+            return Ok(self.calibrated.clone());
+        }
+        if !settings.needs_ranges() {
+            return Ok(Rc::new(Form::new(graph, Observed::default())));
+        }
+        let Partition { samples, ordinary, outliers, .. } = &self.partition;
+        let seen = if self.clips_outliers { ordinary.clone() } else { [&ordinary[..], outliers].concat() };
+        let measure = || {
+            self.progress.begin("calibrating", seen.len());
+            Observer::new(&graph, Detail::Extremes)?.observe(*samples, &seen, self.progress)
+        };
+        let mut fallback = Fallback::new((!seen.is_empty()).then_some(&measure));
+        let carried = self.calibrated.observed.carried(self.graph(), &graph);
+        let observed = carried.with_images(&graph)?.completed(&graph, &mut fallback)?;
+        Ok(Rc::new(Form::new(graph, observed)))
     }
 
     /// Some of the fitting samples, where more are better but cost time.
     fn affordable(&self, effort: Effort) -> Vec<usize> {
-        let affordable = affordable_samples(self.graph);
+        let affordable = affordable_samples(self.graph());
         let count =
             if effort == Effort::Best { (4 * affordable).clamp(80, 512) } else { (affordable / 4).clamp(20, 64) };
         some_of(&self.partition.fitting, count)
     }
+}
 
-    fn sensitivity(&self, effort: Effort) -> Result<Option<&Sensitivity>> {
-        if self.sensitivity.get().is_none() {
-            let (observed, samples) = (
-                (&self.observed, self.partition.ordinary.len()),
-                (self.partition.samples, &self.affordable(effort)[..]),
-            );
-            let measured = Sensitivity::measure(self.graph, self.judge.goals(), observed, samples, self.progress)?;
-            self.sensitivity.get_or_init(|| measured);
-        }
-        Ok(self.sensitivity.get().and_then(Option::as_ref))
+/// The statistics of the samples, and apart from them those of the outliers, if a judge is to decide on these.
+fn observe(
+    graph: &Graph,
+    partition: &Partition<'_>,
+    settings: &Settings,
+    progress: &dyn Progress,
+) -> Result<(Observed, Option<Observed>)> {
+    let Partition { samples, ordinary, outliers, .. } = partition;
+    if !partition.holds_out() {
+        let clips = settings.method.and_then(Clipping::of).is_some();
+        let observer = Observer::new(graph, if clips { Detail::Histograms } else { Detail::Extremes })?;
+        progress.begin("calibrating", samples.count());
+        return Ok((observer.observe(*samples, &Vec::from_iter(0..samples.count()), progress)?, None));
+    }
+    progress.begin("calibrating", ordinary.len() + outliers.len());
+    let observer = Observer::new(graph, Detail::Extremes)?;
+    let of_outliers = if outliers.is_empty() { None } else { Some(observer.observe(*samples, outliers, progress)?) };
+    Ok((observer.observe(*samples, ordinary, progress)?, of_outliers))
+}
+
+/// What `cell` holds, which `make` gives if it is empty.
+pub(crate) fn made_once<T>(cell: &OnceCell<T>, make: impl FnOnce() -> Result<T>) -> Result<&T> {
+    match cell.get() {
+        Some(made) => Ok(made),
+        None => make().map(|made| cell.get_or_init(|| made)),
     }
 }

@@ -1,19 +1,21 @@
 //! The order in which techniques are tried, and the guard that keeps only those that help.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::rc::Rc;
 
 use quantize_graph::{Graph, Node, Result};
 
 use super::balance::{Balance, Caution, Problem};
-use super::equalize::{Classes, Rounding, equalize, twin_dead_channels};
+use super::equalize::{Classes, Rounding, equalize, reuse_dead_channels};
 use super::refit::{Budget, FittedLayer};
 use super::sweep::sweep;
-use super::{Recovery, Score};
+use super::{Form, Recovery, Score};
 use crate::calibration::{Detail, Observed, Observer};
-use crate::plan::{Plan, assign_precisions};
-use crate::ranges::{Clipping, Range, Ranges, Saturation, input_ranges};
-use crate::{Effort, Partition, Precision, RUINED_BELOW, Settings, Technique};
+use crate::plan::{Assignment, Plan};
+use crate::range::Range;
+use crate::ranges::{Clipping, Ranges, Saturation, input_ranges};
+use crate::selectors::Overrides;
+use crate::{Effort, Partition, Precision, RUINED_BELOW, Scheme, Settings, Technique};
 
 /// The usual weights of errors, then the others that `--effort best` tries. Refitting removes part of the weights'.
 const CAUTIONS: [Caution; 3] = [
@@ -32,10 +34,11 @@ const LEAST_GAIN: f64 = 0.03;
 #[derive(Clone)]
 pub(crate) struct Choices {
     /// The float graph, perhaps equalized.
-    pub graph: Arc<Graph>,
+    pub graph: Rc<Graph>,
+    pub assignment: Rc<Assignment>,
     ranges: Ranges,
     /// By node index; empty if no layer was fitted.
-    layers: Arc<Vec<Option<FittedLayer>>>,
+    layers: Rc<Vec<Option<FittedLayer>>>,
     pub steps: Vec<Technique>,
 }
 
@@ -48,15 +51,27 @@ impl Choices {
     }
 }
 
-/// One way to quantize the model, and how it scored.
+/// One way to quantize the model.
 #[derive(Clone)]
 pub(crate) struct Candidate {
     pub choices: Choices,
     pub plan: Plan,
-    pub score: Score,
 }
 
-impl Candidate {
+/// What a search gives. It has scores if it had rivals to compare.
+#[derive(Clone)]
+pub(crate) struct Found {
+    pub candidate: Candidate,
+    pub score: Option<Score>,
+    pub score_of_minmax: Option<Score>,
+}
+
+struct Judged {
+    candidate: Candidate,
+    score: Score,
+}
+
+impl Judged {
     /// The guard: a challenger has to be better on the held-out samples, and may not ruin one output for the rest.
     fn or_better(self, challenger: Self) -> Self {
         let (held, offered) = (self.score.lowest_figure(), challenger.score.lowest_figure());
@@ -67,50 +82,49 @@ impl Candidate {
     }
 }
 
-pub(super) struct Search<'s> {
-    recovery: &'s Recovery<'s>,
-    settings: &'s Settings,
-    pub precisions: Vec<Precision>,
-    plain: Choices,
+pub(super) struct Search<'s, 'a> {
+    pub recovery: &'s Recovery<'a>,
+    pub form: &'s Form,
+    pub overrides: &'s Overrides,
+    pub settings: &'s Settings,
 }
 
-impl<'s> Search<'s> {
-    pub fn new(recovery: &'s Recovery<'s>, settings: &'s Settings) -> Self {
-        let ranges = Ranges::new(recovery.graph, &recovery.observed, Saturation::Exact);
-        let precisions = assign_precisions(recovery.graph, &ranges, settings);
-        let plain =
-            Choices { graph: Arc::new(recovery.graph.clone()), ranges, layers: Arc::default(), steps: Vec::new() };
-        Self { recovery, settings, precisions, plain }
-    }
-
-    pub fn run(&self) -> Result<(Candidate, Score)> {
-        let (clipping, observed) = (self.settings.method.and_then(Clipping::of), &self.recovery.observed);
+impl Search<'_, '_> {
+    pub fn run(&self) -> Result<Found> {
+        let (clipping, observed) = (self.settings.method.and_then(Clipping::of), &self.form.observed);
+        let plain = self.plain(self.form);
         if !self.recovery.partition.holds_out() {
-            let ranges = self.plain.ranges.clone().clipped(&self.plain.graph, observed, clipping);
-            let only = self.judged(Choices { ranges, ..self.plain.clone() })?;
-            return Ok((only.clone(), only.score));
+            let ranges = plain.ranges.clone().clipped(&plain.graph, observed, clipping);
+            let candidate = self.planned(Choices { ranges, ..plain })?;
+            return Ok(Found { candidate, score: None, score_of_minmax: None });
         }
-        let minmax = self.judged(self.plain.clone())?;
-        let baseline = minmax.score.clone();
+        let minmax = self.judged(plain.clone())?;
+        let score_of_minmax = Some(minmax.score.clone());
         let mut best = match clipping {
-            Some(_) => self.judged(self.as_forced(self.plain.clone())?)?,
+            Some(_) => self.judged(self.as_forced(plain.clone())?)?,
             None => minmax,
         };
         let (start, is_thorough) = (best.score.overall, self.settings.effort == Effort::Best);
         for caution in CAUTIONS.into_iter().take(if is_thorough { CAUTIONS.len() } else { 1 }) {
-            let Some(balanced) = self.balanced(caution)? else { break };
+            let Some(balanced) = self.balanced(&plain, caution)? else { break };
             best = best.or_better(self.judged(self.fitted(balanced)?)?);
         }
         // Fitting is the costly step, so the graph as it is only gets its turn if balancing is in doubt.
         if best.score.overall < start + CLEAR_GAIN {
-            best = best.or_better(self.judged(self.fitted(self.informed(self.plain.clone(), observed)?)?)?);
+            best = best.or_better(self.judged(self.fitted(self.informed(plain, observed)?)?)?);
         }
-        Ok((best, baseline))
+        Ok(Found { candidate: best.candidate, score: Some(best.score), score_of_minmax })
     }
 
     /// The score of plain min/max.
     pub fn minmax(&self) -> Result<Score> {
-        Ok(self.judged(self.plain.clone())?.score)
+        Ok(self.judged(self.plain(self.form))?.score)
+    }
+
+    fn plain(&self, form: &Form) -> Choices {
+        let ranges = Ranges::new(&form.graph, &form.observed, Saturation::Exact);
+        let assignment = Rc::new(Assignment::new(&form.graph, self.overrides, &ranges, self.settings));
+        Choices { graph: form.graph.clone(), assignment, ranges, layers: Rc::default(), steps: Vec::new() }
     }
 
     fn chooses_ranges(&self) -> bool {
@@ -120,23 +134,26 @@ impl<'s> Search<'s> {
     }
 
     /// Equalizes channels and chooses ranges, as far as the settings allow either.
-    fn balanced(&self, caution: Caution) -> Result<Option<Choices>> {
-        let (graph, equalizes) = (self.recovery.graph, self.settings.allows(Technique::Equalization));
+    fn balanced(&self, plain: &Choices, caution: Caution) -> Result<Option<Choices>> {
+        let equalizes = self.settings.allows(Technique::Equalization);
         // Learned scales are int8 under any scheme, with no calibration to balance by.
-        let is_calibrated = self.settings.needs_ranges() && self.precisions.contains(&Precision::Int8);
+        let is_calibrated = self.settings.needs_ranges() && plain.assignment.precisions.contains(&Precision::Int8);
         if !(is_calibrated && (equalizes || self.chooses_ranges())) {
             return Ok(None);
         }
-        let Some(sensitivity) = self.recovery.sensitivity(self.settings.effort)? else { return Ok(None) };
-        let pinned = self.settings.pinned_nodes();
-        let is_free = |node: &Node| equalizes && !pinned.contains(&node.id);
+        let frees_gates = equalizes && self.settings.scheme == Scheme::Int8;
+        let form = if frees_gates { self.form.with_free_gates(self.recovery, self.overrides)? } else { self.form };
+        let Some(sensitivity) = form.sensitivity(self.recovery, self.settings.effort)? else { return Ok(None) };
+        let (graph, plain) = (&*form.graph, self.plain(form));
+        let is_free = |node: &Node| equalizes && !self.overrides.pins(graph, node);
         let classes = &Classes::new(graph, is_free);
-        let is_int8 = &|node: &Node| self.precisions[node.id.index()] == Precision::Int8;
+        let precisions = &plain.assignment.precisions;
+        let is_int8 = &|node: &Node| precisions[node.id.index()] == Precision::Int8;
         self.recovery.progress.begin("balancing channels and ranges", 0);
         let Balance { gains, ranges } =
             Problem { graph, classes, sensitivity, is_int8, caution }.solve(self.chooses_ranges());
 
-        let (mut graph, observed) = equalize(graph, &self.recovery.observed, classes, &gains);
+        let (mut graph, observed) = equalize(graph, &form.observed, classes, &gains);
         let chosen: HashMap<_, _> = ranges.iter().copied().collect();
         let rounding = Rounding {
             range: &|value| {
@@ -147,17 +164,17 @@ impl<'s> Search<'s> {
                 channels.map(|(amplification, &class)| amplification / gains[class].powi(2)).collect()
             },
         };
-        let has_twins = twin_dead_channels(&mut graph, &rounding, |node| is_free(node) && is_int8(node));
-        let is_changed = has_twins || gains.iter().any(|&gain| gain != 1.0);
+        let has_copies = reuse_dead_channels(&mut graph, &rounding, |node| is_free(node) && is_int8(node));
+        let is_changed = has_copies || gains.iter().any(|&gain| gain != 1.0);
         let steps = Vec::from_iter(is_changed.then_some(Technique::Equalization));
-        let mut choices = self.informed(Choices { graph: Arc::new(graph), steps, ..self.plain.clone() }, &observed)?;
+        let mut choices = self.informed(Choices { graph: Rc::new(graph), steps, ..plain.clone() }, &observed)?;
         ranges.into_iter().for_each(|(value, range)| choices.ranges.choose(value, range));
         Ok(Some(choices))
     }
 
     /// Takes ranges from `observed`, and from what is known of their consumers and of the inputs.
     fn informed(&self, choices: Choices, observed: &Observed) -> Result<Choices> {
-        let Partition { samples, fitting, .. } = self.recovery.partition;
+        let Partition { samples, fitting, .. } = &self.recovery.partition;
         if !self.chooses_ranges() {
             return self
                 .as_forced(Choices { ranges: Ranges::new(&choices.graph, observed, Saturation::Exact), ..choices });
@@ -191,13 +208,13 @@ impl<'s> Search<'s> {
             return Ok(choices);
         }
         let Recovery { partition: Partition { samples, fitting, .. }, progress, .. } = self.recovery;
-        let plan = self.plan(&Choices { layers: Arc::default(), ..choices.clone() })?;
+        let plan = self.plan(&Choices { layers: Rc::default(), ..choices.clone() })?;
         let layers = sweep(&choices.graph, &plan, *samples, fitting, &Budget::of(self.settings), *progress)?;
         let taken = [
             (layers.iter().any(Option::is_some), Technique::BiasCorrection),
             (layers.iter().flatten().any(|layer| layer.is_refitted), Technique::WeightRefit),
         ];
-        let choices = Choices { layers: Arc::new(layers), ..choices };
+        let choices = Choices { layers: Rc::new(layers), ..choices };
         Ok(taken
             .into_iter()
             .filter(|(is_taken, _)| *is_taken)
@@ -207,13 +224,17 @@ impl<'s> Search<'s> {
     fn plan(&self, choices: &Choices) -> Result<Plan> {
         let fitted =
             |node: &Node| choices.layers.get(node.id.index())?.as_ref().map(|layer| (&layer.weights, &layer.bias[..]));
-        Plan::new(&choices.graph, &self.precisions, &choices.ranges, self.settings, &fitted)
+        Plan::new(&choices.graph, &choices.assignment, &choices.ranges, self.settings, &fitted)
     }
 
-    fn judged(&self, choices: Choices) -> Result<Candidate> {
+    fn planned(&self, choices: Choices) -> Result<Candidate> {
+        Ok(Candidate { plan: self.plan(&choices)?, choices })
+    }
+
+    fn judged(&self, choices: Choices) -> Result<Judged> {
+        let judge = self.recovery.judge()?;
         self.recovery.progress.begin("judging", 0);
-        let plan = self.plan(&choices)?;
-        let score = self.recovery.judge.score(&choices.graph, &plan)?;
-        Ok(Candidate { choices, plan, score })
+        let candidate = self.planned(choices)?;
+        Ok(Judged { score: judge.score(&candidate.choices.graph, &candidate.plan)?, candidate })
     }
 }

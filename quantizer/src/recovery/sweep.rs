@@ -10,7 +10,7 @@ use rayon::prelude::*;
 
 use super::judge::as_type;
 use super::refit::{Budget, FittedLayer, Rows, refit};
-use crate::plan::{Operand, Plan, Step};
+use crate::plan::{NodePlan, Operand, Plan};
 use crate::samples::some_of;
 use crate::{Progress, Samples};
 
@@ -33,7 +33,7 @@ pub(crate) fn sweep(
     let indices = some_of(indices, affordable(budget.activation_bytes).clamp(fewest, budget.samples));
     let mut fitted = vec![None; graph.node_count()];
     let Some(last_layer) = plan
-        .steps
+        .nodes
         .iter()
         .rposition(|step| step.weight_format.is_some())
         .filter(|_| indices.len() >= Rows::LEAST_SAMPLES)
@@ -51,7 +51,7 @@ pub(crate) fn sweep(
     drop(inputs);
 
     progress.begin("fitting layers", last_layer + 1);
-    for (node, step) in graph.nodes().zip(&plan.steps).take(last_layer + 1) {
+    for (node, step) in graph.nodes().zip(&plan.nodes).take(last_layer + 1) {
         fitted[node.id.index()] = streams.advance(graph, node, step.clone(), indices.len(), budget)?;
         for value in node.inputs.iter().chain(&node.outputs).filter(|value| last_uses[value.index()] <= node.id.index())
         {
@@ -72,7 +72,7 @@ fn last_uses(graph: &Graph) -> Vec<usize> {
 fn peak_bytes(graph: &Graph, plan: &Plan, last_uses: &[usize]) -> usize {
     let mut freed = vec![0; graph.node_count() + 1];
     let inputs = graph.inputs().iter().map(|port| port.value).zip(&plan.inputs).map(|input| (0, input));
-    let results = graph.nodes().zip(&plan.steps).flat_map(|(node, step)| {
+    let results = graph.nodes().zip(&plan.nodes).flat_map(|(node, step)| {
         node.outputs.iter().copied().zip(&step.results).map(|result| (node.id.index(), result))
     });
     let (mut live, mut peak, mut now) = (0, 0, 0);
@@ -98,7 +98,7 @@ impl Streams {
         &mut self,
         graph: &Graph,
         node: &Node,
-        mut step: Step,
+        mut step: NodePlan,
         count: usize,
         budget: &Budget,
     ) -> Result<Option<FittedLayer>> {
@@ -177,7 +177,7 @@ fn shortcut(graph: &Graph, layer: &Node) -> Option<ValueId> {
     add.inputs.iter().copied().find(|&other| other != layer.output() && graph.ty(other) == graph.ty(layer.output()))
 }
 
-fn run_step(node: &Node, step: &Step, inputs: &[Batch], count: usize, kernels: Kernels) -> Result<Vec<Batch>> {
+fn run_step(node: &Node, step: &NodePlan, inputs: &[Batch], count: usize, kernels: Kernels) -> Result<Vec<Batch>> {
     let as_read = |operand: &Operand| match operand {
         Operand::Constant(constant) if !step.reads_directly(node, constant) => {
             Operand::Constant(Tensor::new(constant.shape(), constant.to_f32().into_owned()))

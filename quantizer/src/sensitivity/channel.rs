@@ -5,7 +5,7 @@ use itertools::izip;
 use quantize_engine::vector::vectorize;
 
 use super::Extent;
-use crate::ranges::Range;
+use crate::range::Range;
 
 /// Clipping is tried at so many even steps from zero to a channel's extreme.
 pub(super) const STEPS: usize = 12;
@@ -150,36 +150,54 @@ fn each_outside(values: &[f32], (upper, lower): &Limits, mut visit: impl FnMut(u
 /// A tail of one sample, while it is counted.
 #[derive(Clone, Copy, Default)]
 struct Tally {
-    /// For each step: the sums of gradients, of gradients times values, of ones and of values.
-    steps: [[f32; 4]; STEPS],
+    steps: [Sums; STEPS],
     /// The largest value, and its gradient.
-    peak: [f32; 2],
+    peak: f32,
+    peak_slope: f32,
+}
+
+/// Over some elements.
+#[derive(Clone, Copy, Default)]
+struct Sums {
+    slopes: f32,
+    slopes_times_values: f32,
+    count: f32,
+    values: f32,
+}
+
+impl Sums {
+    fn add(&mut self, other: Self) {
+        self.slopes += other.slopes;
+        self.slopes_times_values += other.slopes_times_values;
+        self.count += other.count;
+        self.values += other.values;
+    }
 }
 
 impl Tally {
-    fn note(&mut self, step: usize, value: f32, slope: f32, times: f32) {
-        self.steps[step]
-            .iter_mut()
-            .zip([slope, slope * value, 1.0, value])
-            .for_each(|(sum, term)| *sum += times * term);
-        if value > self.peak[0] {
-            self.peak = [value, slope];
+    fn note(&mut self, step: usize, value: f32, slope: f32, count: f32) {
+        let sums =
+            Sums { slopes: count * slope, slopes_times_values: count * (slope * value), count, values: count * value };
+        self.steps[step].add(sums);
+        if value > self.peak {
+            (self.peak, self.peak_slope) = (value, slope);
         }
     }
 
     fn tail(&self, step_size: f32) -> Tail {
-        let [peak, slope] = self.peak;
-        let mut tail =
-            Tail { reached: f32::from(peak > 0.0), peaks: peak, peak_amplification: slope * slope, ..Tail::default() };
-        let ([mut slopes, mut weighted, mut count, mut values], mut squares) = ([0.0; 4], 0.0);
-        for (step, terms) in self.steps.iter().enumerate().rev().filter(|_| peak > 0.0) {
-            [slopes, weighted, count, values] =
-                [slopes + terms[0], weighted + terms[1], count + terms[2], values + terms[3]];
-            // The values of one step are nearly equal.
-            squares += terms[3] * terms[3] / terms[2].max(1.0);
+        if self.peak == 0.0 {
+            return Tail::default();
+        }
+        let peak_amplification = self.peak_slope * self.peak_slope;
+        let mut tail = Tail { reached: 1.0, peaks: self.peak, peak_amplification, ..Tail::default() };
+        let (mut beyond, mut squares) = (Sums::default(), 0.0);
+        for (step, &within) in self.steps.iter().enumerate().rev() {
+            beyond.add(within);
+            // The values of one step are nearly equal, so each is taken to be their mean.
+            squares += within.values * within.values / within.count.max(1.0);
             let limit = step_size * step as f32;
-            tail.effects[step] = (weighted - limit * slopes).powi(2);
-            tail.excesses[step] = (squares - 2.0 * limit * values + limit * limit * count).max(0.0);
+            tail.effects[step] = (beyond.slopes_times_values - limit * beyond.slopes).powi(2);
+            tail.excesses[step] = (squares - 2.0 * limit * beyond.values + limit * limit * beyond.count).max(0.0);
         }
         tail
     }

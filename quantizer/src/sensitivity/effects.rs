@@ -2,7 +2,7 @@
 //!
 //! The graph is run in float, on its rounded weights. Each op's own rounding and clipping, and the steps of its
 //! weights, are then carried to the outputs by the gradient there. An op that merely reads a spoiled tensor
-//! gets no blame, however poor its own result.
+//! is not at fault, however poor its own result.
 
 use std::collections::HashMap;
 
@@ -11,10 +11,10 @@ use quantize_engine::{Kernels, Program};
 use quantize_graph::{DType, Graph, Node, Op, Result, Tensor, TensorType, ValueId};
 
 use super::backward::{Activations, Backward};
+use super::outputs::{goals, output_parts, thinned};
 use super::{Goal, MOST_BYTES, bytes_per_thread, packed_bytes};
 use crate::Progress;
 use crate::measure::decibels;
-use crate::recovery::goals::{goals, output_parts, thinned};
 
 /// By node index: the SQNR that the outputs would have if that node alone rounded, to first order. Absent for a node
 /// that does not round, and for all if the graph is too large or has no float form.
@@ -23,8 +23,8 @@ use crate::recovery::goals::{goals, output_parts, thinned};
 pub fn effects_on_outputs(graph: &Graph, samples: &[Vec<Tensor>], progress: &dyn Progress) -> Result<Vec<Option<f64>>> {
     let unknown = vec![None; graph.node_count()];
     // Another converter's op may have no float form, as with a bias that has no scale.
-    let Ok(twin) = FloatTwin::new(graph) else { return Ok(unknown) };
-    let float = &twin.graph;
+    let Ok(copied) = FloatCopy::new(graph) else { return Ok(unknown) };
+    let float = &copied.graph;
     if bytes_per_thread(float) + packed_bytes(float) > MOST_BYTES {
         return Ok(unknown);
     }
@@ -52,7 +52,7 @@ pub fn effects_on_outputs(graph: &Graph, samples: &[Vec<Tensor>], progress: &dyn
         session.run_observed(sample, &mut |value, data| activations.record(value, data))?;
         let seeds = goals.iter().map(|goal| (goal.value, goal.seed(float, activations.of(goal.value), &mut random)));
         backward.run(&activations, seeds.collect(), |value, gradient| {
-            let Some(&original) = twin.originals.get(&value) else { return };
+            let Some(&original) = copied.originals.get(&value) else { return };
             let Some(node) = graph.producer(original).or_else(|| graph.users(original).next()) else { return };
             let input = float.producer(value).map(|maker| activations.of(maker.input(0)));
             let of_weights = input.and_then(|input| weight_noise(graph, node, input, gradient));
@@ -67,13 +67,13 @@ pub fn effects_on_outputs(graph: &Graph, samples: &[Vec<Tensor>], progress: &dyn
 }
 
 /// A quantized graph with every op in float.
-struct FloatTwin {
+struct FloatCopy {
     graph: Graph,
     /// The quantized graph's value for each of its own.
     originals: HashMap<ValueId, ValueId>,
 }
 
-impl FloatTwin {
+impl FloatCopy {
     fn new(quantized: &Graph) -> Result<Self> {
         let is_narrow = |ty: &TensorType| ty.is_quantized() || ty.dtype == DType::F16;
         let widened = |constant: &Tensor| match constant.ty() {
@@ -81,17 +81,17 @@ impl FloatTwin {
             _ => constant.clone(),
         };
         let mut graph = Graph::new();
-        let mut twins = HashMap::new();
+        let mut copies = HashMap::new();
         for value in quantized.value_ids() {
-            twins.extend(quantized.constant(value).map(|constant| (value, graph.add_constant(widened(constant)))));
+            copies.extend(quantized.constant(value).map(|constant| (value, graph.add_constant(widened(constant)))));
         }
         for port in quantized.inputs() {
             let ty = quantized.ty(port.value);
             let ty = if is_narrow(ty) { TensorType::f32(ty.shape.clone()) } else { ty.clone() };
-            twins.insert(port.value, graph.add_input(&port.name, ty)?);
+            copies.insert(port.value, graph.add_input(&port.name, ty)?);
         }
         for node in quantized.nodes() {
-            let inputs = node.inputs.iter().map(|input| twins[input]).collect_vec();
+            let inputs = node.inputs.iter().map(|input| copies[input]).collect_vec();
             let results = match node.op {
                 Op::Dequantize if graph.constant(inputs[0]).is_some() => inputs,
                 Op::Quantize | Op::Dequantize => {
@@ -100,11 +100,11 @@ impl FloatTwin {
                 }
                 _ => graph.add_node(node.op.clone(), &inputs, node.trace.clone())?,
             };
-            twins.extend(node.outputs.iter().copied().zip(results));
+            copies.extend(node.outputs.iter().copied().zip(results));
         }
-        quantized.outputs().iter().for_each(|port| graph.add_output(&port.name, twins[&port.value]));
-        let activations = twins.into_iter().filter(|&(_, twin)| graph.constant(twin).is_none());
-        Ok(Self { originals: activations.map(|(original, twin)| (twin, original)).collect(), graph })
+        quantized.outputs().iter().for_each(|port| graph.add_output(&port.name, copies[&port.value]));
+        let activations = copies.into_iter().filter(|&(_, copied)| graph.constant(copied).is_none());
+        Ok(Self { originals: activations.map(|(original, copied)| (copied, original)).collect(), graph })
     }
 }
 

@@ -8,6 +8,7 @@ mod channel;
 mod clipping;
 mod effects;
 mod goal;
+pub(crate) mod outputs;
 
 use backward::{Activations, Backward};
 use channel::Channel;
@@ -20,7 +21,8 @@ use quantize_graph::{Graph, Result, ValueId};
 use rayon::prelude::*;
 
 use crate::calibration::{Observed, is_activation};
-use crate::ranges::{Range, Ranges, Saturation, clamp_of};
+use crate::range::Range;
+use crate::ranges::{Ranges, Saturation, clamp_of};
 use crate::{Progress, Samples};
 
 /// Each thread holds all activations of a run. There are only as many threads as fit in this, but at least one.

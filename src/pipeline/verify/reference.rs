@@ -1,9 +1,9 @@
 //! What the model as imported gives for a few inputs.
 
 use itertools::{Itertools, izip};
-use quantize_converter::Simplified;
 use quantize_engine::{Kernels, Perturbation, run_by_node, run_perturbed};
 use quantize_graph::{DType, Graph, Result, Tensor, Warning, shape};
+use quantize_passes::Simplified;
 use quantize_quantizer::Samples;
 
 use super::distance::distance;

@@ -1,6 +1,6 @@
 //! Sums and activation functions.
 
-use quantize_graph::{Binary, Build, Error, Op, Result, Unary, ValueId, shape};
+use quantize_graph::{Binary, Build, Error, Result, Unary, ValueId};
 
 /// A sum as a balanced tree, so that each term is rounded as few times as possible.
 pub(crate) fn add_n(b: &mut impl Build, terms: &[ValueId]) -> Result<ValueId> {
@@ -13,16 +13,6 @@ pub(crate) fn add_n(b: &mut impl Build, terms: &[ValueId]) -> Result<ValueId> {
             b.binary(Binary::Add, left, right)
         }
     }
-}
-
-/// Applies an op that works along the last axis, such as softmax, along `axis`.
-pub(crate) fn along_last_axis(b: &mut impl Build, op: Op, x: ValueId, axis: i64) -> Result<ValueId> {
-    let rank = b.rank_of(x);
-    let axis = shape::axis(axis, rank)?;
-    let order: Vec<_> = (0..rank).filter(|&other| other != axis).chain([axis]).collect();
-    let moved = b.transpose(x, &order)?;
-    let result = b.add(op, &[moved])?;
-    b.transpose(result, &shape::inverse(&order))
 }
 
 /// An activation function as frameworks name it.

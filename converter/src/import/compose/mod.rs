@@ -9,20 +9,20 @@ mod recurrent;
 mod shapes;
 mod slicing;
 mod spatial;
-pub(crate) mod tails;
 mod transcendental;
 mod volume;
 
 pub(crate) use division::{floor_divide, remainder};
 pub(crate) use einsum::einsum;
 pub(crate) use linear::{dense, matmul};
-pub(crate) use math::{Nonlinearity, add_n, along_last_axis};
+pub(crate) use math::{Nonlinearity, add_n};
 pub(crate) use norms::{l2_normalize, standardize};
+pub(crate) use quantize_passes::cosh;
 pub(crate) use recurrent::{Cell, CellKind, MAX_STEPS, unroll};
 pub(crate) use shapes::{
     check_parts, dimensions, expand_dims, range, reshape_inferring, shape_tensor, sizes, squeeze, stack, unstack,
 };
 pub(crate) use slicing::{Span, StridedSlice, slice_spans, strided_slice};
 pub(crate) use spatial::{Margins, Sliding, Upsampling, convolution, depthwise, pool, transposed_convolution};
-pub(crate) use transcendental::{acos, asin, cosh, log_add_exp, log_sum_exp, tan};
+pub(crate) use transcendental::{acos, asin, log_add_exp, log_sum_exp, tan};
 pub(crate) use volume::{Descent, volume_convolution};

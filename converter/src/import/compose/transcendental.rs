@@ -2,6 +2,7 @@
 
 use quantize_graph::Binary::{Add, Atan2, Div, Maximum, Minimum, Mul, Sub};
 use quantize_graph::{Build, Reduction, Result, Unary, ValueId};
+use quantize_passes::around_one;
 
 pub(crate) fn tan(b: &mut impl Build, x: ValueId) -> Result<ValueId> {
     let (sine, cosine) = (b.unary(Unary::Sin, x)?, b.unary(Unary::Cos, x)?);
@@ -23,24 +24,6 @@ fn cosine_of_sine(b: &mut impl Build, x: ValueId) -> Result<ValueId> {
     let (above, below) = around_one(b, x)?;
     let product = b.binary(Mul, above, below)?;
     b.unary(Unary::Sqrt, product)
-}
-
-/// `(1 + x, 1 − x)`.
-pub(super) fn around_one(b: &mut impl Build, x: ValueId) -> Result<(ValueId, ValueId)> {
-    let one = b.number(1.0, x);
-    Ok((b.binary(Add, x, one)?, b.binary(Sub, one, x)?))
-}
-
-pub(crate) fn cosh(b: &mut impl Build, x: ValueId) -> Result<ValueId> {
-    let (rising, falling) = exponentials(b, x)?;
-    let sum = b.binary(Add, rising, falling)?;
-    b.binary_number(Mul, sum, 0.5)
-}
-
-/// `(eˣ, e⁻ˣ)`.
-pub(super) fn exponentials(b: &mut impl Build, x: ValueId) -> Result<(ValueId, ValueId)> {
-    let negated = b.unary(Unary::Neg, x)?;
-    Ok((b.unary(Unary::Exp, x)?, b.unary(Unary::Exp, negated)?))
 }
 
 /// `log(eˣ + eʸ)`, as the greater operand and a softplus of the other's distance.

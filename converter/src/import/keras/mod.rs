@@ -24,12 +24,12 @@ pub(crate) use kind::supported_ops;
 use quantize_graph::Result;
 
 use super::{ImportOptions, ModelSource};
-use crate::Model;
+use crate::Module;
 
 const EXPORT_ADVICE: &str = "export a SavedModel with model.export(\"folder\"), and convert that folder";
 
-pub(super) fn import(source: &ModelSource, options: &ImportOptions<'_>) -> Result<Model> {
+pub(super) fn import(source: &ModelSource, options: &ImportOptions<'_>) -> Result<Module> {
     let network = file::read(source)?;
     let plan = plan::Plan::of(&network)?;
-    walk::import(&network, &plan, options).map(Model::new)
+    walk::import(&network, &plan, options).map(Module::new)
 }

@@ -12,11 +12,11 @@ use super::schedule::{initializer_names, schedule, tensor_names};
 use super::tensor::{data_type, is_other_float, run_time_type, type_name};
 use super::trace::trace;
 use super::walk::Walker;
-use crate::Model;
+use crate::Module;
 use crate::import::options::{no_such_tensor, plain_name};
 use crate::import::{ImportOptions, InputSpec, ModelSource};
 
-pub(super) fn import(model: &ModelProto, source: &ModelSource, options: &ImportOptions<'_>) -> Result<Model> {
+pub(super) fn import(model: &ModelProto, source: &ModelSource, options: &ImportOptions<'_>) -> Result<Module> {
     let graph = model.graph.as_ref().ok_or_else(|| Error::model("the ONNX file holds no graph"))?;
     let infos = graph.value_info.iter().chain(&graph.output).chain(&graph.input);
     let interface = Interface { model, graph, source, options, infos: infos.map(|info| (info.name(), info)).collect() };
@@ -71,7 +71,7 @@ impl<'m> Interface<'m> {
         self.graph.input.iter().map(ValueInfoProto::name).filter(|name| !constants.contains(name)).collect()
     }
 
-    fn between(&self, cuts: &[&'m str], outputs: &[&'m str]) -> Result<Model> {
+    fn between(&self, cuts: &[&'m str], outputs: &[&'m str]) -> Result<Module> {
         let (mut walker, mut scope) = Walker::new(self.model, self.source)?;
         let own_inputs = self.own_inputs();
         let inner_cuts = cuts.iter().copied().filter(|name| !own_inputs.contains(name)).collect_vec();
@@ -112,7 +112,7 @@ impl<'m> Interface<'m> {
         if let ([only], [], Some(normalization)) = (graph.inputs(), &inner_cuts[..], self.normalization()) {
             graph.set_normalization(only.value, normalization);
         }
-        Ok(Model { warnings, ..Model::new(graph) })
+        Ok(Module { warnings, ..Module::new(graph) })
     }
 
     /// How pixels are scaled, by ONNX's standard metadata for images.
@@ -159,7 +159,7 @@ impl<'m> Interface<'m> {
     /// the cut. That may be just what the user is cutting off because it cannot be imported.
     fn cut_type(&self, name: &'m str) -> Result<TensorType> {
         let (dtype, shape) = match self.between(&[], &[name]) {
-            Ok(Model { graph, .. }) => {
+            Ok(Module { graph, .. }) => {
                 let ty = graph.ty(graph.outputs()[0].value);
                 (ty.dtype, Some(ty.shape.iter().copied().map(Some).collect()))
             }

@@ -22,9 +22,9 @@ use quantize_graph::{Error, Result};
 use quantize_schemas::onnx::ModelProto;
 
 use super::{ImportOptions, ModelSource};
-use crate::Model;
+use crate::Module;
 
-pub(super) fn import(source: &ModelSource, options: &ImportOptions<'_>) -> Result<Model> {
+pub(super) fn import(source: &ModelSource, options: &ImportOptions<'_>) -> Result<Module> {
     let model = ModelProto::decode(source.bytes.clone()).map_err(|error| {
         Error::model(format!("{} is a damaged or truncated ONNX file", source.name()))
             .detail(error.to_string())

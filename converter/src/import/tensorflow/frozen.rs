@@ -9,10 +9,10 @@ use quantize_schemas::tensorflow::{GraphDef, NodeDef};
 use super::body::{Body, Edge, split_name};
 use super::debug_info::DebugInfo;
 use super::interpreter::{End, Interface, Interpreter};
-use crate::Model;
+use crate::Module;
 use crate::import::{ImportOptions, ModelSource};
 
-pub(super) fn import(graph: &GraphDef, source: &ModelSource, options: &ImportOptions<'_>) -> Result<Model> {
+pub(super) fn import(graph: &GraphDef, source: &ModelSource, options: &ImportOptions<'_>) -> Result<Module> {
     if options.signature.is_some() {
         return Err(
             Error::options("a frozen graph has no signatures").help("choose its ends with --input and --output")

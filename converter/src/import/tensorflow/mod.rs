@@ -23,13 +23,13 @@ use quantize_graph::{Error, Result};
 pub(super) use saved_model::import as import_saved_model;
 
 use super::{ImportOptions, ModelSource};
-use crate::Model;
+use crate::Module;
 
-pub(super) fn import_graph_def(source: &ModelSource, options: &ImportOptions<'_>) -> Result<Model> {
+pub(super) fn import_graph_def(source: &ModelSource, options: &ImportOptions<'_>) -> Result<Module> {
     frozen::import(&decode(source.bytes.clone(), &source.name())?, source, options)
 }
 
-pub(super) fn import_text_graph_def(source: &ModelSource, options: &ImportOptions<'_>) -> Result<Model> {
+pub(super) fn import_text_graph_def(source: &ModelSource, options: &ImportOptions<'_>) -> Result<Module> {
     frozen::import(&decode_text(&source.bytes, "GraphDef", &source.name())?, source, options)
 }
 

@@ -10,22 +10,22 @@ use super::checkpoint::Checkpoint;
 use super::debug_info::DebugInfo;
 use super::interpreter::{End, Interface, Interpreter};
 use super::tensor::declared;
-use crate::Model;
+use crate::Module;
 use crate::import::source::read_file;
 use crate::import::{ImportOptions, ModelSource, signatures};
 
 const DEFAULT_SIGNATURE: &str = "serving_default";
 
-pub(in crate::import) fn import(source: &ModelSource, options: &ImportOptions<'_>) -> Result<Model> {
+pub(in crate::import) fn import(source: &ModelSource, options: &ImportOptions<'_>) -> Result<Module> {
     let saved = read(source)?;
     let meta_graph = serving_graph(&saved)?;
     let keys = meta_graph.signature_def.keys().map(String::as_str);
     let keys = keys.filter(|key| !key.starts_with("__saved_model_")).collect_vec();
     let import = |key: &str| convert(meta_graph, Some(key), source, options);
-    let import_among_others = |key: &str| -> Result<Model> {
+    let import_among_others = |key: &str| -> Result<Module> {
         let model = import(key)?;
         let others = keys.iter().copied().filter(|other| *other != key);
-        Ok(Model { unread_signatures: signatures::differing(&model, others, import), ..model })
+        Ok(Module { unread_signatures: signatures::differing(&model, others, import), ..model })
     };
     let choose = || format!("choose one with --signature: {}", keys.join(", "));
     match (options.signature.as_deref(), &keys[..]) {
@@ -51,7 +51,7 @@ fn convert(
     key: Option<&str>,
     source: &ModelSource,
     options: &ImportOptions<'_>,
-) -> Result<Model> {
+) -> Result<Module> {
     let graph = meta_graph.graph_def.as_ref().ok_or_else(|| Error::model("the SavedModel has no graph"))?;
     let interface = match key.map(|key| &meta_graph.signature_def[key]) {
         Some(signature) => {
@@ -64,7 +64,7 @@ fn convert(
     if let Some(saver) = &meta_graph.saver_def {
         interpreter.restore(&saver.restore_op_name, Checkpoint::open(source.folder()))?;
     }
-    Ok(Model { signature_key: key.map(str::to_owned), ..interpreter.convert(interface)? })
+    Ok(Module { signature_key: key.map(str::to_owned), ..interpreter.convert(interface)? })
 }
 
 fn read(source: &ModelSource) -> Result<SavedModel> {

@@ -4,7 +4,6 @@ use quantize_graph::{Node, Op, Reduction, Resize};
 
 use super::Sparing;
 use crate::Precision;
-use crate::prepare::is_long_sum;
 
 /// The kernels sum int16 in 32 bits.
 const MOST_INT16_TERMS: usize = 1 << 16;
@@ -31,8 +30,6 @@ fn is_faulty(sparing: &Sparing<'_>, node: &Node) -> bool {
         Op::Reduce { kind: Reduction::Mean | Reduction::Sum, .. } if is_int16 => {
             graph.ty(node.input(0)).elements() > graph.ty(node.output()).elements().saturating_mul(MOST_INT16_TERMS)
         }
-        // The integer schemes have split these. One is left where only a recipe's rule asks for int8.
-        Op::Reduce { .. } => is_long_sum(graph, node),
         // A layer's weights get a scale that keeps its sums in 32 bits. Two activations have no such freedom.
         Op::BatchMatMul { .. } if !is_int16 => {
             let [left, right] = [0, 1].map(|operand| sparing.width(node.input(operand)) / INT8_STEPS);

@@ -14,7 +14,8 @@ pub(super) use indices::index_ports;
 use quantize_graph::{Activation, Binary, DType, Graph, Node, Op, Unary, ValueId};
 
 use crate::calibration::is_activation;
-use crate::ranges::{Range, Ranges};
+use crate::range::Range;
+use crate::ranges::Ranges;
 use crate::{Precision, Settings};
 
 /// The depth of what has passed an activation function, or comes from a table.

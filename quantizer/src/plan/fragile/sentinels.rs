@@ -5,7 +5,7 @@ use itertools::Itertools;
 use quantize_graph::{Binary, Graph, Node, Op, PadMode, ValueId};
 
 use super::{Sparing, activations_of, is_float_constant, is_layer};
-use crate::prepare::{HUGE, MASKED, pads_maximum};
+use quantize_targets::masks::{LEAST_MASK, MASKED_BELOW, pads_maximum};
 
 /// A constant of this size is a sentinel, whatever it is joined to.
 const SENTINEL: f32 = 1e6;
@@ -41,7 +41,7 @@ pub(super) fn spare_sentinels(sparing: &mut Sparing<'_>) {
 
 /// A moderate mask counts only where its readers would not let it saturate.
 fn is_mask_sized(sparing: &Sparing<'_>, value: ValueId) -> bool {
-    sparing.magnitude(value) >= HUGE || sparing.rounded(value).min < MASKED / 2.0
+    sparing.magnitude(value) >= LEAST_MASK || sparing.rounded(value).min < MASKED_BELOW
 }
 
 /// Whether the values of all operands reach the result at their own size.
@@ -90,8 +90,8 @@ fn comes_from_layer(graph: &Graph, value: ValueId) -> bool {
 fn masks_by_bias(sparing: &Sparing<'_>, node: &Node) -> bool {
     let bias = node.op.weight_axis().and_then(|_| sparing.graph.constant(node.input(2))?.values::<f32>());
     let (Some(bias), rounded) = (bias, sparing.rounded(node.output())) else { return false };
-    let swamps_others = rounded.min <= -HUGE && rounded.max.abs() < -SWAMPED * rounded.min;
-    swamps_others && bias.iter().any(|&term| term <= -HUGE)
+    let swamps_others = rounded.min <= -LEAST_MASK && rounded.max.abs() < -SWAMPED * rounded.min;
+    swamps_others && bias.iter().any(|&term| term <= -LEAST_MASK)
 }
 
 /// In `where(x > 1, 1 / x, 0)` the range of a branch is that of the elements that are not chosen.

@@ -5,7 +5,8 @@ use quantize_graph::{Binary, DType, Graph, Node, Op, ScaleRule, ValueId};
 
 use super::{Ends, Problem, hull};
 use crate::calibration::is_activation;
-use crate::ranges::{Range, answers, clamp_of};
+use crate::range::Range;
+use crate::ranges::{answers, clamp_of};
 use crate::recovery::equalize::LOCKED;
 
 /// A channel that barely moved in calibration may yet do so in use.
@@ -25,24 +26,27 @@ pub(super) struct Limits {
     /// By class.
     pub gains: Vec<Range>,
     /// By group; `None` for a range that is not ours to choose.
-    pub rooms: Vec<Option<Room>>,
+    pub ranges: Vec<Option<RangeLimits>>,
 }
 
 #[derive(Clone, Copy, Default)]
-pub(super) struct Room {
+pub(super) struct RangeLimits {
     /// Past these a range would gain nothing.
     pub ends: Ends,
     /// A ceiling upstream. Many elements equal it or its multiples, and would all round the same way.
     ceiling: Option<f32>,
 }
 
-impl Room {
+impl RangeLimits {
     /// Moves `ends` a little, to where that ceiling falls on a level.
     pub fn snapped(self, ends: Ends) -> Range {
-        let levels = self.ceiling.map(|ceiling| 255.0 * ceiling / (ends[0] + ends[1]));
-        let factor = levels
-            .filter(|levels| (16.0..270.0).contains(levels))
-            .map_or(1.0, |levels| levels / levels.floor().min(255.0));
+        const INT8_STEPS: f32 = 255.0;
+        /// With the ceiling outside these many steps from zero, the range would move by over a sixteenth.
+        const NEAR: std::ops::Range<f32> = 16.0..270.0;
+        let factor = match self.ceiling.map(|ceiling| INT8_STEPS * ceiling / (ends[0] + ends[1])) {
+            Some(steps) if NEAR.contains(&steps) => steps / steps.floor().min(INT8_STEPS),
+            _ => 1.0,
+        };
         Range::new(-ends[1], ends[0]).scaled(factor)
     }
 }
@@ -50,20 +54,20 @@ impl Room {
 impl Limits {
     pub fn new(problem: &Problem<'_>, groups: &[usize], rounded: impl Iterator<Item = ValueId>) -> Self {
         let Problem { graph, classes, sensitivity, .. } = *problem;
-        let (mut gains, mut rooms) = (vec![GAINS; classes.count()], vec![None; groups.len()]);
-        rounded.for_each(|value| rooms[groups[value.index()]] = Some(Room::default()));
+        let (mut gains, mut ranges) = (vec![GAINS; classes.count()], vec![None; groups.len()]);
+        rounded.for_each(|value| ranges[groups[value.index()]] = Some(RangeLimits::default()));
         let (is_answer, reachable) = (answers(graph), reachable(graph));
         for value in graph.value_ids().filter(|&value| is_activation(graph, value)) {
-            let (room, (bounds, ceiling)) = (&mut rooms[groups[value.index()]], reachable[value.index()]);
+            let (limit, (bounds, ceiling)) = (&mut ranges[groups[value.index()]], reachable[value.index()]);
             let rule = graph.producer(value).map(|maker| maker.op.scale_rule(DType::I8));
             if is_answer[value.index()] || matches!(rule, Some(ScaleRule::Fixed(..))) {
-                *room = None;
+                *limit = None;
             }
             let bounds =
                 if classes.are_locked(value) { bounds.clamped(sensitivity.extent(value).bounds) } else { bounds };
-            *room = room.map(|room| Room {
-                ends: hull(room.ends, [bounds.max, -bounds.min]),
-                ceiling: room.ceiling.or(ceiling),
+            *limit = limit.map(|limit| RangeLimits {
+                ends: hull(limit.ends, [bounds.max, -bounds.min]),
+                ceiling: limit.ceiling.or(ceiling),
             });
 
             // A ceiling does not scale: a channel may only grow until it reaches it.
@@ -73,7 +77,7 @@ impl Limits {
             }
         }
         gains[LOCKED] = Range::new(1.0, 1.0);
-        Self { gains, rooms }
+        Self { gains, ranges }
     }
 }
 

@@ -17,13 +17,17 @@ use tensors::RoundedTensor;
 pub(super) use tensors::rounding_variance;
 
 use super::equalize::Classes;
-use crate::ranges::Range;
+use crate::range::Range;
 use crate::sensitivity::Sensitivity;
 
 const ROUNDS: usize = 40;
 
-/// The logarithm of the most that a gain or an end moves in the first round.
+/// The logarithm of the most that a gain or an end moves in the first round, and in the last.
 const FIRST_STEP: f32 = 0.4;
+const LAST_STEP: f32 = 0.005;
+
+/// The share of the logarithm of an imbalance that one round takes. Clipping grows so steeply that more would overshoot.
+const DAMPING: f32 = 0.15;
 
 /// How far a range reaches above zero, and below.
 type Ends = [f32; 2];
@@ -36,9 +40,8 @@ struct Pull {
 }
 
 impl Pull {
-    /// Clipping grows so steeply that a bolder step would overshoot.
     fn factor(self, most: f32) -> f32 {
-        let step = 0.15 * (self.up / self.down).ln();
+        let step = DAMPING * (self.up / self.down).ln();
         if step.is_nan() { 1.0 } else { step.clamp(-most, most).exp() }
     }
 }
@@ -90,13 +93,13 @@ impl Problem<'_> {
             {
                 on_gains[class] = Pull { up: on_gains[class].up + pull.up, down: on_gains[class].down + pull.down };
             }
-            let most = FIRST_STEP * (1.0 - round as f32 / ROUNDS as f32).powi(2) + 0.005;
+            let most = FIRST_STEP * (1.0 - round as f32 / ROUNDS as f32).powi(2) + LAST_STEP;
             for (gain, pull, limits) in izip!(&mut gains, on_gains, &limits.gains) {
                 *gain = (*gain * pull.factor(most)).min(limits.max).max(limits.min);
             }
-            for (ends, pulls, room) in izip!(&mut ends, on_ends, &limits.rooms) {
-                *ends = room.map_or(*ends, |room| {
-                    [0, 1].map(|side| (ends[side] * pulls[side].factor(most)).min(room.ends[side]))
+            for (ends, pulls, limit) in izip!(&mut ends, on_ends, &limits.ranges) {
+                *ends = limit.map_or(*ends, |limit| {
+                    [0, 1].map(|side| (ends[side] * pulls[side].factor(most)).min(limit.ends[side]))
                 });
             }
         }
@@ -109,9 +112,9 @@ impl Problem<'_> {
         let spans = self.spans(&groups, &gains);
         let range = |value: ValueId| {
             let (group, own) = (groups[value.index()], self.span(value, &gains));
-            let (room, ends) = (limits.rooms[group].filter(|_| !classes.of(value).is_empty())?, ends[group]);
+            let (limit, ends) = (limits.ranges[group].filter(|_| !classes.of(value).is_empty())?, ends[group]);
             let own = [0, 1].map(|side| (own[side] * (ends[side] / spans[group][side]).max(1.0)).min(ends[side]));
-            Some((value, room.snapped(own)))
+            Some((value, limit.snapped(own)))
         };
         Balance { ranges: graph.value_ids().filter_map(range).collect(), gains }
     }
@@ -136,7 +139,8 @@ impl Problem<'_> {
     }
 
     fn hold_back(&self, groups: &[usize], ends: &[Ends], limits: &Limits, gains: &mut [f32]) {
-        for (value, &group) in self.graph.value_ids().zip(groups).filter(|&(_, &group)| limits.rooms[group].is_some()) {
+        for (value, &group) in self.graph.value_ids().zip(groups).filter(|&(_, &group)| limits.ranges[group].is_some())
+        {
             for ((own, class), side) in
                 self.channels(value).cartesian_product(0..2).filter(|((own, _), side)| own[*side] > 0.0)
             {

@@ -5,13 +5,13 @@
 //! was and gives the channel more of the range.
 
 mod classes;
-mod twins;
+mod dead_channels;
 
 use classes::absorbs_scales;
 pub(super) use classes::{Classes, LOCKED};
+pub(super) use dead_channels::{Rounding, reuse_dead_channels};
 use quantize_graph::{Binary, Graph, Node, Op, Tensor, ValueId, shape};
 use rayon::prelude::*;
-pub(super) use twins::{Rounding, twin_dead_channels};
 
 use crate::calibration::Observed;
 use crate::layout::WeightLayout;

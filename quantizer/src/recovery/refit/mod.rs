@@ -18,7 +18,7 @@ use rounding::round_compensating;
 pub(crate) use rows::Rows;
 
 use crate::layout::WeightLayout;
-use crate::plan::{Operand, Step};
+use crate::plan::{NodePlan, Operand};
 use crate::{Effort, Settings, Technique};
 
 /// What the fitting may spend.
@@ -66,7 +66,7 @@ const TRIAL_OUTPUTS: usize = 64;
 pub(crate) fn refit(
     graph: &Graph,
     layer: &Node,
-    step: &Step,
+    step: &NodePlan,
     rows: &Rows,
     inputs: &[Tensor],
     targets: Vec<f32>,

@@ -1,6 +1,6 @@
 //! Gradients of a float graph with respect to its activations.
 //!
-//! They only weigh errors against each other, so a rough one will do, and an op without a rule passes none on.
+//! They only weigh errors against each other, so a rough one will do, and an op without an adjoint passes none on.
 
 mod moves;
 mod pointwise;
@@ -43,9 +43,11 @@ impl<'g> Activations<'g> {
 }
 
 /// From the gradient of one result, adds to that of one operand.
-type Rule = Box<dyn Fn(&Activations<'_>, &[f32], &mut [f32]) -> Result<()> + Send + Sync>;
+type Adjoint = Box<dyn Fn(&Activations<'_>, &[f32], &mut [f32]) -> Result<()> + Send + Sync>;
 
-fn rule(add: impl Fn(&Activations<'_>, &[f32], &mut [f32]) -> Result<()> + Send + Sync + 'static) -> Option<Rule> {
+fn adjoint(
+    add: impl Fn(&Activations<'_>, &[f32], &mut [f32]) -> Result<()> + Send + Sync + 'static,
+) -> Option<Adjoint> {
     Some(Box::new(add))
 }
 
@@ -60,7 +62,7 @@ struct Edge<'g> {
 }
 
 impl Edge<'_> {
-    fn rule(self) -> Option<Rule> {
+    fn adjoint(self) -> Option<Adjoint> {
         match self.node.op {
             Op::Pool { .. } => windows::pool(self),
             Op::BatchMatMul { .. } => products::matrices(self),
@@ -79,24 +81,25 @@ impl Edge<'_> {
 pub(super) struct Backward<'g> {
     graph: &'g Graph,
     /// By value index: the operands that it passes its gradient to.
-    rules: Vec<Vec<(ValueId, Rule)>>,
+    adjoints: Vec<Vec<(ValueId, Adjoint)>>,
 }
 
 impl<'g> Backward<'g> {
     pub fn new(graph: &'g Graph) -> Self {
         let flows = |value| is_activation(graph, value) && graph.ty(value).elements() > 0;
-        let rules_of = |y: ValueId| {
+        let adjoints_of = |y: ValueId| {
             let Some(node) = graph.producer(y).filter(|_| flows(y)) else { return Vec::new() };
             let operands = node.inputs.iter().copied().enumerate().filter(|&(_, x)| flows(x));
-            operands.filter_map(|(operand, x)| Some((x, Edge { graph, node, operand, x, y }.rule()?))).collect()
+            operands.filter_map(|(operand, x)| Some((x, Edge { graph, node, operand, x, y }.adjoint()?))).collect()
         };
-        Self { graph, rules: Vec::from_iter(graph.value_ids()).into_par_iter().map(rules_of).collect() }
+        Self { graph, adjoints: Vec::from_iter(graph.value_ids()).into_par_iter().map(adjoints_of).collect() }
     }
 
     /// The activations that an op reads and hands no gradient back to.
     pub fn dead_ends(&self) -> impl Iterator<Item = ValueId> {
         let graph = self.graph;
-        let passes = |node: &Node, x| node.outputs.iter().flat_map(|y| &self.rules[y.index()]).any(|(to, _)| *to == x);
+        let passes =
+            |node: &Node, x| node.outputs.iter().flat_map(|y| &self.adjoints[y.index()]).any(|(to, _)| *to == x);
         let is_blocked = move |&x: &ValueId| is_activation(graph, x) && graph.users(x).any(|user| !passes(user, x));
         graph.value_ids().filter(is_blocked)
     }
@@ -126,9 +129,9 @@ impl<'g> Backward<'g> {
                 let pairs = gradient.iter_mut().zip(activations.of(y));
                 pairs.for_each(|(slope, &value)| *slope = if value > min && value < max { *slope } else { 0.0 });
             }
-            for (x, rule) in &self.rules[y.index()] {
+            for (x, adjoint) in &self.adjoints[y.index()] {
                 gradients[x.index()].resize(graph.ty(*x).elements(), 0.0);
-                rule(activations, &gradient, &mut gradients[x.index()])?;
+                adjoint(activations, &gradient, &mut gradients[x.index()])?;
             }
         }
         Ok(())

@@ -6,7 +6,7 @@ use itertools::Itertools;
 use quantize_engine::evaluate;
 use quantize_graph::{DType, Op, PadMode, Reduction, Resize, Tensor, TensorType};
 
-use super::{Edge, Rule, add_to, rule};
+use super::{Adjoint, Edge, add_to, adjoint};
 
 /// Up to here a float counts exactly.
 const MOST_ELEMENTS: usize = 1 << 24;
@@ -16,7 +16,7 @@ pub(super) struct Origins(Option<Vec<u32>>);
 
 impl Origins {
     pub fn of_broadcast(from: &[usize], to: &[usize]) -> Option<Self> {
-        if from.iter().product::<usize>() == to.iter().product() {
+        if from.iter().product::<usize>() == to.iter().product::<usize>() {
             return Some(Self(None));
         }
         let op = Op::BroadcastTo { shape: to.to_vec() };
@@ -47,14 +47,14 @@ fn numbered(shape: &[usize]) -> Option<Tensor> {
     Some(Tensor::new(shape, (1..=count).map(|number| number as f32).collect()))
 }
 
-pub(super) fn copy() -> Option<Rule> {
-    rule(|_, dy, dx| {
+pub(super) fn copy() -> Option<Adjoint> {
+    adjoint(|_, dy, dx| {
         add_to(dx, dy);
         Ok(())
     })
 }
 
-pub(super) fn follow(Edge { graph, node, operand, x, y }: Edge<'_>) -> Option<Rule> {
+pub(super) fn follow(Edge { graph, node, operand, x, y }: Edge<'_>) -> Option<Adjoint> {
     /// Each operand and result takes a run of the whole op.
     const MOST_EDGES: usize = 256;
     (node.inputs.len() * node.outputs.len() <= MOST_EDGES).then_some(())?;
@@ -72,14 +72,14 @@ pub(super) fn follow(Edge { graph, node, operand, x, y }: Edge<'_>) -> Option<Ru
     let operands: Vec<_> = node.inputs.iter().enumerate().map(stand_in).collect::<Option<_>>()?;
     let results = evaluate(&op, &operands.iter().collect_vec(), &graph.types(&node.outputs)).ok()?;
     let origins = Origins::read(&results[node.outputs.iter().position(|&output| output == y)?]);
-    rule(move |_, dy, dx| {
+    adjoint(move |_, dy, dx| {
         origins.back(dy, dx);
         Ok(())
     })
 }
 
 /// A reduction's gradient is a broadcast.
-pub(super) fn reduce(Edge { graph, node, x, y, .. }: Edge<'_>) -> Option<Rule> {
+pub(super) fn reduce(Edge { graph, node, x, y, .. }: Edge<'_>) -> Option<Adjoint> {
     let Op::Reduce { kind, ref axes, .. } = node.op else { return None };
     let mut kept = graph.shape(x).to_vec();
     axes.iter().for_each(|&axis| kept[axis] = 1);
@@ -88,7 +88,7 @@ pub(super) fn reduce(Edge { graph, node, x, y, .. }: Edge<'_>) -> Option<Rule> {
         Reduction::Sum => 1.0,
         Reduction::Mean => graph.ty(y).elements() as f32 / graph.ty(x).elements() as f32,
         Reduction::Max | Reduction::Min => {
-            return rule(move |activations, dy, dx| {
+            return adjoint(move |activations, dy, dx| {
                 let (extremes, dy) = (origins.forward(activations.of(y)), origins.forward(dy));
                 for (sum, value, extreme, slope) in itertools::izip!(dx, activations.of(x), &*extremes, &*dy) {
                     *sum += if value == extreme { *slope } else { 0.0 };
@@ -98,7 +98,7 @@ pub(super) fn reduce(Edge { graph, node, x, y, .. }: Edge<'_>) -> Option<Rule> {
         }
         _ => return None,
     };
-    rule(move |_, dy, dx| {
+    adjoint(move |_, dy, dx| {
         add_to(dx, &origins.forward(&dy.iter().map(|slope| slope * share).collect_vec()));
         Ok(())
     })

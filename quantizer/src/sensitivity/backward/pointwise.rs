@@ -5,13 +5,13 @@ use quantize_engine::Operand;
 use quantize_graph::{Binary, Op};
 
 use super::moves::Origins;
-use super::{Edge, FloatKernel, Rule, rule};
+use super::{Adjoint, Edge, FloatKernel, adjoint};
 
 /// Any function of one operand, by the difference that a small step makes.
-pub(super) fn curve(Edge { graph, node, x, y, .. }: Edge<'_>) -> Option<Rule> {
+pub(super) fn curve(Edge { graph, node, x, y, .. }: Edge<'_>) -> Option<Adjoint> {
     let kernel = FloatKernel::new(&node.op, &[Operand::Variable(graph.ty(x))], graph.ty(y))?;
     let step = |value: &f32| 0.01 * value.abs() + 1e-4;
-    rule(move |activations, dy, dx| {
+    adjoint(move |activations, dy, dx| {
         let (values, results) = (activations.of(x), activations.of(y));
         let moved = kernel.run(&[&values.iter().map(|value| value + step(value)).collect_vec()])?;
         for (sum, slope, value, result, moved) in izip!(dx, dy, values, results, moved) {
@@ -21,7 +21,7 @@ pub(super) fn curve(Edge { graph, node, x, y, .. }: Edge<'_>) -> Option<Rule> {
     })
 }
 
-pub(super) fn arithmetic(Edge { graph, node, operand, y, .. }: Edge<'_>, kind: Binary) -> Option<Rule> {
+pub(super) fn arithmetic(Edge { graph, node, operand, y, .. }: Edge<'_>, kind: Binary) -> Option<Adjoint> {
     let slope: fn(f32, f32) -> f32 = match (kind, operand) {
         (Binary::Add, _) | (Binary::Sub, 0) => |_, _| 1.0,
         (Binary::Sub, _) => |_, _| -1.0,
@@ -40,12 +40,12 @@ pub(super) fn arithmetic(Edge { graph, node, operand, y, .. }: Edge<'_>, kind: B
         [own, other].map(|value| Origins::of_broadcast(graph.shape(value), graph.shape(y)));
     let (own_origins, other_origins) = (own_origins?, other_origins?);
     if kind == Binary::Add {
-        return rule(move |_, dy, dx| {
+        return adjoint(move |_, dy, dx| {
             own_origins.back(dy, dx);
             Ok(())
         });
     }
-    rule(move |activations, dy, dx| {
+    adjoint(move |activations, dy, dx| {
         if kind == Binary::Mul {
             let terms = dy
                 .iter()
@@ -63,10 +63,10 @@ pub(super) fn arithmetic(Edge { graph, node, operand, y, .. }: Edge<'_>, kind: B
 }
 
 /// The ops that normalize the last axis.
-pub(super) fn rows(Edge { graph, node, x, y, .. }: Edge<'_>) -> Option<Rule> {
+pub(super) fn rows(Edge { graph, node, x, y, .. }: Edge<'_>) -> Option<Adjoint> {
     let (op, width) = (node.op.clone(), *graph.shape(x).last()?);
     let dot = |a: &[f32], b: &[f32]| a.iter().zip(b).map(|(a, b)| a * b).sum::<f32>();
-    rule(move |activations, dy, dx| {
+    adjoint(move |activations, dy, dx| {
         let (values, results) = (activations.of(x).chunks(width), activations.of(y).chunks(width));
         for (dx, dy, x, y) in izip!(dx.chunks_mut(width), dy.chunks(width), values, results) {
             let (along, total, length) = (dot(dy, y), dy.iter().sum::<f32>(), dot(x, x).sqrt());

@@ -1,8 +1,8 @@
-//! Each rule against the difference that a small step of the input makes.
+//! Each adjoint against the difference that a small step of the input makes.
 
 use quantize_engine::{Kernels, Program};
 use quantize_graph::{
-    Activation, Binary, Build, Graph, Op, PadMode, Padding, Pool, Reduction, Resize, Result, Tensor, TensorType, Unary,
+    Activation, Binary, Build, DType, Graph, Op, Padding, Reduction, Resize, Result, Tensor, TensorType, Unary,
     ValueId, Window,
 };
 
@@ -21,27 +21,32 @@ fn check(build: impl FnOnce(&mut Graph, ValueId) -> Result<ValueId>) {
     let x = graph.add_input("x", TensorType::f32(SHAPE)).unwrap();
     let y = build(&mut graph, x).unwrap();
     graph.add_output("y", y);
-    let (program, input) = (Program::new(&graph, Kernels::Reference).unwrap(), random(&SHAPE));
+    check_at(&graph, &random(&SHAPE));
+}
+
+#[track_caller]
+fn check_at(graph: &Graph, input: &Tensor) {
+    let (program, y) = (Program::new(graph, Kernels::Reference).unwrap(), graph.outputs()[0].value);
     let seed: Vec<_> = random(graph.shape(y)).to_f32().iter().rev().copied().collect();
 
-    let (mut activations, mut gradient) = (Activations::new(&graph), Vec::new());
+    let (mut activations, mut gradient) = (Activations::new(graph), Vec::new());
     program
         .session()
-        .run_observed(std::slice::from_ref(&input), &mut |value, data| activations.record(value, data))
+        .run_observed(std::slice::from_ref(input), &mut |value, data| activations.record(value, data))
         .unwrap();
     // The input's is the last.
-    Backward::new(&graph).run(&activations, vec![(y, seed.clone())], |_, found| gradient = found.to_vec()).unwrap();
+    Backward::new(graph).run(&activations, vec![(y, seed.clone())], |_, found| gradient = found.to_vec()).unwrap();
 
     let sum_with = |at: usize, step: f32| {
         let mut values = input.to_f32().into_owned();
         values[at] += step;
-        let output = program.session().run(&[Tensor::new(SHAPE, values)]).unwrap().remove(0);
+        let output = program.session().run(&[Tensor::new(input.shape(), values)]).unwrap().remove(0);
         output.to_f32().iter().zip(&seed).map(|(value, seed)| f64::from(value * seed)).sum::<f64>()
     };
     let expected: Vec<_> = (0..input.elements()).map(|at| (sum_with(at, 2e-4) - sum_with(at, -2e-4)) / 4e-4).collect();
     let error: f64 = expected.iter().zip(&gradient).map(|(expected, &got)| (expected - f64::from(got)).powi(2)).sum();
     let signal: f64 = expected.iter().map(|slope| slope * slope).sum();
-    assert!(gradient.len() == expected.len() && error < 1e-3 * signal, "an error of {error} in {signal}");
+    assert!(gradient.len() == expected.len() && error < 1e-3 * signal, "an error of {error} in {signal}, for\n{graph}");
 }
 
 #[test]
@@ -74,25 +79,38 @@ fn layers() {
     }
 }
 
+/// A curve's adjoint is a secant over 1% of its operand, and curves have their kinks at whole numbers.
+fn away_from_kinks(x: &Tensor) -> Tensor {
+    let moved = |&value: &f32| if (value - value.round()).abs() < 0.05 { value.round() + 0.1 } else { value };
+    Tensor::new(x.shape(), x.to_f32().iter().map(moved).collect())
+}
+
+/// An op without an adjoint passes no gradient on, and is left out here.
 #[test]
-fn ops_of_one_operand() {
-    let (window, activation) = (Window::new([2, 2], Padding::Same), Activation::None);
-    let ops = [
-        Op::Pool { kind: Pool::Max, size: [3, 3], window, activation },
-        Op::Pool { kind: Pool::Average, size: [3, 3], window, activation },
-        Op::Unary(Unary::Tanh),
-        Op::Unary(Unary::HardSwish),
-        Op::Softmax { beta: 2.0 },
-        Op::LogSoftmax,
-        Op::L2Normalize,
-        Op::Reduce { kind: Reduction::Mean, axes: vec![1, 2], keep_dims: false },
-        Op::Reduce { kind: Reduction::Max, axes: vec![3], keep_dims: true },
-        Op::Transpose { permutation: vec![0, 3, 1, 2] },
-        Op::Pad { amounts: vec![[0, 0], [1, 2], [0, 0], [1, 0]], mode: PadMode::Constant(3.0) },
-        Op::Resize { kind: Resize::Nearest, size: [9, 12], align_corners: false, half_pixel_centers: true },
-        Op::DepthToSpace { block: 2 },
-    ];
-    ops.into_iter().for_each(|op| check(|graph, x| graph.add(op, &[x])));
+fn the_example_of_each_op() {
+    let mut checked = 0;
+    for example in quantize_op_examples::examples() {
+        let Ok(case) = example.case(DType::F32) else { continue };
+        // A step function has no slope, and a bilinear resize takes the nearest pixel's.
+        let is_rough = example.op.rounds_to_whole()
+            || matches!(example.op, Op::Unary(Unary::Sign) | Op::Resize { kind: Resize::Bilinear, .. });
+        let position = example.op.data_operands(case.operands.len()).start;
+        let mut graph = Graph::new();
+        let x = graph.add_input("x", case.operands[position].ty().clone()).unwrap();
+        let mut operands: Vec<_> = case.operands.iter().map(|tensor| graph.literal(tensor.clone())).collect();
+        operands[position] = x;
+        let y = graph.add(example.op.clone(), &operands).unwrap();
+        graph.add_output("y", y);
+        if !is_rough && Backward::new(&graph).dead_ends().next().is_none() {
+            let is_curve = matches!(example.op, Op::Unary(_) | Op::Clamp { .. });
+            check_at(
+                &graph,
+                &if is_curve { away_from_kinks(&case.operands[position]) } else { case.operands[position].clone() },
+            );
+            checked += 1;
+        }
+    }
+    assert!(checked > 55, "{checked}");
 }
 
 #[test]

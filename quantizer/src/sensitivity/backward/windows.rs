@@ -4,7 +4,7 @@ use itertools::{Itertools, iproduct, izip};
 use quantize_engine::Operand;
 use quantize_graph::{Activation, Op, Padding, Pool, Tensor, TensorType};
 
-use super::{Edge, FloatKernel, Rule, add_to, rule};
+use super::{Adjoint, Edge, FloatKernel, add_to, adjoint};
 use crate::layout::{WeightLayout, tap_source};
 
 /// The most that is listed for one op.
@@ -38,7 +38,7 @@ impl Taps {
     }
 }
 
-pub(super) fn layer(edge @ Edge { graph, node, y, .. }: Edge<'_>) -> Option<Rule> {
+pub(super) fn layer(edge @ Edge { graph, node, y, .. }: Edge<'_>) -> Option<Adjoint> {
     let (layout, weights) = (WeightLayout::of(graph, node), graph.constant(node.input(1))?.to_f32().into_owned());
     let WeightLayout { outputs, inputs, groups, .. } = layout;
     let (dense, pixels) = (Op::FullyConnected { activation: Activation::None }, graph.ty(y).elements() / outputs);
@@ -51,7 +51,7 @@ pub(super) fn layer(edge @ Edge { graph, node, y, .. }: Edge<'_>) -> Option<Rule
     }
     let taps = Taps::new(edge, layout.taps)?;
     if groups > 1 {
-        return rule(move |_, dy, dx| {
+        return adjoint(move |_, dy, dx| {
             spread_by_group(&layout, &weights, &taps, dy, dx);
             Ok(())
         });
@@ -64,7 +64,7 @@ pub(super) fn layer(edge @ Edge { graph, node, y, .. }: Edge<'_>) -> Option<Rule
     let operands =
         [Operand::Variable(&TensorType::f32([pixels, outputs])), Operand::Constant(&weights), Operand::Constant(&bias)];
     let kernel = FloatKernel::new(&dense, &operands, &TensorType::f32([pixels, width]))?;
-    rule(move |_, dy, dx| {
+    adjoint(move |_, dy, dx| {
         for (patch, taps) in kernel.run(&[dy])?.chunks_exact(width).zip(taps.by_pixel()) {
             taps.for_each(|(tap, source)| add_to(&mut dx[source * inputs..][..inputs], &patch[tap * inputs..]));
         }
@@ -73,7 +73,7 @@ pub(super) fn layer(edge @ Edge { graph, node, y, .. }: Edge<'_>) -> Option<Rule
 }
 
 /// The gradient of a centred convolution without stride is the same convolution with its kernel turned round.
-fn mirrored(Edge { graph, node, x, y, .. }: Edge<'_>, layout: &WeightLayout, weights: &[f32]) -> Option<Rule> {
+fn mirrored(Edge { graph, node, x, y, .. }: Edge<'_>, layout: &WeightLayout, weights: &[f32]) -> Option<Adjoint> {
     let mut shape = graph.shape(node.input(1)).to_vec();
     if let Op::Conv2d { .. } = node.op {
         (shape[0], shape[3]) = (layout.inputs * layout.groups, layout.outputs_per_group());
@@ -90,7 +90,7 @@ fn mirrored(Edge { graph, node, x, y, .. }: Edge<'_>, layout: &WeightLayout, wei
     let (weights, bias) = (Tensor::new(shape, turned), Tensor::vector(vec![0.0f32; graph.shape(x)[3]]));
     let operands = [Operand::Variable(graph.ty(y)), Operand::Constant(&weights), Operand::Constant(&bias)];
     let kernel = FloatKernel::new(&node.op.with_activation(Activation::None)?, &operands, graph.ty(x))?;
-    rule(move |_, dy, dx| {
+    adjoint(move |_, dy, dx| {
         add_to(dx, &kernel.run(&[dy])?);
         Ok(())
     })
@@ -115,10 +115,10 @@ fn spread_by_group(layout: &WeightLayout, weights: &[f32], taps: &Taps, dy: &[f3
     }
 }
 
-pub(super) fn pool(edge @ Edge { graph, node, x, y, .. }: Edge<'_>) -> Option<Rule> {
+pub(super) fn pool(edge @ Edge { graph, node, x, y, .. }: Edge<'_>) -> Option<Adjoint> {
     let Op::Pool { kind, size, .. } = node.op else { return None };
     let (taps, channels) = (Taps::new(edge, size[0].saturating_mul(size[1]))?, graph.shape(x)[3]);
-    rule(move |activations, dy, dx| {
+    adjoint(move |activations, dy, dx| {
         let mut left = vec![0.0; channels];
         for (dy, results, taps) in
             izip!(dy.chunks_exact(channels), activations.of(y).chunks_exact(channels), taps.by_pixel())

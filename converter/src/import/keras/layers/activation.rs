@@ -2,7 +2,7 @@
 
 use quantize_graph::{Binary, Build, Comparison, Error, Op, Result, Unary, ValueId};
 
-use crate::import::compose::{Nonlinearity, along_last_axis};
+use crate::import::compose::Nonlinearity;
 use crate::import::keras::call::Call;
 use crate::import::keras::kind::{Kind, Masking};
 use crate::import::keras::version::Habit;
@@ -191,5 +191,5 @@ pub(in crate::import::keras) fn softmax(call: &mut Call, x: ValueId, op: Op) -> 
         return Err(call.refusal("axis"));
     }
     let axis = call.integer_or("axis", -1)?;
-    along_last_axis(call, op, x, axis)
+    call.along_axis(op, x, axis)
 }

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use quantize_graph::{Binary, Build, DType, Error, Op, Result, Tensor, TensorType, ValueId};
 
-use crate::import::compose::{add_n, along_last_axis, einsum, expand_dims};
+use crate::import::compose::{add_n, einsum, expand_dims};
 use crate::import::keras::call::{Call, INPUT, Mask, Signal};
 use crate::import::keras::kind::Kind;
 use crate::import::keras::version::Habit;
@@ -186,7 +186,7 @@ fn dot(call: &mut Call) -> Result<ValueId> {
             .ok_or_else(|| call.refusal("axes"))?;
         labels[side] = (1..rank).zip(letters).map(|(axis, letter)| if axis == summed { 'z' } else { letter }).collect();
         if call.flag("normalize", false)? {
-            operands[side] = along_last_axis(call, Op::L2Normalize, operands[side], axis)?;
+            operands[side] = call.along_axis(Op::L2Normalize, operands[side], axis)?;
         }
     }
     let kept = labels.concat().replace('z', "");

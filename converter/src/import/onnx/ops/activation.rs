@@ -6,7 +6,7 @@ use super::Translation::{Any, Map, One};
 use super::arithmetic::{compare_number, select};
 use super::{Table, builtin, one, quantized, scaled};
 use crate::import::builder::Builder;
-use crate::import::compose::{Nonlinearity, along_last_axis};
+use crate::import::compose::Nonlinearity;
 use crate::import::onnx::call::{Call, unsupported_mode};
 
 pub(super) const OPS: Table = &[
@@ -19,7 +19,7 @@ pub(super) const OPS: Table = &[
     ("HardSwish", builtin(Unary::HardSwish)),
     ("Hardmax", One(|b, call| along_axis(b, call, hardmax))),
     ("LeakyRelu", One(|b, call| b.unary(Unary::LeakyRelu(call.float("alpha", 0.01)?), call.input(0)?))),
-    ("LogSoftmax", One(|b, call| along_axis(b, call, |b, x, axis| along_last_axis(b, Op::LogSoftmax, x, axis as i64)))),
+    ("LogSoftmax", One(|b, call| along_axis(b, call, |b, x, axis| b.along_axis(Op::LogSoftmax, x, axis as i64)))),
     ("Mish", Map(Nonlinearity::Mish)),
     ("PRelu", One(|b, call| b.binary(Binary::PRelu, call.input(0)?, call.input(1)?))),
     ("Relu", Map(Nonlinearity::RELU)),
@@ -124,7 +124,7 @@ fn along_axis(
 }
 
 pub(super) fn softmax(b: &mut Builder, x: ValueId, axis: usize) -> Result<ValueId> {
-    along_last_axis(b, Op::Softmax { beta: 1.0 }, x, axis as i64)
+    b.along_axis(Op::Softmax { beta: 1.0 }, x, axis as i64)
 }
 
 fn hardmax(b: &mut Builder, x: ValueId, axis: usize) -> Result<ValueId> {

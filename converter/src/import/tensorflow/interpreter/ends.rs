@@ -9,7 +9,7 @@ use quantize_schemas::tensorflow::{DataType, NodeDef};
 
 use super::failures::Site;
 use super::{Call, Datum, Interpreter, Outputs};
-use crate::Model;
+use crate::Module;
 use crate::import::options::{no_such_tensor, plain_name};
 use crate::import::tensorflow::attributes::{Attributes, TypeCode};
 use crate::import::tensorflow::body::{Body, split_name, tensor_name};
@@ -78,7 +78,7 @@ pub(super) struct Cuts<'m> {
 }
 
 impl<'m> Interpreter<'m> {
-    pub fn convert(mut self, interface: Interface) -> Result<Model> {
+    pub fn convert(mut self, interface: Interface) -> Result<Module> {
         self.choose_cuts(&interface);
         let searches = self.cuts.inner_names.is_some();
         let needed = self.cuts.all.iter().filter(|cut| !cut.is_input || cut.option.is_some() || interface.is_stated);
@@ -103,7 +103,7 @@ impl<'m> Interpreter<'m> {
         let other_floats = "the model computes in float16, bfloat16 or float64; the converted model uses float32 there";
         let other_floats = self.computes_in_other_floats.then(|| Warning::new(other_floats));
         let warnings = self.debug_info.warning.into_iter().chain(other_floats).collect();
-        Ok(Model { spelled_out_norms: self.norms.finish(), warnings, ..Model::new(graph) })
+        Ok(Module { spelled_out_norms: self.norms.finish(), warnings, ..Module::new(graph) })
     }
 
     fn choose_cuts(&mut self, interface: &Interface) {

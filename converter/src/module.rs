@@ -1,0 +1,29 @@
+//! A graph, and what travels with it from the source file to the output.
+
+use bytes::Bytes;
+use quantize_graph::{Graph, SpelledOutNorm, Warning};
+
+#[derive(Clone, Debug, Default)]
+pub struct Module {
+    pub graph: Graph,
+    /// `serving_default` when absent.
+    pub signature_key: Option<String>,
+    /// The source's other signatures, unless the user chose this one. Those that only repeat it do not count.
+    pub unread_signatures: Vec<String>,
+    /// Whether the source carries state from call to call, where the graph starts each from zeros.
+    pub drops_state: bool,
+    /// Named buffers of a `.tflite` source that still hold after conversion.
+    pub metadata: Vec<(String, Bytes)>,
+    /// Files in the archive that was appended to a `.tflite` source, such as labels.
+    pub appended_files: Vec<(String, Bytes)>,
+    /// Of the graph as it was imported.
+    pub spelled_out_norms: Vec<SpelledOutNorm>,
+    /// What the importer wants the user to know.
+    pub warnings: Vec<Warning>,
+}
+
+impl Module {
+    pub fn new(graph: Graph) -> Self {
+        Self { graph, ..Self::default() }
+    }
+}

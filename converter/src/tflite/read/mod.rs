@@ -1,0 +1,157 @@
+//! Reads `.tflite` files: float ones to convert, and quantized ones to run and compare.
+
+mod archive;
+mod composed;
+mod file;
+mod interface;
+mod layers;
+mod metadata;
+pub(super) mod operator;
+mod sparse;
+mod tensors;
+mod traces;
+
+use quantize_graph::{ErrorKind, Normalization, Result, Trace, ValueId, Warning};
+use quantize_targets::RuntimeVersion;
+
+use self::file::{File, StoredOperator};
+use self::interface::Interface;
+use self::operator::{Operator, Values};
+use crate::Module;
+use crate::import::builder::Builder;
+use crate::import::unsupported::Unsupported;
+use crate::import::{ImportOptions, ModelSource, signatures};
+use crate::tflite::entry;
+
+/// Entries that describe the file that they are in, and would be wrong in another.
+const FILE_METADATA: [&str; 9] = [
+    entry::MIN_RUNTIME_VERSION,
+    entry::BUFFER_LOCATION,
+    entry::TRACES,
+    entry::TRACE_VERSION,
+    "CONVERSION_METADATA",
+    "OfflineMemoryAllocation",
+    "model_control_dependencies",
+    "reduced_precision_support",
+    "keep_stablehlo_constant",
+];
+
+/// Describes the inputs and outputs by their positions.
+const INTERFACE_METADATA: &str = "TFLITE_METADATA";
+
+pub(crate) fn import(source: &ModelSource, options: &ImportOptions<'_>) -> Result<Module> {
+    let file = File::read(&source.bytes, options.signature.as_deref())?;
+    let mut model = convert(&file, options)?;
+    if options.signature.is_none() {
+        let others = file.other_signatures.iter().map(String::as_str);
+        model.unread_signatures =
+            signatures::differing(&model, others, |key| convert(&File::read(&source.bytes, Some(key))?, options));
+    }
+    Ok(Module { appended_files: archive::appended_files(&source.bytes)?, ..model })
+}
+
+pub(crate) fn stated_release(source: &ModelSource) -> Option<RuntimeVersion> {
+    let file = File::read(&source.bytes, None).ok()?;
+    str::from_utf8(file.entry(entry::MIN_RUNTIME_VERSION)?).ok()?.trim_end_matches('\0').parse().ok()
+}
+
+fn convert(file: &File<'_>, options: &ImportOptions<'_>) -> Result<Module> {
+    let mut warnings = Vec::new();
+    let interface = Interface::choose(file, options)?;
+    let traces = traces::of_operators(file, &mut warnings);
+
+    let mut builder = Builder::default();
+    let mut values = Values::new(file);
+    for input in &interface.inputs {
+        values.set(input.tensor, builder.input(&input.name, input.ty(file, options)?)?);
+    }
+    let needed = || file.operators.iter().zip(&traces).zip(&interface.needed).filter(|(_, needed)| **needed);
+    translate(&mut builder, &mut values, needed().map(|(operator, _)| operator))?;
+    for output in &interface.outputs {
+        let value: ValueId = values.get(&mut builder, output.tensor)?;
+        builder.output(&output.name, value);
+    }
+    let mut graph = builder.finish()?;
+    let aliases = |ends: &[interface::End]| ends.iter().map(|end| end.alias.clone()).collect();
+    graph.set_aliases(aliases(&interface.inputs), aliases(&interface.outputs));
+    for (input, port) in interface.inputs.iter().zip(graph.inputs().to_vec()) {
+        if let Some(normalization) = stated_normalization(file, input.tensor) {
+            graph.set_normalization(port.value, normalization);
+        }
+    }
+
+    let drops_state = needed().any(|((operator, _), _)| operator.name == layers::LSTM);
+    if drops_state {
+        warnings.push(Warning::new(
+            "the model's LSTM keeps its state between calls; here, every call starts from a state of zeros",
+        ));
+    }
+    let mut metadata = file.metadata.clone();
+    metadata.retain(|(name, _)| !FILE_METADATA.contains(&name.as_str()));
+    if interface.is_cut && metadata.extract_if(.., |(name, _)| name == INTERFACE_METADATA).count() > 0 {
+        warnings.push(Warning::new("the model's metadata is left out, as it describes other inputs and outputs"));
+    }
+    Ok(Module { signature_key: file.signature.key.clone(), metadata, drops_state, warnings, ..Module::new(graph) })
+}
+
+fn stated_normalization(file: &File<'_>, tensor: usize) -> Option<Normalization> {
+    let position = file.inputs.iter().position(|&input| input == tensor)?;
+    metadata::normalization(file.entry(INTERFACE_METADATA)?, position)
+}
+
+fn translate<'f>(
+    builder: &mut Builder,
+    values: &mut Values<'f>,
+    operators: impl Iterator<Item = (&'f StoredOperator<'f>, &'f Trace)>,
+) -> Result<()> {
+    let mut unsupported = Unsupported::default();
+    let mut first_refused = None;
+    for (stored, trace) in operators {
+        let translated = builder.within(trace, |builder| Operator { builder, values, stored }.translate());
+        let reason = match translated {
+            Ok(true) => continue,
+            Ok(false) if stored.is_custom => "a custom operator".to_owned(),
+            Ok(false) => String::new(),
+            Err(error) if error.kind == ErrorKind::Unsupported => error.message,
+            // Its operand is missing only because an earlier operator was refused.
+            Err(_) if first_refused.is_some() => continue,
+            Err(error) => return Err(error),
+        };
+        let name =
+            |tensors: &[Option<usize>]| tensors.iter().flatten().next().map(|&index| values.file.tensors[index].name);
+        let frames = trace.location().into_iter().cloned().collect();
+        unsupported.add(&Trace::new(name(&stored.outputs).unwrap_or_default(), &stored.name, frames), &reason);
+        first_refused.get_or_insert(name(&stored.inputs).unwrap_or("NAME"));
+    }
+    let remedy = || {
+        let before = first_refused.unwrap_or_default();
+        format!("end the model before them, as with --output {before}, or start it after them with --input")
+    };
+    unsupported.check_own_operators(remedy)
+}
+
+/// The operators that the importer knows, found by offering it each builtin in turn.
+#[cfg(test)]
+pub(crate) fn supported_ops() -> Vec<&'static str> {
+    use quantize_graph::{Build, Graph, TensorType, Unary};
+
+    let mut graph = Graph::new();
+    let y = graph.add_input("x", TensorType::f32([1])).and_then(|x| graph.unary(Unary::Abs, x)).unwrap();
+    graph.add_output("y", y);
+    let bytes = crate::export(&Module::new(graph), &crate::ExportOptions::default()).unwrap().into();
+    let file = File::read(&bytes, None).map_err(|fault| fault.0).unwrap();
+    let is_known = |&name: &&'static str| {
+        let table = &file.operators[0];
+        let stored = StoredOperator {
+            name: name.into(),
+            custom_options: bytes::Bytes::new(),
+            inputs: table.inputs.clone(),
+            outputs: table.outputs.clone(),
+            ..*table
+        };
+        let (builder, values) = (&mut Builder::default(), &mut Values::new(&file));
+        !matches!(Operator { builder, values, stored: &stored }.results(), Ok(None))
+    };
+    let builtins = (0..).map_while(quantize_schemas::builtin::name).filter(is_known);
+    builtins.chain([composed::MEDIAPIPE_TRANSPOSED_CONVOLUTION]).collect()
+}

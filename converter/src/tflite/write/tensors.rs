@@ -1,0 +1,109 @@
+//! The tensor list: types, quantization parameters and packed data.
+
+use std::collections::HashMap;
+
+use bytes::Bytes;
+use half::f16;
+use planus::{Builder, Offset};
+use quantize_graph::{DType, Error, Granularity, Quantization, Result, Tensor, TensorType};
+use quantize_schemas::tflite;
+
+use super::buffers::Buffers;
+use super::names::Names;
+use crate::tflite::DTYPES;
+
+type Parameters = Offset<tflite::QuantizationParameters>;
+
+#[derive(Default)]
+pub(super) struct Tensors {
+    tables: Vec<Offset<tflite::Tensor>>,
+    /// A zero point takes eight bytes a channel, and most are the same zeros: each list is stored once.
+    zero_points: HashMap<Vec<i32>, Offset<[i64]>>,
+}
+
+impl Tensors {
+    pub fn variable(&mut self, builder: &mut Builder, name: &str, ty: &TensorType) -> i32 {
+        let parameters = ty.quantization.as_ref().map(|quantization| self.parameters(builder, quantization));
+        self.push(builder, name, ty, 0, parameters)
+    }
+
+    pub fn constant(
+        &mut self,
+        builder: &mut Builder,
+        buffers: &mut Buffers,
+        names: &mut Names,
+        name: &str,
+        tensor: &Tensor,
+    ) -> Result<i32> {
+        let parameters = match tensor.ty().quantization.as_deref() {
+            Some(quantization @ Quantization { granularity: Granularity::Block(size), .. }) => {
+                let scales = block_scales(quantization, tensor.shape(), *size)?;
+                let scales_name = names.of_extra(&format!("{name}/scales"));
+                let scales = self.constant(builder, buffers, names, &scales_name, &scales)?;
+                let blocks = tflite::BlockwiseQuantization::create(builder, scales, -1, *size as i32, ());
+                let details = tflite::QuantizationDetails::create_blockwise_quantization(builder, blocks);
+                Some(tflite::QuantizationParameters::create(builder, (), (), details, 0))
+            }
+            other => other.map(|quantization| self.parameters(builder, quantization)),
+        };
+        let data = if tensor.dtype() == DType::I4 { pack_nibbles(tensor.bytes()) } else { tensor.bytes().clone() };
+        Ok(self.push(builder, name, tensor.ty(), buffers.add(data), parameters))
+    }
+
+    pub fn finish(self) -> Vec<Offset<tflite::Tensor>> {
+        self.tables
+    }
+
+    fn parameters(&mut self, builder: &mut Builder, quantization: &Quantization) -> Parameters {
+        let Quantization { scales, zero_points, granularity } = quantization;
+        let widened = || builder.create_vector(zero_points.iter().map(|&zero| i64::from(zero)).collect::<Vec<_>>());
+        let zero_points = *self.zero_points.entry(zero_points.clone()).or_insert_with(widened);
+        let axis = if let Granularity::Channel(axis) = granularity { *axis as i32 } else { 0 };
+        tflite::QuantizationParameters::create(builder, scales, zero_points, (), axis)
+    }
+
+    fn push(
+        &mut self,
+        builder: &mut Builder,
+        name: &str,
+        ty: &TensorType,
+        buffer: u32,
+        parameters: Option<Parameters>,
+    ) -> i32 {
+        let shape: Vec<i32> = ty.shape.iter().map(|&size| size as i32).collect();
+        let dtype = DTYPES.write(ty.dtype);
+        self.tables.push(tflite::Tensor::create(
+            builder,
+            shape,
+            dtype,
+            buffer,
+            name,
+            parameters,
+            false,
+            (),
+            (),
+            true,
+            0,
+        ));
+        self.tables.len() as i32 - 1
+    }
+}
+
+/// Runtimes read the scales of blocks from a float16 tensor, and take the zero points as 0.
+fn block_scales(quantization: &Quantization, shape: &[usize], size: usize) -> Result<Tensor> {
+    let scales: Vec<f16> = quantization.scales.iter().map(|&scale| f16::from_f32(scale)).collect();
+    let fit = scales.iter().all(|scale| scale.is_finite() && scale.to_f32() > 0.0);
+    if !fit || quantization.zero_points.iter().any(|&zero| zero != 0) {
+        return Err(Error::unsupported("blockwise weights need zero points of 0, and scales that float16 can hold")
+            .help("convert without --block-size"));
+    }
+    let mut shape = shape.to_vec();
+    shape.last_mut().into_iter().for_each(|last| *last /= size);
+    Ok(Tensor::new(shape, scales))
+}
+
+/// Two elements a byte, the first in the low half.
+fn pack_nibbles(elements: &[u8]) -> Bytes {
+    let pack = |pair: &[u8]| pair[0] & 0x0f | pair.get(1).map_or(0, |high| high << 4);
+    elements.chunks(2).map(pack).collect::<Vec<_>>().into()
+}

@@ -1,0 +1,154 @@
+//! Selectors single out layers, for a precision or a range of their own.
+
+use std::collections::{HashMap, HashSet};
+
+use quantize_graph::{DType, Error, Graph, Identity, Node, Port, Result, ValueId, nearest_name};
+use quantize_targets::Precision;
+use wildmatch::WildMatch;
+
+use crate::range::Range;
+
+/// Selects by `op`, by `name` or by both. With only a name and a range, it may select inputs.
+#[derive(Clone, Debug, Default)]
+pub struct Selector {
+    /// What errors call it.
+    pub title: String,
+    /// A builtin's name, or a type in the source framework.
+    pub op: Option<String>,
+    /// A source name, or else a pattern of them.
+    pub name: Option<String>,
+    pub precision: Option<Precision>,
+    pub range: Option<(f32, f32)>,
+}
+
+/// Selectors, with their names read against those of one model.
+pub(crate) struct Matchers<'s>(Vec<Matcher<'s>>);
+
+struct Matcher<'s> {
+    selector: &'s Selector,
+    /// Absent if a layer has exactly that name.
+    pattern: Option<WildMatch>,
+}
+
+/// What selectors chose for each tensor, and so for the node that makes it. It holds in any rewritten form of the graph.
+#[derive(Default)]
+pub(crate) struct Overrides {
+    precisions: HashMap<Identity, Option<Precision>>,
+    ranges: HashMap<Identity, Range>,
+}
+
+impl<'s> Matchers<'s> {
+    pub fn new(selectors: &'s [Selector], graph: &Graph) -> Self {
+        let names: HashSet<_> = if selectors.is_empty() { HashSet::new() } else { source_names(graph).collect() };
+        let matcher = |selector: &'s Selector| {
+            let pattern = selector.name.as_deref().filter(|name| !names.contains(name)).map(WildMatch::new);
+            Matcher { selector, pattern }
+        };
+        Self(selectors.iter().map(matcher).collect())
+    }
+
+    pub fn precision_of(&self, node: &Node) -> Option<Precision> {
+        self.0.iter().rev().filter(|matcher| matcher.matches(node)).find_map(|matcher| matcher.selector.precision)
+    }
+
+    /// It is an error if a selector matches nothing in `graph`.
+    pub fn resolve(&self, graph: &Graph) -> Result<Overrides> {
+        let identity = |value| graph.identity(value).cloned();
+        let mut overrides = Overrides::default();
+        for matcher in &self.0 {
+            let mut selected = matcher.pinned_inputs(graph).iter().map(|port| port.value).collect::<Vec<_>>();
+            if selected.is_empty() {
+                selected.extend(graph.nodes().filter(|node| matcher.matches(node)).flat_map(|node| &node.outputs));
+            }
+            if selected.is_empty() {
+                return Err(matcher.no_match(graph));
+            }
+            if let Some((min, max)) = matcher.selector.range {
+                overrides.ranges.extend(selected.into_iter().filter_map(identity).map(|id| (id, Range::new(min, max))));
+            }
+        }
+        let precision = |node: &Node| Some((identity(node.output())?, self.precision_of(node)));
+        overrides.precisions = graph.nodes().filter_map(precision).collect();
+        Ok(overrides)
+    }
+}
+
+impl Overrides {
+    /// A node that was added since goes with the one that it feeds.
+    pub fn precision_of(&self, graph: &Graph, node: &Node) -> Option<Precision> {
+        let known = |node: &Node| self.precisions.get(graph.identity(node.output())?).copied();
+        known(node).or_else(|| known(graph.users(node.output()).next()?)).flatten()
+    }
+
+    pub fn range_of(&self, graph: &Graph, value: ValueId) -> Option<Range> {
+        self.ranges.get(graph.identity(value)?).copied()
+    }
+
+    /// A range that is given is in the source's units, so the node cannot be equalized.
+    pub fn pins(&self, graph: &Graph, node: &Node) -> bool {
+        self.range_of(graph, node.output()).is_some()
+    }
+
+    pub fn without_precisions(&self) -> Self {
+        Self { precisions: HashMap::new(), ranges: self.ranges.clone() }
+    }
+}
+
+impl Matcher<'_> {
+    fn matches(&self, node: &Node) -> bool {
+        let has_op = |op: &String| op_types(node).any(|kind| kind.eq_ignore_ascii_case(op));
+        self.matches_by_name(node) && self.selector.op.as_ref().is_none_or(has_op)
+    }
+
+    fn matches_by_name(&self, node: &Node) -> bool {
+        self.selector.name.is_none() || node.trace.names().any(|name| self.matches_name(name))
+    }
+
+    fn matches_name(&self, name: &str) -> bool {
+        self.pattern.as_ref().map_or(self.selector.name.as_deref() == Some(name), |pattern| pattern.matches(name))
+    }
+
+    /// The float inputs whose range it pins. A pattern that matches layers means only those.
+    fn pinned_inputs<'g>(&self, graph: &'g Graph) -> Vec<&'g Port> {
+        let Selector { op: None, name: Some(name), precision: None, range: Some(_), .. } = self.selector else {
+            return Vec::new();
+        };
+        let floats = || graph.inputs().iter().filter(|port| graph.ty(port.value).dtype == DType::F32);
+        let named: Vec<_> = floats().filter(|port| names_of(port).any(|input| input == name)).collect();
+        if !named.is_empty() || source_names(graph).any(|name| self.matches_name(name)) {
+            return named;
+        }
+        floats().filter(|port| names_of(port).any(|input| self.matches_name(input))).collect()
+    }
+
+    fn no_match(&self, graph: &Graph) -> Error {
+        let Selector { title, op, name, range, .. } = self.selector;
+        let error = Error::options(format!("{title} matches no layer"));
+        let mut named = graph.nodes().filter(|node| self.matches_by_name(node)).peekable();
+        let inputs = || graph.inputs().iter().flat_map(names_of);
+        let nearest = match (name, named.peek()) {
+            (Some(name), None) if inputs().any(|input| input == name) => {
+                return error.help(r#"of an input, a rule can set only the "range", and only if it is float"#);
+            }
+            (Some(name), None) => nearest_name(name, source_names(graph).chain(inputs().filter(|_| range.is_some()))),
+            _ => op.as_ref().and_then(|op| nearest_name(op, named.flat_map(op_types))),
+        };
+        match nearest {
+            Some(nearest) => error.help(format!("did you mean {nearest}?")),
+            None => error,
+        }
+    }
+}
+
+fn source_names(graph: &Graph) -> impl Iterator<Item = &str> {
+    graph.nodes().flat_map(|node| node.trace.names())
+}
+
+fn names_of(port: &Port) -> impl Iterator<Item = &str> {
+    [&port.name].into_iter().chain(&port.alias).map(String::as_str)
+}
+
+fn op_types(node: &Node) -> impl Iterator<Item = &str> {
+    let in_source = node.trace.sources().map(|source| &*source.kind).filter(|kind| !kind.is_empty());
+    [node.op.name()].into_iter().chain(in_source)
+}

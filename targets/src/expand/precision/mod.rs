@@ -1,0 +1,37 @@
+//! Rewrites that only make sense on the way to integers.
+
+mod affine;
+mod embeddings;
+mod fake_quant;
+mod hard_swish;
+mod masks;
+mod roots;
+mod sums;
+
+use quantize_graph::{Graph, Node, Result, Rule, rewrite};
+
+use crate::{Precision, Precisions, Profile};
+
+/// Gives each op the form that suits its precision. Unless some layer has integers, the graph computes the same.
+pub fn expand_for_precisions(graph: &mut Graph, target: Profile, precisions: &Precisions<'_>) -> Result<()> {
+    if precisions.has_integers {
+        masks::tame_masks(graph)?;
+    }
+    let is_float = |_: &Graph, node: &Node| !precisions.is_integer(node);
+    let keeps_float_table =
+        |_: &Graph, node: &Node| !matches!((precisions.of)(node), Precision::Dynamic | Precision::WeightOnly);
+
+    let mut rules = vec![
+        Rule::new(fake_quant::fit_fake_quant_to_int8),
+        Rule::new(sums::split_long_sum).unless(is_float),
+        Rule::new(embeddings::look_up_embeddings).unless(keeps_float_table),
+    ];
+    // These cost a float layer nothing, so a layer that is raised keeps them.
+    if precisions.usual.integer_type().is_some() {
+        rules.extend([Rule::new(roots::keep_roots_real), Rule::new(affine::scale_channels_by_convolution)]);
+    }
+    if !target.has_fast_hard_swish {
+        rules.push(Rule::new(hard_swish::spell_out_hard_swish).unless(is_float));
+    }
+    rewrite(graph, "precision", &rules).map(drop)
+}
