@@ -6,7 +6,7 @@ import json
 import numpy as np
 import pytest
 
-from support import MICRO, XNNPACK, convert, onnx_graph, refusal, run, scratch, sqnr, weights
+from support import MICRO, XNNPACK, convert, onnx_graph, quantize, refusal, run, save_samples, scratch, sqnr, weights
 
 BODY = """
     [first] a = MatMul (x, w1)  b = Relu (a)
@@ -82,3 +82,37 @@ def test_a_float_layer_is_expanded_though_the_npu_has_its_integer_form():
     recipe.write_text(json.dumps({"version": 1, "rules": [{"name": "curve", "precision": "float32"}]}))
     model = convert(gelu, "--target", "ethos-u55", "--recipe", recipe)
     assert sqnr(gelu.expected["y"], run(model, gelu.samples, MICRO)["y"]) > 25
+
+
+def recipe_of(*rules):
+    path = scratch("recipe.json")
+    path.write_text(json.dumps({"version": 1, "rules": rules}))
+    return path
+
+
+def hard_swish():
+    body = "[first] a = Conv (x, w1)  [swish] b = HardSwish (a)  [last] y = Conv (b, w2)"
+    return onnx_graph(body, {"w1": weights(8, 8, 1, 1, seed=1), "w2": weights(8, 8, 1, 1, seed=2)}, x=(1, 8, 16, 16))
+
+
+def test_the_ops_that_a_builtin_becomes_have_the_precision_of_its_rule():
+    rules = recipe_of({"op": "CONV_2D", "precision": "int8"}, {"op": "HARD_SWISH", "precision": "int8"})
+    model = convert(hard_swish(), "--scheme", "float32", "--recipe", rules)
+    assert "HARD_SWISH" not in model.ops
+    assert model.float_ops == []
+
+
+def test_a_rule_for_an_op_of_the_int8_form_is_no_error_once_the_layer_is_float():
+    rules = recipe_of({"name": "swish", "precision": "float32"}, {"op": "MUL", "precision": "float32"})
+    assert convert(hard_swish(), "--recipe", rules).float_ops == ["HARD_SWISH"]
+    raised = convert(hard_swish(), "--recipe", recipe_of({"op": "ADD", "range": [0, 6]}), "--min-sqnr", 60)
+    assert sqnr(hard_swish().expected["y"], run(raised, hard_swish().samples)["y"]) > 59
+
+
+def test_statistics_serve_integer_rules_under_a_float_scheme():
+    swish, statistics = hard_swish(), scratch("stats.json")
+    data = save_samples(swish.samples)
+    options = "--scheme", "float32", "--recipe", recipe_of({"name": "*", "precision": "int8"})
+    quantize("calibrate", swish.path, "--data", data, "-o", statistics, *options)
+    saved = convert(swish.path, "--stats", statistics, "--effort", "fast", *options)
+    assert saved.bytes == convert(swish.path, "--effort", "fast", *options, data=data).bytes

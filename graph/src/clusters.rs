@@ -6,7 +6,7 @@ use crate::{Graph, Node};
 /// More values than this compress little better than any int8 weights.
 const MOST_CLUSTERS: usize = 64;
 
-/// How many weights must share each value, on average: more than this many. Equalization's twin channels repeat a
+/// How many weights must share each value, on average: more than this many. Equalization's copied channels repeat a
 /// weight up to twice within a channel, and up to four times in all.
 const REPEATS_IN_CHANNEL: usize = 2;
 const REPEATS_IN_LAYER: usize = 4;

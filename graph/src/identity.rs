@@ -91,6 +91,11 @@ impl Graph {
         }
     }
 
+    /// Whatever replaces a node from now on [knows](crate::Trace::expanded_from) which builtin that was.
+    pub fn note_builtins(&mut self) {
+        self.nodes.iter_mut().flatten().for_each(|node| node.trace.note_builtin(node.op.name()));
+    }
+
     /// The outputs of `node` that leave its source node.
     fn results_of_source<'g>(&'g self, node: &'g Node) -> impl Iterator<Item = ValueId> {
         let is_named = !node.trace.is_empty() && !matches!(node.op, Op::Transpose { .. });
@@ -147,12 +152,16 @@ impl Graph {
 
     /// Of the op and its operands, unless one has no identity.
     fn digest(&self, node: &Node, position: usize) -> Option<u64> {
-        /// Mapped weights stay on disk but for these.
-        const SAMPLED_BYTES: usize = 256;
+        /// Mapped weights stay on disk but for these. So statistics that meet under one name are merged.
+        const SAMPLED_BYTES: usize = 1 << 16;
+        // If `Op` changes, so does the name, and saved statistics count as absent rather than as another tensor's.
         let (mut hash, mut text) = (Xxh3::new(), format!("{position} {:?}", node.op));
         for &input in &node.inputs {
             match self.constant(input) {
-                Some(constant) => hash.update(&constant.bytes()[..constant.bytes().len().min(SAMPLED_BYTES)]),
+                Some(constant) => {
+                    hash.update(&constant.bytes()[..constant.bytes().len().min(SAMPLED_BYTES)]);
+                    write!(text, " {:?}", constant.shape()).ok()?;
+                }
                 None => write!(text, " {}", self.identity(input)?).ok()?,
             }
         }
@@ -167,7 +176,7 @@ fn source_name(node: &Node) -> &str {
 
 #[cfg(test)]
 mod tests {
-    use crate::{Binary, Build, Graph, Node, Op, Rewrite, Rule, TensorType, Unary, rewrite};
+    use crate::{Binary, Build, Graph, Node, Op, Reduction, Rewrite, Rule, Tensor, TensorType, Unary, rewrite};
 
     /// The names of the tensors of `−|x|`, once `rule` has replaced the ABS.
     fn names_after(rule: fn(&Graph, &Node) -> Rewrite) -> Vec<String> {
@@ -194,6 +203,24 @@ mod tests {
         let names = names_after(|graph, node| greater_of_two(graph, node, -1.0));
         assert_eq!(names[1..], ["abs_0 ABS", "neg_1 NEG"]);
         assert_ne!(names[0], names_after(|graph, node| greater_of_two(graph, node, -2.0))[0]);
+    }
+
+    #[test]
+    fn steps_whose_constants_differ_late_or_stand_elsewhere_have_other_names() {
+        fn subtract(graph: &Graph, node: &Node, last: f32, is_first: bool) -> Rewrite {
+            graph.replace(&[node], |patch| {
+                let mut values = vec![1.0; 240];
+                values[239] = last;
+                let (x, constant) = (node.input(0), patch.literal(Tensor::new([10, 2, 3, 4], values)));
+                let (a, b) = if is_first { (constant, x) } else { (x, constant) };
+                let difference = patch.binary(Binary::Sub, a, b)?;
+                let op = Op::Reduce { kind: Reduction::Sum, axes: vec![0], keep_dims: false };
+                patch.add(op, &[difference])
+            })
+        }
+        let name = names_after(|graph, node| subtract(graph, node, 1.0, true)).remove(0);
+        assert_ne!(name, names_after(|graph, node| subtract(graph, node, 2.0, true))[0]);
+        assert_ne!(name, names_after(|graph, node| subtract(graph, node, 1.0, false))[0]);
     }
 
     #[test]

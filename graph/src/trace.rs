@@ -4,6 +4,8 @@ use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
 
+use itertools::Itertools;
+
 use crate::source_path::{FRAMEWORKS, shortened};
 
 /// How far up a stack the project's folder is looked for.
@@ -65,11 +67,16 @@ impl Source {
 
 /// The sources of a node, in the order in which they ran. Empty for glue that we added.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Trace(Vec<Arc<Source>>);
+pub struct Trace {
+    sources: Vec<Arc<Source>>,
+    /// The builtins that stood in its place before they were expanded for a target or a precision.
+    expanded_from: Vec<&'static str>,
+}
 
 impl Trace {
     pub fn new(name: &str, kind: &str, frames: Vec<Frame>) -> Self {
-        Self(vec![Arc::new(Source { name: name.into(), kind: kind.into(), frames })])
+        let source = Source { name: name.into(), kind: kind.into(), frames };
+        Self { sources: vec![Arc::new(source)], expanded_from: Vec::new() }
     }
 
     /// How many sources an op keeps. Without a limit, fusing a long chain into one op would take quadratic time.
@@ -78,16 +85,30 @@ impl Trace {
     /// The sources of all `traces`, each once, up to the limit.
     pub fn merged<'a>(traces: impl IntoIterator<Item = &'a Trace>) -> Self {
         let mut seen = HashSet::new();
-        let sources = traces.into_iter().flat_map(|trace| &trace.0);
-        Self(sources.filter(|source| seen.insert(&source.name)).take(Self::MAX_SOURCES).cloned().collect())
+        let traces = traces.into_iter().collect_vec();
+        let sources = traces.iter().flat_map(|trace| &trace.sources).filter(|source| seen.insert(&source.name));
+        Self {
+            sources: sources.take(Self::MAX_SOURCES).cloned().collect(),
+            expanded_from: traces.iter().flat_map(|trace| trace.expanded_from()).unique().collect(),
+        }
+    }
+
+    pub fn expanded_from(&self) -> impl Iterator<Item = &'static str> {
+        self.expanded_from.iter().copied()
+    }
+
+    pub(crate) fn note_builtin(&mut self, name: &'static str) {
+        if self.expanded_from.is_empty() {
+            self.expanded_from.push(name);
+        }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.sources.is_empty()
     }
 
     pub fn sources(&self) -> impl ExactSizeIterator<Item = &Source> {
-        self.0.iter().map(Arc::as_ref)
+        self.sources.iter().map(Arc::as_ref)
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {

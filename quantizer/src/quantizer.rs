@@ -12,7 +12,7 @@ use crate::{Partition, Progress, Quantized, Raising, Samples, Settings, Statisti
 
 static NO_SAMPLES: Vec<Vec<Tensor>> = Vec::new();
 
-/// A calibrated model, which can be quantized for one aim after another. Nothing is calibrated or searched for twice.
+/// A calibrated model, which can be quantized for one aim after another. They share its calibration and its first search.
 ///
 /// Work is spread over the current rayon pool, whose size changes no result.
 pub struct Quantizer<'a> {

@@ -35,6 +35,7 @@ struct Matcher<'s> {
 pub(crate) struct Overrides {
     precisions: HashMap<Identity, Option<Precision>>,
     ranges: HashMap<Identity, Range>,
+    selected_by_op: HashSet<Identity>,
 }
 
 impl<'s> Matchers<'s> {
@@ -48,28 +49,34 @@ impl<'s> Matchers<'s> {
     }
 
     pub fn precision_of(&self, node: &Node) -> Option<Precision> {
-        self.0.iter().rev().filter(|matcher| matcher.matches(node)).find_map(|matcher| matcher.selector.precision)
+        self.0.iter().rev().find_map(|matcher| matcher.precision_of(node))
     }
 
-    /// It is an error if a selector matches nothing in `graph`.
-    pub fn resolve(&self, graph: &Graph) -> Result<Overrides> {
+    /// It is an error if a selector matches nothing in the form that is `asked` for, nor in the scheme's `usual` one.
+    pub fn check(&self, asked: &Graph, usual: impl Fn() -> Result<Graph>) -> Result<()> {
+        for matcher in self.0.iter().filter(|matcher| !matcher.meets(asked)) {
+            if !matcher.meets(&usual()?) {
+                return Err(matcher.no_match(asked));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn resolve(&self, graph: &Graph) -> Overrides {
         let identity = |value| graph.identity(value).cloned();
         let mut overrides = Overrides::default();
         for matcher in &self.0 {
-            let mut selected = matcher.pinned_inputs(graph).iter().map(|port| port.value).collect::<Vec<_>>();
-            if selected.is_empty() {
-                selected.extend(graph.nodes().filter(|node| matcher.matches(node)).flat_map(|node| &node.outputs));
-            }
-            if selected.is_empty() {
-                return Err(matcher.no_match(graph));
-            }
+            let selected = || matcher.selected(graph).into_iter().filter_map(identity);
             if let Some((min, max)) = matcher.selector.range {
-                overrides.ranges.extend(selected.into_iter().filter_map(identity).map(|id| (id, Range::new(min, max))));
+                overrides.ranges.extend(selected().map(|id| (id, Range::new(min, max))));
+            }
+            if matcher.selector.op.is_some() {
+                overrides.selected_by_op.extend(selected());
             }
         }
         let precision = |node: &Node| Some((identity(node.output())?, self.precision_of(node)));
         overrides.precisions = graph.nodes().filter_map(precision).collect();
-        Ok(overrides)
+        overrides
     }
 }
 
@@ -89,12 +96,36 @@ impl Overrides {
         self.range_of(graph, node.output()).is_some()
     }
 
+    /// Whether a selector names the op of `node`, which therefore has to stay that op.
+    pub fn names_op(&self, graph: &Graph, node: &Node) -> bool {
+        graph.identity(node.output()).is_some_and(|identity| self.selected_by_op.contains(identity))
+    }
+
     pub fn without_precisions(&self) -> Self {
-        Self { precisions: HashMap::new(), ranges: self.ranges.clone() }
+        Self { ranges: self.ranges.clone(), ..Self::default() }
     }
 }
 
 impl Matcher<'_> {
+    fn meets(&self, graph: &Graph) -> bool {
+        !self.selected(graph).is_empty() || graph.nodes().any(|node| self.precision_of(node).is_some())
+    }
+
+    fn selected(&self, graph: &Graph) -> Vec<ValueId> {
+        let inputs = self.pinned_inputs(graph);
+        if !inputs.is_empty() {
+            return inputs.iter().map(|port| port.value).collect();
+        }
+        graph.nodes().filter(|node| self.matches(node)).flat_map(|node| node.outputs.clone()).collect()
+    }
+
+    /// The ops that a builtin is expanded into inherit its precision, though not its range.
+    fn precision_of(&self, node: &Node) -> Option<Precision> {
+        let was_op = |op: &String| node.trace.expanded_from().any(|builtin| builtin.eq_ignore_ascii_case(op));
+        let inherits = || self.selector.op.as_ref().is_some_and(was_op) && self.matches_by_name(node);
+        self.selector.precision.filter(|_| self.matches(node) || inherits())
+    }
+
     fn matches(&self, node: &Node) -> bool {
         let has_op = |op: &String| op_types(node).any(|kind| kind.eq_ignore_ascii_case(op));
         self.matches_by_name(node) && self.selector.op.as_ref().is_none_or(has_op)

@@ -91,6 +91,9 @@ impl Settings {
         graph: &mut Graph,
         expand: fn(&mut Graph, Profile, &Precisions<'_>) -> Result<T>,
     ) -> Result<T> {
+        if !self.selectors.is_empty() {
+            graph.note_builtins();
+        }
         let (usual, matchers) = (self.scheme.precision(), Matchers::new(&self.selectors, graph));
         let of = &|node: &_| matchers.precision_of(node).unwrap_or(usual);
         expand(graph, self.target, &Precisions { usual, has_integers: self.needs_ranges(), of })
@@ -104,11 +107,16 @@ impl Settings {
         Ok(graph)
     }
 
-    /// The form of a simplified graph that is calibrated: that of the scheme, whatever the selectors say. So one
+    /// The form of a simplified graph that is calibrated: every layer as in integers, if any is to have them. So one
     /// calibration serves every choice of precisions.
     pub(crate) fn expanded_for_calibration(&self, simplified: &Graph) -> Result<Graph> {
-        let usual = self.scheme.precision();
-        let precisions = Precisions { usual, has_integers: true, of: &|_| usual };
+        let integer = self.precisions().filter(|precision| precision.integer_type().is_some()).last();
+        self.expanded_evenly(simplified, integer.unwrap_or(self.scheme.precision()))
+    }
+
+    /// The form in which every layer has one `precision`.
+    pub(crate) fn expanded_evenly(&self, simplified: &Graph, precision: Precision) -> Result<Graph> {
+        let precisions = Precisions { usual: self.scheme.precision(), has_integers: true, of: &|_| precision };
         let mut graph = simplified.clone();
         targets::expand_missing(&mut graph, self.target, &precisions)?;
         targets::expand_for_precisions(&mut graph, self.target, &precisions)?;

@@ -65,6 +65,7 @@ pub(crate) fn with_channel_scales(op: &Op, dtype: DType, activations: DType) -> 
         (Op::FullyConnected { .. }, ..) => RuntimeVersion(2, 14),
         // Through DEQUANTIZE.
         (_, _, DType::F32) => RuntimeVersion(2, 7),
+        // The convolutions, whose int8 kernels came with them.
         _ => RuntimeVersion(1, 14),
     }
 }

@@ -34,8 +34,9 @@ fn stand_in(op: &Op, dtype: DType) -> Option<DType> {
 fn compute_in_another_type(graph: &Graph, node: &Node) -> Rewrite {
     let own = graph.ty(node.input(0)).dtype;
     let other = stand_in(&node.op, own)?;
-    // The second operand of a scatter is data, not indices.
-    let cast_operands = if matches!(node.op, Op::ScatterNd { .. }) { 1 } else { node.inputs.len() };
+    // Of data and indices, it is whichever comes first.
+    let data = node.op.data_operands(node.inputs.len());
+    let cast_operands = if data.start == 0 { data.end } else { data.start };
     graph.replace_many(&[node], |patch| {
         let mut inputs = node.inputs.clone();
         for input in &mut inputs[..cast_operands] {

@@ -21,7 +21,7 @@ pub(crate) struct Spellings {
 pub(crate) fn spellings(kind: Unary) -> Option<Spellings> {
     Some(match kind {
         Unary::Softplus => Spellings { short: short_softplus, full: softplus },
-        Unary::Log1p => Spellings { short: short_log1p, full: log1p },
+        Unary::Log1p => Spellings { short: short_log1p, full: log1p_to_infinity },
         Unary::Expm1 => Spellings { short: short_expm1, full: expm1 },
         Unary::Erfc => Spellings { short: short_erfc, full: erfc },
         Unary::Sinh => Spellings { short: short_sinh, full: sinh },
@@ -80,6 +80,13 @@ pub(crate) fn mish_gate(b: &mut Patch<'_>, x: ValueId) -> Result<ValueId> {
 fn short_log1p(b: &mut Patch<'_>, x: ValueId) -> Result<ValueId> {
     let sum = b.binary_number(Add, x, 1.0)?;
     b.unary(Unary::Log, sum)
+}
+
+/// XNNPACK's logarithm of infinity, and of NaN, is about 88.
+fn log1p_to_infinity(b: &mut Patch<'_>, x: ValueId) -> Result<ValueId> {
+    let (result, infinity) = (log1p(b, x)?, b.number(f64::INFINITY, x));
+    let has_logarithm = b.add(Op::Compare(Comparison::Less), &[x, infinity])?;
+    b.add(Op::Select, &[has_logarithm, result, x])
 }
 
 /// Near 0 it is `2 · atanh(x / (2 + x))`.

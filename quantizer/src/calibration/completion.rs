@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use itertools::Itertools;
-use quantize_graph::{Graph, Op, Result, ValueId, Warning};
+use quantize_graph::{Graph, Identity, Op, Result, ValueId, Warning};
 
 use super::bounds::{Bound, Fit};
 use super::{Observed, TensorStatistics, is_activation};
@@ -48,9 +48,17 @@ impl<'a> Fallback<'a> {
 impl Observed {
     /// What these statistics, which are of `own`, say of the tensors of `other`.
     pub fn carried(&self, own: &Graph, other: &Graph) -> Self {
-        let known = own.value_ids().filter_map(|value| Some((own.identity(value)?, self.of(value)?)));
-        let known: HashMap<_, &TensorStatistics> = known.collect();
-        Self(other.value_ids().map(|value| Some((*known.get(other.identity(value)?)?).clone())).collect())
+        let known = self.by_identity(own);
+        Self(other.value_ids().map(|value| known.get(other.identity(value)?).cloned()).collect())
+    }
+
+    /// Should tensors share an identity, its statistics cover them all.
+    pub(super) fn by_identity<'g>(&self, graph: &'g Graph) -> HashMap<&'g Identity, TensorStatistics> {
+        let mut known = HashMap::<_, TensorStatistics>::new();
+        for (identity, tensor) in graph.value_ids().filter_map(|value| graph.identity(value).zip(self.of(value))) {
+            known.entry(identity).and_modify(|other| other.merge(tensor)).or_insert_with(|| tensor.clone());
+        }
+        known
     }
 
     /// A function of one tensor takes the image of that tensor's extremes, with no run of the model.

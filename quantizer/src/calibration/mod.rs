@@ -30,7 +30,7 @@ pub fn calibrate(
     progress: &dyn Progress,
 ) -> Result<Statistics> {
     let graph = &settings.expanded_for_calibration(simplified)?;
-    Ok(Statistics::new(graph, observe_all(graph, samples, progress)?, samples.count()))
+    Ok(Statistics::new(graph, &observe_all(graph, samples, progress)?, samples.count()))
 }
 
 fn observe_all(graph: &Graph, samples: &dyn Samples, progress: &dyn Progress) -> Result<Observed> {

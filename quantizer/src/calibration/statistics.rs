@@ -91,9 +91,9 @@ pub struct Statistics {
 }
 
 impl Statistics {
-    pub(super) fn new(graph: &Graph, mut observed: Observed, samples: usize) -> Self {
-        let keyed = |value: ValueId| Some((graph.identity(value)?.to_string(), observed.0[value.index()].take()?));
-        Self { samples: samples as u64, tensors: graph.value_ids().filter_map(keyed).collect(), by_op: BTreeMap::new() }
+    pub(super) fn new(graph: &Graph, observed: &Observed, samples: usize) -> Self {
+        let tensors = observed.by_identity(graph).into_iter().map(|(identity, tensor)| (identity.to_string(), tensor));
+        Self { samples: samples as u64, tensors: tensors.collect(), by_op: BTreeMap::new() }
     }
 
     /// Adds the statistics of other samples. The result is the same in any order.

@@ -94,7 +94,7 @@ impl Referee<'_, '_> {
     }
 }
 
-struct Search<'s, 'a> {
+struct Trials<'s, 'a> {
     recovery: &'s Recovery<'a>,
     referee: &'s Referee<'s, 'a>,
     settings: &'s Settings,
@@ -139,7 +139,7 @@ pub(crate) fn raise<'a>(
         }
         let higher = precisions.iter().copied().filter(|&precision| precision > settings.scheme.precision());
         let moves = higher.cartesian_product(layers.iter().copied()).collect();
-        Search { recovery, referee, settings, moves, layers }.run(start.clone(), bar, raising.aim)
+        Trials { recovery, referee, settings, moves, layers }.run(start.clone(), bar, raising.aim)
     };
 
     let precisions = higher_precisions(settings, raising.aim);
@@ -196,7 +196,7 @@ fn with_moves(settings: &Settings, moves: &[Move<'_>]) -> Settings {
     Settings { selectors, ..settings.clone() }
 }
 
-impl<'s> Search<'s, '_> {
+impl<'s> Trials<'s, '_> {
     fn run(&self, start: Trial<'s>, mut bar: Bar, aim: Aim) -> Result<Trial<'s>> {
         let (mut too_few, mut enough, mut found) = (0, 0, None);
         let mut count = self.estimate(bar);

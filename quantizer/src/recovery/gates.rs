@@ -32,7 +32,7 @@ pub(super) fn free_gates(form: &Form, recovery: &Recovery<'_>, overrides: &Overr
     let graph = &*form.graph;
     let gates = graph
         .nodes()
-        .filter(|node| !overrides.pins(graph, node))
+        .filter(|node| !overrides.pins(graph, node) && !overrides.names_op(graph, node))
         .filter_map(|node| Gate::of(graph, node))
         .collect_vec();
     if gates.is_empty() {

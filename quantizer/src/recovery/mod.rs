@@ -58,7 +58,9 @@ impl<'a> Recovery<'a> {
         warnings: &mut Vec<Warning>,
     ) -> Result<Self> {
         let asked = settings.expanded(simplified)?;
-        let overrides = Matchers::new(&settings.selectors, &asked).resolve(&asked)?;
+        let matchers = Matchers::new(&settings.selectors, &asked);
+        matchers.check(&asked, || settings.expanded_evenly(simplified, settings.scheme.precision()))?;
+        let overrides = matchers.resolve(&asked);
         let is_as_asked = !settings.needs_ranges() || settings.selectors.is_empty();
         let graph = if is_as_asked { asked } else { settings.expanded_for_calibration(simplified)? };
         let partition = Partition::new(&graph, samples, settings, progress)?;
@@ -109,14 +111,14 @@ impl<'a> Recovery<'a> {
     /// The best that the effort finds for the precisions of `settings`.
     pub fn search(&self, settings: &Settings) -> Result<Found> {
         let form = self.form_for(settings)?;
-        let overrides = Matchers::new(&settings.selectors, &form.graph).resolve(&form.graph)?;
+        let overrides = Matchers::new(&settings.selectors, &form.graph).resolve(&form.graph);
         Search { recovery: self, form: &form, overrides: &overrides, settings }.run()
     }
 
     /// The tensors whose ops compute in float under `settings`.
     pub fn made_in_float(&self, settings: &Settings) -> Result<HashSet<Identity>> {
         let form = self.form_for(settings)?;
-        let overrides = Matchers::new(&settings.selectors, &form.graph).resolve(&form.graph)?;
+        let overrides = Matchers::new(&settings.selectors, &form.graph).resolve(&form.graph);
         let ranges = Ranges::new(&form.graph, &form.observed, Saturation::Exact);
         let Assignment { precisions, .. } = Assignment::new(&form.graph, &overrides, &ranges, settings);
         let floats = form.graph.nodes().filter(|node| precisions[node.id.index()].integer_type().is_none());

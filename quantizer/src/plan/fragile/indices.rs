@@ -63,11 +63,7 @@ fn is_arithmetic(graph: &Graph, node: &Node) -> bool {
 
 /// The operands whose values reach the result, and do not only say which others do.
 fn data_of(node: &Node) -> &[ValueId] {
-    match node.op {
-        Op::Gather { .. } | Op::GatherNd => &node.inputs[..1],
-        Op::Select => &node.inputs[1..],
-        _ => &node.inputs,
-    }
+    &node.inputs[node.op.data_operands(node.inputs.len())]
 }
 
 /// By value index: whether it comes from inputs, integers and constants by arithmetic alone, and so need have no error.

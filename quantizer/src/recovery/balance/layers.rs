@@ -63,11 +63,11 @@ impl RoundedLayer {
             izip!(&mut shares, largest, &undo[first..]).for_each(|(share, weight, undo)| *share = weight * undo);
             let (peak, group) = (largest_magnitude(&shares).max(1e-30), first / layout.inputs);
             noises[group] += cost * peak * peak;
-            // Weights close to the largest share the blame, so that they do not take turns at it.
+            // Weights close to the largest share its gradient, so that they do not take turns as the largest.
             let inverse = peak.recip();
             shares.iter_mut().for_each(|share| *share = (*share * inverse).max(0.05).powi(8));
-            let blame = 2.0 * cost * peak * peak * totals[group] / sum(&shares);
-            ups[first..].iter_mut().zip(&shares).for_each(|(up, share)| *up += blame * share);
+            let gradient = 2.0 * cost * peak * peak * totals[group] / sum(&shares);
+            ups[first..].iter_mut().zip(&shares).for_each(|(up, share)| *up += gradient * share);
         }
         let down = |channel: usize| 2.0 * noises[channel / layout.inputs] * energies[channel];
         ups.into_iter().enumerate().map(|(channel, up)| Pull { up, down: down(channel) }).collect()
