@@ -16,7 +16,7 @@ from support import BINARY, BUILTIN, REPOSITORY, XNNPACK, RuntimeCrash, run, scr
 # Operands that state a shape, an axis or a mode. The cases feed them at run time; real models have constants there.
 SETTINGS = {
     "(Blackman|Hamming|Hann)Window|ConstantOfShape|If": [0],
-    "CenterCropPad|Compress|CumSum|Expand|OneHot|Reduce.*|Reshape|ReverseSequence|Split|SplitToSequence": [1],
+    "CenterCropPad|Compress|CumSum|Expand|OneHot|Reduce.*|Reshape|Split|SplitToSequence": [1],
     "Squeeze|Tile|TopK|Trilu|Unsqueeze|Upsample": [1],
     "DFT|Dropout": [1, 2],
     "Loop": [0, 1],

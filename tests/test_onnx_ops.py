@@ -257,6 +257,52 @@ def test_the_last_of_several_updates_to_one_place_wins():
     )
 
 
+def reversed_sequences(body, time_axis, batch_axis, constants=None, dtype=np.float32):
+    """`body` has `{reverse}` for the op. The eight samples have every length, from none to the whole axis."""
+    shape = [0, 0, 4, 2]
+    shape[time_axis], shape[batch_axis] = 5, 3
+    reverse = f"ReverseSequence <time_axis = {time_axis}, batch_axis = {batch_axis}>"
+    x, lengths = (weights(8, *shape) * 20).astype(dtype), np.arange(24, dtype=np.int64).reshape(8, 3) * 5 % 6
+    return onnx_graph(body.format(reverse=reverse), constants, x=x, lengths=lengths)
+
+
+@pytest.mark.parametrize(("time_axis", "batch_axis"), [(0, 1), (1, 0)])
+def test_sequences_are_reversed_by_run_time_lengths(time_axis, batch_axis):
+    body = "a = MatMul (x, w)  b = {reverse} (a, lengths)  y = MatMul (b, w)"
+    source = reversed_sequences(body, time_axis, batch_axis, {"w": np.float32([[1, 0.5], [-0.25, 1]])})
+    assert "REVERSE_SEQUENCE" in as_float(source).ops
+    model = convert(source)
+    assert model.float_ops == ["REVERSE_SEQUENCE"]  # It has no int8 kernel.
+    assert_matches(model, source, INT8_DB)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.int32, np.int64])
+def test_sequences_of_integers_are_reversed(dtype):
+    as_float(reversed_sequences("y = {reverse} (x, lengths)", 0, 1, dtype=dtype))
+
+
+def test_lengths_from_an_arg_max_leave_the_data_in_int8():
+    body = "n = ArgMax <keepdims = 0> (ends)  a = ReverseSequence (x, n)  y = Add (a, x)"
+    source = onnx_graph(body, x=(5, 3, 4), ends=np.eye(5, 3, -2, np.float32)[None].repeat(8, 0))
+    model = convert(source)
+    assert "ADD" not in model.float_ops
+    assert_matches(model, source, INT8_DB)
+
+
+def test_only_constant_sequence_lengths_convert_for_micro():
+    body, x, lengths = "y = ReverseSequence (x, lengths)", ramp(5, 3), ints(5, 2, 4)
+    assert "GATHER" in as_float(onnx_graph(body, {"lengths": lengths}, x=x), "--target", "micro").ops
+    source = onnx_graph(body, x=x, lengths=lengths[None])
+    assert "REVERSE_SEQUENCE" in refusal(source, "--scheme", "float32", "--target", "micro", data=None)
+
+
+@pytest.mark.parametrize("length", [-1, 6])
+def test_a_sequence_length_outside_the_axis_is_refused_in_samples(length):
+    source = onnx_graph("y = ReverseSequence (x, lengths)", x=ramp(5, 3), lengths=ints(5, 2, 4)[None])
+    samples = {**source.samples, "lengths": ints(5, length, 4)[None]}
+    assert f"the sequence length {length} is out of range" in refusal(source, data=samples)
+
+
 def test_pixel_shuffles_in_both_orders():
     expressions = [f'DepthToSpace <blocksize = 2, mode = "{mode}"> (x)' for mode in ("DCR", "CRD")]
     check_each([*expressions, "SpaceToDepth <blocksize = 2> (x)"], x=(1, 12, 4, 6))

@@ -379,6 +379,11 @@ pub(crate) fn builtin(op: &Op) -> Builtin {
             since: [(1, 114), (3, 205), (1, 114)], micro_method: "AddReverseV2", ethos: npus(No, Both),
             litert: kernels(ALL, Both, 8), micro: kernels(ALL, Both, 6), later: reverse,
         },
+        // It has no int8 kernel. `Widths` has no word for int16 alone, so quantized data goes through float.
+        Op::ReverseSequence { .. } => Builtin {
+            since: [(1, 114); 3], micro_method: "", ethos: npus(No, No),
+            litert: kernels(&[F32, I32, I64, I16, U8], No, ANY), micro: kernels(NONE, No, ANY), later: nothing,
+        },
         Op::Concat { .. } => Builtin {
             since: [(1, 105), (2, 114), (3, 203)], micro_method: "AddConcatenation", ethos: npus(Both, Both),
             litert: kernels(ALL, Both, ANY), micro: kernels(&[F32, I32, I64, I16, I8, Bool], Both, 6), later: nothing,

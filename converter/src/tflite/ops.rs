@@ -89,6 +89,9 @@ pub(super) fn written(op: &Op, inputs: &[&TensorType], output: &TensorType) -> F
             with(operands, BuiltinOptions::StridedSliceOptions(Box::default()))
         }
         Op::Reverse { axis } => without(vec![x, vector(&[axis])]),
+        Op::ReverseSequence { axis, batch_axis } => {
+            with(all, table!(ReverseSequenceOptions { seq_dim: int(axis), batch_dim: int(batch_axis) }))
+        }
         Op::Concat { axis } => with(all, table!(ConcatenationOptions { axis: int(axis), fused_activation_function })),
         Op::Split { axis, ref sizes } if op.name() == "SPLIT" => {
             with(vec![scalar(axis), x], table!(SplitOptions { num_splits: int(sizes.len()) }))
@@ -176,6 +179,11 @@ impl Operator<'_, '_> {
                 (Op::Transpose { permutation: axes.collect::<Result<_>>()? }, 1)
             }
             "SLICE" => (self.slice()?, 1),
+            "REVERSE_SEQUENCE" => {
+                let it = options!(self, ReverseSequenceOptions);
+                let (axis, batch_axis) = (size(it.seq_dim, "seq_dim")?, size(it.batch_dim, "batch_dim")?);
+                (Op::ReverseSequence { axis, batch_axis }, 2)
+            }
             "CONCATENATION" => {
                 let it = options!(self, ConcatenationOptions);
                 unfused(it.fused_activation_function)?;

@@ -23,6 +23,15 @@ impl Indices<'_> {
                 .help("check that the samples hold valid indices for this model")
         })
     }
+
+    /// Unlike an index, a length may equal the `size` of its axis.
+    fn length(self, position: usize, size: usize) -> Result<usize> {
+        let length = self.get(position);
+        usize::try_from(length).ok().filter(|&length| length <= size).ok_or_else(|| {
+            Error::data(format!("the sequence length {length} is out of range for an axis of {size} elements"))
+                .help("check that the samples hold valid lengths for this model")
+        })
+    }
 }
 
 /// Which slice of a tensor the `position`th n-dimensional index picks. `axes` are those that it addresses.
@@ -47,6 +56,17 @@ pub(super) fn plan<T: Pod + Send + Sync>(task: &Task) -> Option<Routine> {
             let (axes, rest) = first.shape.split_at(*second.shape.last()?);
             let (axes, dtype) = (axes.to_vec(), second.dtype);
             gather::<T>(0, rest.iter().product(), move |indices, run| slice_offset(Indices(indices, dtype), run, &axes))
+        }
+        Op::ReverseSequence { axis, batch_axis } => {
+            // What follows both axes stays together, so the strides are counted in such runs.
+            let (outer, rest) = first.shape.split_at(axis.max(batch_axis) + 1);
+            let [[_, steps, stride], [_, batch, batch_stride]] = [axis, batch_axis].map(|axis| around(outer, axis));
+            let dtype = second.dtype;
+            gather::<T>(0, rest.iter().product(), move |lengths, run| {
+                let length = Indices(lengths, dtype).length(run / batch_stride % batch, steps)?;
+                let step = run / stride % steps;
+                Ok(if step < length { run - step * stride + (length - 1 - step) * stride } else { run })
+            })
         }
         Op::EmbeddingLookup => {
             let [_, rows, length] = around(&second.shape, 0);

@@ -130,6 +130,14 @@ fn output_types(op: &Op, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
             }
             x.with_shape(spliced(&x.shape, *axis, &[total]))
         }
+        Op::ReverseSequence { axis, batch_axis } => {
+            indices(inputs[1])?;
+            size_along(x, *axis)?;
+            require!(axis != batch_axis, "axis {axis} cannot be both the sequence and the batch");
+            let batch = size_along(x, *batch_axis)?;
+            require!(inputs[1].shape == [batch], "it needs a vector of {batch} lengths");
+            x.clone()
+        }
         Op::Gather { axis, batch_dims } => {
             let at = inputs[1];
             indices(at)?;

@@ -140,6 +140,12 @@ pub enum Op {
     Reverse {
         axis: usize,
     },
+    /// `(x, lengths)`: entry `i` of `batch_axis` has its first `lengths[i]` elements along `axis` reversed.
+    /// A length may not be negative, nor beyond the axis. The engine checks that, where LiteRT checks only the first.
+    ReverseSequence {
+        axis: usize,
+        batch_axis: usize,
+    },
     Concat {
         axis: usize,
     },
@@ -260,7 +266,7 @@ impl Op {
             Self::Pad { .. } | Self::Tile { .. } | Self::BroadcastTo { .. } => (Data(1), Moved, Shared, Nothing, Axes),
             Self::Concat { .. } => (OneOrMore, Moved, Shared, Nothing, Axes),
             Self::Gather { .. } => (DataThenIndices, Moved, Shared, Nothing, Axes),
-            Self::GatherNd => (DataThenIndices, Moved, Shared, Nothing, Own),
+            Self::GatherNd | Self::ReverseSequence { .. } => (DataThenIndices, Moved, Shared, Nothing, Own),
             Self::EmbeddingLookup | Self::ScatterNd { .. } => (IndicesThenData(1), Computed, Free, Nothing, Own),
             Self::OneHot { .. } => (IndicesThenData(2), Computed, Free, Nothing, Own),
             Self::Resize { kind: Resize::Nearest, .. } => (Data(1), Moved, Shared, Nothing, Own),
@@ -310,6 +316,7 @@ impl Op {
             Self::Slice { step, .. } if step.iter().all(|&step| step == 1) => "SLICE",
             Self::Slice { .. } => "STRIDED_SLICE",
             Self::Reverse { .. } => "REVERSE_V2",
+            Self::ReverseSequence { .. } => "REVERSE_SEQUENCE",
             Self::Concat { .. } => "CONCATENATION",
             Self::Split { sizes, .. } if sizes.iter().all(|size| *size == sizes[0]) => "SPLIT",
             Self::Split { .. } => "SPLIT_V",

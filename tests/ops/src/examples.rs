@@ -80,6 +80,11 @@ pub fn examples() -> Vec<Example> {
         (Op::Reshape { shape: vec![] }, vec![data(&[1, 1])]),
         (Op::BroadcastTo { shape: vec![3, 2, 4] }, vec![data(&[2, 1])]),
         (Op::Select, vec![Operand::Condition(vec![4, 1]), image.clone(), data(&[8])]),
+        // Lengths below 2 would reverse nothing.
+        (
+            Op::ReverseSequence { axis: 1, batch_axis: 3 },
+            vec![image.clone(), Operand::Indices { shape: vec![8], below: 7 }],
+        ),
         (Op::Gather { axis: 2, batch_dims: 1 }, vec![image.clone(), indices(&[2, 5])]),
         (Op::GatherNd, vec![image.clone(), indices(&[5, 2])]),
         (Op::EmbeddingLookup, vec![indices(&[5]), weights(&[7, 4])]),

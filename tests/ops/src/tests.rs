@@ -94,7 +94,9 @@ fn an_op_that_follows_a_transpose_computes_the_same() {
         let is_image = case.graph.shape(case.graph.outputs()[0].value).len() == ORDER.len();
         let Some(permuted) = is_image.then(|| example.op.permuted(&ORDER)).flatten() else { continue };
         let results = run(&example.op, &case.operands);
-        let others = run(&permuted, &case.operands.iter().map(transposed).collect::<Vec<_>>());
+        // Indices and lengths that follow the data are no images.
+        let (images, rest) = case.operands.split_at(example.op.data_operands(case.operands.len()).end);
+        let others = run(&permuted, &images.iter().map(transposed).chain(rest.iter().cloned()).collect::<Vec<_>>());
         for (result, other) in results.iter().zip(&others) {
             assert_near(
                 &transposed(result),

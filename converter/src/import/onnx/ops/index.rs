@@ -137,10 +137,15 @@ fn take_elements(b: &mut Builder, x: ValueId, indices: ValueId, axis: usize) -> 
 }
 
 fn reverse_sequence(b: &mut Builder, call: &Call<'_>) -> Result<ValueId> {
-    let (x, lengths) = (call.input(0)?, call.known(b, 1, "sequence lengths")?);
+    let (x, lengths) = (call.input(0)?, call.input(1)?);
     let (shape, strides) = (b.shape_of(x), shape::strides(&b.shape_of(x)));
     let axis = |name, default| shape::axis(call.int(name)?.unwrap_or(default), shape.len());
     let (batch, time) = (axis("batch_axis", 1)?, axis("time_axis", 0)?);
+    if b.constant_of(lengths).is_none() {
+        return b.add(Op::ReverseSequence { axis: time, batch_axis: batch }, &[x, lengths]);
+    }
+    // TFLite Micro has no REVERSE_SEQUENCE, but it has a gather.
+    let lengths = call.known(b, 1, "sequence lengths")?;
     if lengths.len() != shape[batch] || sizes(&lengths, "sequence lengths")?.iter().any(|&length| length > shape[time])
     {
         return Err(Error::model(format!("its sequence lengths do not fit a tensor of shape {shape:?}")));
