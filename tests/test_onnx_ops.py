@@ -276,7 +276,7 @@ def test_sequences_are_reversed_by_run_time_lengths(time_axis, batch_axis):
     assert_matches(model, source, INT8_DB)
 
 
-@pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.int32, np.int64])
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.int16, np.int32, np.int64, bool])
 def test_sequences_of_integers_are_reversed(dtype):
     as_float(reversed_sequences("y = {reverse} (x, lengths)", 0, 1, dtype=dtype))
 
@@ -287,6 +287,13 @@ def test_lengths_from_an_arg_max_leave_the_data_in_int8():
     model = convert(source)
     assert "ADD" not in model.float_ops
     assert_matches(model, source, INT8_DB)
+
+
+def test_transposes_cross_a_reversal_of_sequences():
+    swap = "Transpose <perm = [1, 0, 3, 2]>"
+    body = f"a = {swap} (x)  b = ReverseSequence (a, lengths)  y = {swap} (b)"
+    source = onnx_graph(body, x=ramp(3, 5, 4, 2), lengths=ints(5, 2, 4)[None])
+    assert as_float(source).ops == ["REVERSE_SEQUENCE"]
 
 
 def test_only_constant_sequence_lengths_convert_for_micro():

@@ -7,7 +7,7 @@ use crate::{Granularity, Op};
 impl Op {
     /// What does its work on tensors that were transposed by `permutation`, unless it needs its own layout.
     ///
-    /// For a gather that is its table alone, and holds only for a vector of indices.
+    /// That means its data alone, and holds only if any indices are a vector.
     pub fn permuted(&self, permutation: &[usize]) -> Option<Op> {
         match self.facts().layout {
             Layout::Any => Some(self.clone()),
@@ -24,6 +24,9 @@ impl Op {
             | Op::Reverse { axis }
             | Op::Cumsum { axis, .. }
             | Op::Gather { axis, batch_dims: 0 } => *axis = new_place[*axis],
+            Op::ReverseSequence { axis, batch_axis } => {
+                [*axis, *batch_axis] = [new_place[*axis], new_place[*batch_axis]]
+            }
             Op::Reduce { axes, keep_dims: true, .. } => {
                 *axes = (0..permutation.len()).filter(|&axis| axes.contains(&permutation[axis])).collect();
             }

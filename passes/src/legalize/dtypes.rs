@@ -24,6 +24,7 @@ fn stand_in(op: &Op, dtype: DType) -> Option<DType> {
         Op::DepthToSpace { .. } | Op::SpaceToDepth { .. } | Op::SpaceToBatch { .. } | Op::BatchToSpace { .. } => {
             is_narrow
         }
+        Op::ReverseSequence { .. } => matches!(dtype, DType::I8 | DType::Bool),
         Op::Resize { .. } => return (dtype != DType::F32).then_some(DType::F32),
         _ => false,
     };
