@@ -99,7 +99,7 @@ def test_the_ops_that_a_builtin_becomes_have_the_precision_of_its_rule():
     rules = recipe_of({"op": "CONV_2D", "precision": "int8"}, {"op": "HARD_SWISH", "precision": "int8"})
     model = convert(hard_swish(), "--scheme", "float32", "--recipe", rules)
     assert "HARD_SWISH" not in model.ops
-    assert model.float_ops == []
+    assert set(model.float_ops) == {"TRANSPOSE"}
 
 
 def test_a_rule_for_an_op_of_the_int8_form_is_no_error_once_the_layer_is_float():

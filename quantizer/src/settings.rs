@@ -118,6 +118,7 @@ impl Settings {
     pub(crate) fn expanded_evenly(&self, simplified: &Graph, precision: Precision) -> Result<Graph> {
         let precisions = Precisions { usual: self.scheme.precision(), has_integers: true, of: &|_| precision };
         let mut graph = simplified.clone();
+        graph.note_builtins();
         targets::expand_missing(&mut graph, self.target, &precisions)?;
         targets::expand_for_precisions(&mut graph, self.target, &precisions)?;
         Ok(graph)
