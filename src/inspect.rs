@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use quantize_graph::{self as graph, Graph, Node, Result};
+use quantize_graph::{self as graph, Graph, Keeper, Node, Result};
+use quantize_targets::stored_ops;
 use serde::{Deserialize, Serialize};
 
 use crate::samples::Catalog;
@@ -24,6 +25,9 @@ pub struct Inspection {
     pub inputs: Vec<Port>,
     /// In the model's order.
     pub outputs: Vec<Port>,
+    /// What one call hands to the next.
+    #[serde(default)]
+    pub states: Vec<CarriedState>,
     /// How often each TFLite op occurs.
     pub ops: BTreeMap<String, usize>,
     /// Elements of all weights, biases and other constants.
@@ -58,6 +62,26 @@ pub struct Port {
     pub zero_point: Option<i32>,
 }
 
+/// A tensor that one call of a model hands to the next.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct CarriedState {
+    /// Its shape.
+    pub shape: Vec<usize>,
+    /// The input that the app feeds it to. Absent if the model keeps it itself.
+    pub input: Option<String>,
+    /// The output that the app takes it from. Absent likewise.
+    pub output: Option<String>,
+}
+
+impl CarriedState {
+    fn of(graph: &Graph, state: &graph::State) -> Self {
+        let ports = [&graph.inputs()[state.input], &graph.outputs()[state.output]];
+        let [input, output] = ports.map(|port| (state.keeper == Keeper::App).then(|| port.name.clone()));
+        Self { shape: graph.shape(ports[0].value).to_vec(), input, output }
+    }
+}
+
 pub(crate) fn inspect(job: &Job) -> Result<Inspection> {
     let model = job.model.load(&job.options, &Catalog::open(&job.data, &job.options)?)?;
     Ok(Inspection { warnings: Warning::all(model.warnings), ..Inspection::of(&job.model, &model.graph)? })
@@ -66,19 +90,24 @@ pub(crate) fn inspect(job: &Job) -> Result<Inspection> {
 impl Inspection {
     pub(crate) fn of(model: &Model, graph: &Graph) -> Result<Self> {
         let mut ops = BTreeMap::new();
-        for node in graph.nodes() {
-            *ops.entry(node.op.name().to_owned()).or_default() += 1;
+        for name in stored_ops(graph)? {
+            *ops.entry(name.to_owned()).or_default() += 1;
         }
         let constants = graph.value_ids().filter_map(|value| graph.constant(value));
         Ok(Self {
             path: model.path().map(|path| path.display().to_string()),
             format: model.format()?.to_string(),
             bytes: model.size(),
-            inputs: graph.inputs().iter().map(|port| Port::of(graph, port)).collect(),
-            outputs: graph.outputs().iter().map(|port| Port::of(graph, port)).collect(),
+            inputs: graph.visible_inputs().iter().map(|port| Port::of(graph, port)).collect(),
+            outputs: graph.visible_outputs().iter().map(|port| Port::of(graph, port)).collect(),
+            states: graph.states().iter().map(|state| CarriedState::of(graph, state)).collect(),
             ops,
             parameters: constants.map(|tensor| tensor.elements() as u64).sum(),
-            arithmetic: graph.nodes().map(|node| graph.work(node).operations()).fold(0, u64::saturating_add),
+            arithmetic: graph
+                .nodes()
+                .zip(graph.repeats())
+                .map(|(node, repeats)| graph.work(node).operations().saturating_mul(repeats as u64))
+                .fold(0, u64::saturating_add),
             peak_activation_bytes: peak_activation_bytes(graph),
             min_runtime_version: model.oldest_release(graph)?.map(|release| release.to_string()),
             warnings: Vec::new(),

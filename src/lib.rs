@@ -37,17 +37,18 @@ mod progress;
 mod report;
 mod run;
 mod samples;
+mod states;
 mod statistics;
 
 #[doc(hidden)]
 pub use cli::command_line;
 pub use error::{Error, ErrorKind, Warning};
-pub use inspect::{Inspection, Port};
+pub use inspect::{CarriedState, Inspection, Port};
 pub use job::Job;
 pub use model::Model;
 pub use ndarray;
 pub use options::{
-    Effort, Input, IoType, Kernels, Method, Options, Precision, Resize, Rule, Scheme, Target, Technique,
+    Effort, Input, IoType, Kernels, Method, Options, Precision, Resize, Rule, Scheme, State, Target, Technique, Value,
 };
 pub use pipeline::{Conversion, Refusal};
 pub use progress::Progress;

@@ -4,13 +4,13 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
-use quantize_converter::{self as converter, Format, ImportOptions, InputSpec, ModelSource};
+use quantize_converter::{self as converter, Format, ImportOptions, InputSpec, InputValue, ModelSource};
 use quantize_graph::{Graph, Result};
 use quantize_targets::RuntimeVersion;
 use walkdir::WalkDir;
 
 use crate::samples::Catalog;
-use crate::{Error, Options};
+use crate::{Error, Options, states};
 
 /// A SavedModel, frozen graph, or `.tflite`, Keras or ONNX model. The format is told from the content.
 #[derive(Clone)]
@@ -72,14 +72,18 @@ impl Model {
     /// Reads the model as it is, with unknown input sizes taken from `samples`.
     pub(crate) fn import(&self, options: &Options, samples: &Catalog) -> Result<converter::Module> {
         let spec = |input: &crate::Input| InputSpec { name: input.name.clone(), shape: input.shape.clone() };
-        let options = ImportOptions {
+        let value = |value: &crate::Value| InputValue { name: value.name.clone(), numbers: value.numbers.clone() };
+        let import_options = ImportOptions {
             inputs: options.input.iter().map(spec).collect(),
             outputs: options.output.clone(),
+            values: options.value.iter().map(value).collect(),
+            unrolls_loops: false,
             signature: options.signature.clone(),
             debug_info: options.debug_info.clone(),
             shape_hint: Some(&|name, declared| samples.shape_hint(name, declared)),
         };
-        converter::import(&self.0, &options)
+        let mut model = converter::import(&self.0, &import_options)?;
+        states::declare(&mut model.graph, options).map(|()| model)
     }
 
     /// Reads the model to describe or measure it: a `.tflite` op for op, and any other as it would be converted.

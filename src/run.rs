@@ -69,10 +69,11 @@ impl Outputs {
 
 pub(crate) fn run(job: &Job, kernels: Kernels) -> Result<Outputs> {
     job.watcher.begin("reading the model", 0);
-    let Loaded { graph, samples, mut warnings, .. } = Loaded::new(job, &Catalog::open(&job.data, &job.options)?)?;
+    let Loaded { graph, mut samples, mut warnings, .. } = Loaded::new(job, &Catalog::open(&job.data, &job.options)?)?;
     warnings.extend(inexact(&graph, kernels));
     warnings.extend(samples.order_notice());
 
+    samples.carry_states(&graph, kernels.inner())?;
     let program = Program::new(&graph, kernels.inner())?;
     job.watcher.begin("running", samples.count());
     let runs = (0..samples.count()).into_par_iter().map_init(
@@ -95,7 +96,7 @@ pub(crate) fn run(job: &Job, kernels: Kernels) -> Result<Outputs> {
         bytes.truncate(shape.iter().product::<usize>() * ty.dtype.size());
         Ok((port.name.clone(), Array::of(ty.dtype, shape, bytes)?))
     };
-    let arrays = graph.outputs().iter().enumerate().map(stack).collect::<Result<_>>()?;
+    let arrays = graph.visible_outputs().iter().enumerate().map(stack).collect::<Result<_>>()?;
     Ok(Outputs { arrays, warnings: Warning::all(warnings) })
 }
 

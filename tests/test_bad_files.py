@@ -127,7 +127,7 @@ def onnx_loop(trips, body):
 
 
 def test_an_endless_loop_is_refused_before_its_body_is_read():
-    assert f"{2**40} steps, more than 16384" in refusal(onnx_loop(2**40, "next = Tanh (ghost)"), *FLOAT)
+    assert f"{2**40} steps, and the limit is {2**20}" in refusal(onnx_loop(2**40, "next = Tanh (ghost)"), *FLOAT)
 
 
 def test_an_onnx_loop_pays_for_the_constants_that_it_makes():

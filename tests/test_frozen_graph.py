@@ -203,13 +203,6 @@ def test_a_switch_on_a_constant_folds(switches, training):
     assert_matches(convert(source, *FLOAT), source, FLOAT_DB)
 
 
-def test_other_tensorflow_1_control_flow_is_refused_by_name(switches):
-    branching = frozen_graph(lambda x: tf.cond(x[0] > 0, lambda: x + 1, lambda: -x), x=(4,))
-    assert "Switch" in (message := refusal(branching, *FLOAT)) and "computed at run time" in message
-    looping = frozen_graph(lambda x: tf.while_loop(lambda i, _: i < 3, lambda i, x: (i + 1, x * x), (0, x))[1], x=(4,))
-    assert "Enter" in (message := refusal(looping, *FLOAT)) and "TensorFlow 1 loop" in message
-
-
 def debug_info(form, key):
     """The stack inner.py:7, called from outer.py:9, for one node."""
     from tensorflow.core.framework.graph_debug_info_pb2 import GraphDebugInfo

@@ -230,8 +230,8 @@ def test_a_recurrent_layer_is_integer_and_can_be_fed_its_own_state(cell, states)
     source = saved_model(network, variables(layer), x=(1, 3, 5), **dict.fromkeys(states, (1, 4)))
     assert_matches(convert(source, "--scheme", "float32"), source, FLOAT_DB)
     model = convert(source, "--io", "int8")
-    assert model.float_ops == []
-    kernels = {op.inputs[1].buffer for op in model.all("FULLY_CONNECTED")}
+    assert [op for graph in model.subgraphs for op in graph.float_ops] == []
+    kernels = {op.inputs[1].buffer for graph in model.subgraphs for op in graph.all("FULLY_CONNECTED")}
     assert sum(len(model.buffers[buffer]) for buffer in kernels) == sum(math.prod(w.shape) for w in layer.weights[:2])
     for state in states:
         before, after = model.inputs[state], model.outputs[f"next_{state}"]

@@ -11,6 +11,8 @@ import numpy as np
 import pytest
 
 from support import REPOSITORY, assert_close, convert, onnx_graph, quantize, run, scratch, weights
+from test_recurrent import LAYERS as LOOPING
+from test_recurrent import source_of as recurrent_source
 
 RELEASES = ["2.14", "2.18"]
 DOES_NOT_LOAD = 3
@@ -82,3 +84,12 @@ def test_the_oldest_release_is_named():
     assert "TensorFlow Lite 2.14 or later" in model.stdout and model.only("FULLY_CONNECTED").version == 10
     assert "TensorFlow Lite 2.14" in quantize("inspect", model.path).stdout
     assert json.loads(quantize("inspect", source_of("dense").path, "--json").stdout)["min_runtime_version"] is None
+
+
+@pytest.mark.old_releases
+@pytest.mark.parametrize("release", RELEASES)
+@pytest.mark.parametrize("scheme", ["float32", "int8"])
+@pytest.mark.parametrize("layer", LOOPING)
+def test_a_recurrent_layer_is_right_call_after_call(layer, scheme, release):
+    source = recurrent_source(layer, "keras 3")
+    assert loads_and_is_right(convert(source, "--scheme", scheme, "--runtime-version", release), source, release)

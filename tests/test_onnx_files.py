@@ -188,11 +188,6 @@ def test_a_branch_on_a_shape_is_chosen(size):
     check(parsed(f"n = Size (x)  m = Constant <value_int = {size}> ()  condition = Equal (n, m)  {BRANCHES}"))
 
 
-def test_a_branch_on_data_is_refused():
-    model = parsed(f"sum = ReduceSum <keepdims = 0> (x)  condition = Cast <to = 9> (sum)  {BRANCHES}")
-    assert "condition must be constant" in refusal(saved(model), *FLOAT)
-
-
 def loop(trips, condition):
     return parsed(f"""
         trips = Constant <value_int = {trips}> ()  two = Constant <value_int = 2> ()  start = Cast <to = 9> (two)
@@ -208,7 +203,7 @@ def test_a_loop_that_constants_end_is_unrolled(trips, condition):
 
 
 def test_an_endless_loop_is_refused():
-    assert "16384 steps" in refusal(saved(loop(2**62, "Identity (on)")), *FLOAT)
+    assert "the limit is 1048576" in refusal(saved(loop(2**62, "Identity (on)")), *FLOAT)
 
 
 def test_a_scan_runs_in_either_direction():

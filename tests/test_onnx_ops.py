@@ -228,7 +228,7 @@ def test_a_recurrent_layer_is_integer_and_can_be_fed_its_own_state(op):
     source = recurrent(op)
     model = convert(source)
     assert set(model.float_ops) <= {"CONCATENATION", "RESHAPE"}  # A float output is joined after it is dequantized.
-    kernels = {layer.inputs[1].buffer for layer in model.all("FULLY_CONNECTED")}
+    kernels = {layer.inputs[1].buffer for graph in model.subgraphs for layer in graph.all("FULLY_CONNECTED")}
     assert sum(len(model.buffers[buffer]) for buffer in kernels) == 4 * GATES[op] * (5 + 4)
     assert_matches(model, source, 25)  # Three steps in a row, of about six roundings each.
     assert model.outputs["next_h"].shape == model.inputs["h"].shape

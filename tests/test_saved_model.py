@@ -160,11 +160,11 @@ def test_conditions_on_constants_fold():
     assert_converts(saved_model(build, [is_training], x=(None, 4)))
 
 
-def test_a_loop_unrolls_and_stores_its_weights_once():
+def test_a_loop_stores_its_weights_once():
     kernel = tf.Variable(weights(64, 64, scale=0.1))
     source = saved_model(lambda x: tf.scan(lambda state, row: tf.tanh(state @ kernel + row), x), [kernel], x=(9, 1, 64))
     model = assert_converts(source)
-    assert len(model.all("FULLY_CONNECTED")) == 8
+    assert [op for graph in model.subgraphs for op in graph.ops].count("FULLY_CONNECTED") == 1
     assert len(model.bytes) < 2 * kernel.numpy().nbytes
 
 
@@ -213,35 +213,6 @@ def test_a_keras_export_with_attention():
     model.export(path := scratch("saved_model"), verbose=False)
     samples = random_samples({"x": (1, 5, 8)})
     assert_converts(Source(path, samples, {"output_0": model(samples["x"][:, 0]).numpy()[:, None]}))
-
-
-@pytest.mark.parametrize(
-    "build, row",
-    [
-        (lambda x: tf.cond(x[0] > 0, lambda: x + 1, lambda: -x), r"If .* its condition is computed at run time"),
-        (lambda x: tf.while_loop(lambda x: x[0] < 9, lambda x: [x + 1], [x])[0], r"While .* trip count is computed"),
-        (
-            lambda x: tf.while_loop(lambda i, _: i < 10**9, lambda i, x: (i + 1, x), (0, x[:1]))[1],
-            r"While .* loops more than 16384 times",
-        ),
-    ],
-    ids=["condition", "trip count", "endless"],
-)
-def test_other_control_flow_is_refused_by_name(build, row):
-    function = traced(lambda x: {"y": build(x)}).get_concrete_function(tf.TensorSpec([4]))
-    tf.saved_model.save(tf.Module(), str(path := scratch("saved_model")), function)
-    assert re.search(row, refusal(path, *FLOAT))
-
-
-def test_a_variable_that_changes_between_calls_is_refused():
-    state = tf.Variable(tf.zeros(4))
-
-    def build(x):
-        y = x + state
-        state.assign(y)
-        return y
-
-    assert "changes a variable" in refusal(saved_model(build, [state], x=(4,)), *FLOAT)
 
 
 def test_a_counter_and_an_assertion_are_left_out():

@@ -233,7 +233,7 @@ def test_mediapipes_transposed_convolution_becomes_the_builtin(padding):
     assert_matches(model, source, FLOAT_DB)
 
 
-def test_the_fused_lstm_unrolls_with_its_cell_clip():
+def test_the_fused_lstm_keeps_its_cell_clip():
     import tf_keras
 
     # Open gates make the cell's state grow past the converter's clip of 10, and then come back.
@@ -251,9 +251,7 @@ def test_the_fused_lstm_unrolls_with_its_cell_clip():
     stored = Tflite(save(tf.lite.TFLiteConverter.from_keras_model(network).convert()))
     assert stored.only("UNIDIRECTIONAL_SEQUENCE_LSTM").options.cellClip == 10
     samples = dict.fromkeys(stored.inputs, np.repeat(np.float32([1, -1]), 30).reshape(1, 1, 30, 2))
-    assert "keeps its state between calls" in refusal(stored.path, *FLOAT32)
-    model = convert(stored.path, *FLOAT32, "--allow-poor")
-    assert "starts from a state of zeros" in model.stderr
+    model = convert(stored.path, *FLOAT32)
     assert_close(run(model, samples), run(stored, samples, BUILTIN), FLOAT_DB)
 
 

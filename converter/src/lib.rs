@@ -6,6 +6,8 @@ mod import;
 mod module;
 mod tflite;
 
-pub use import::{Format, ImportOptions, InputSpec, ModelSource, ShapeHint, companions, import, stated_release};
+pub use import::{
+    Format, ImportOptions, InputSpec, InputValue, ModelSource, ShapeHint, companions, import, stated_release,
+};
 pub use module::Module;
 pub use tflite::write::{ExportOptions, export};

@@ -10,8 +10,6 @@ pub struct Module {
     pub signature_key: Option<String>,
     /// The source's other signatures, unless the user chose this one. Those that only repeat it do not count.
     pub unread_signatures: Vec<String>,
-    /// Whether the source carries state from call to call, where the graph starts each from zeros.
-    pub drops_state: bool,
     /// Named buffers of a `.tflite` source that still hold after conversion.
     pub metadata: Vec<(String, Bytes)>,
     /// Files in the archive that was appended to a `.tflite` source, such as labels.

@@ -4,7 +4,7 @@ use quantize_graph::{Error, Graph, Node, Op, Result, Tensor, TensorType};
 
 use crate::buffer::{Buffer, copy_to_tensor};
 use crate::simd::Processor;
-use crate::{float, integer, movement, plain, simulated};
+use crate::{float, integer, lstm, movement, plain, simulated};
 
 /// Whose integer arithmetic to reproduce.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -82,7 +82,10 @@ impl<'a> Task<'a> {
         if self.op.weight_axis().is_some() && !self.has_constant_weights() {
             return Ok(Some(self.plan_on_each_run()));
         }
-        [integer::plan, float::plan, simulated::plan].into_iter().find_map(|plan| plan(self).transpose()).transpose()
+        [lstm::plan, integer::plan, float::plan, simulated::plan]
+            .into_iter()
+            .find_map(|plan| plan(self).transpose())
+            .transpose()
     }
 
     /// For weights that are computed, and so cannot be packed ahead.
@@ -164,6 +167,9 @@ pub fn evaluate(op: &Op, inputs: &[&Tensor], outputs: &[&TensorType]) -> Result<
     if movement::is_alias(&task) {
         return Ok(vec![Tensor::from_bytes(task.output().clone(), inputs[0].bytes().clone())?]);
     }
+    if let Op::Lstm { .. } = op {
+        return lstm::evaluate(op, inputs, outputs);
+    }
     match movement::plan(&task) {
         Some(routine) => run_once(&routine, inputs, outputs),
         None => plain::evaluate(op, inputs, outputs),
@@ -203,7 +209,7 @@ pub fn inexact_nodes(graph: &Graph, kernels: Kernels) -> Vec<&Node> {
         let (inputs, outputs) = (graph.types(&node.inputs), graph.types(&node.outputs));
         let operands: Vec<_> = inputs.iter().map(|ty| Operand::Variable(ty)).collect();
         let task = Task::new(&node.op, &operands, &outputs, kernels);
-        let only_scales = matches!(node.op, Op::Dequantize | Op::EmbeddingLookup | Op::Cast(_));
+        let only_scales = matches!(node.op, Op::Dequantize | Op::EmbeddingLookup | Op::Cast(_)) || node.op.steers();
         let computes = inputs.iter().any(|ty| ty.is_quantized()) && task.output().elements() > 0 && !only_scales;
         computes && movement::plan(&task).is_none() && !integer::is_exact(&task)
     };

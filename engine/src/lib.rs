@@ -5,6 +5,7 @@
 //! | Module | Takes |
 //! |---|---|
 //! | `movement` | Ops that only copy elements, of any type |
+//! | `lstm` | The fused LSTM |
 //! | `integer` | Quantized ops, bit for bit as a runtime's [`Kernels`] compute them |
 //! | `float` | The hot float ops, in SIMD |
 //! | `simulated` | Other quantized ops, as dequantize, float kernel, quantize |
@@ -21,6 +22,7 @@ mod integer;
 mod kernel;
 mod linear;
 mod loops;
+mod lstm;
 mod movement;
 mod perturbation;
 mod plain;

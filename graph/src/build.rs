@@ -109,6 +109,15 @@ pub trait Build {
         self.slice(x, &begin, &size)
     }
 
+    /// `stack` with `row` at the int32 `index` of its first axis.
+    fn set_row(&mut self, stack: ValueId, index: ValueId, row: ValueId) -> Result<ValueId> {
+        let first_axis = (0..self.rank_of(stack)).map(|axis| i32::from(axis == 0));
+        let first_axis = self.literal(Tensor::vector(first_axis.collect()));
+        let starts = self.binary(Binary::Mul, index, first_axis)?;
+        let row = self.reshape(row, &[&[1], &self.shape_of(row)[..]].concat())?;
+        self.add(Op::UpdateSlice, &[starts, stack, row])
+    }
+
     fn concat(&mut self, parts: &[ValueId], axis: usize) -> Result<ValueId> {
         if let [only] = parts { Ok(*only) } else { self.add(Op::Concat { axis }, parts) }
     }

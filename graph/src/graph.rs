@@ -1,7 +1,7 @@
 //! Nodes, the values between them, and the model's interface.
 
 use crate::history::History;
-use crate::{Identity, Op, Quantization, Result, Tensor, TensorType, Trace, Work, infer};
+use crate::{Identity, Op, Quantization, Result, State, Tensor, TensorType, Trace, Work, infer};
 
 /// Ids are dense indices, and hold until the graph is next rewritten or pruned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -105,6 +105,7 @@ pub struct Graph {
     pub(crate) values: Vec<Value>,
     pub(crate) inputs: Vec<Port>,
     pub(crate) outputs: Vec<Port>,
+    pub(crate) states: Vec<State>,
     /// Whether nothing has changed since it was last pruned. Most passes change nothing.
     pub(crate) is_pruned: bool,
     pub(crate) history: History,
@@ -140,8 +141,9 @@ impl Graph {
         }
     }
 
-    /// Gives this graph the signature names of `other`, which has the same interface.
-    pub fn copy_aliases(&mut self, other: &Graph) {
+    /// Gives this graph the signature names and the states of `other`, which has the same interface.
+    pub fn copy_interface(&mut self, other: &Graph) {
+        self.states.clone_from(&other.states);
         let aliases = |ports: &[Port]| ports.iter().map(|port| port.alias.clone()).collect();
         self.set_aliases(aliases(&other.inputs), aliases(&other.outputs));
     }
@@ -168,6 +170,12 @@ impl Graph {
         let new = self.add_constant(tensor);
         self.detach(node, operand);
         self.attach(Use { node, operand: operand as u32 }, new);
+    }
+
+    /// Lets each of `nodes` stand for the sources of them all, as if they were one fused op.
+    pub fn share_traces(&mut self, nodes: &[NodeId]) {
+        let merged = Trace::merged(nodes.iter().map(|&node| &self.node(node).trace));
+        nodes.iter().for_each(|&node| self.node_mut(node).trace = merged.clone());
     }
 
     /// Appends a node whose output types follow from its operands.

@@ -13,16 +13,21 @@ impl Graph {
             cut.values[port.value.index()].ports.clear();
         }
         cut.is_pruned = false;
+        cut.states.clear();
         for (name, value) in outputs {
             cut.add_output(name, *value);
         }
         cut.prune().map(|()| cut)
     }
 
-    /// Keeps only the inputs with these `names`, in this order. Nothing may read the others.
+    /// Keeps only the inputs with these `names`, in this order, and the states that the model keeps. Nothing may read the others.
     pub fn keep_inputs<'a>(&mut self, names: impl IntoIterator<Item = &'a str>) -> Result<()> {
+        let visible = self.visible_inputs().len();
+        let kept = self.inputs.split_off(visible);
         let mut ports: HashMap<_, _> = self.inputs.drain(..).map(|port| (port.name.clone(), port)).collect();
         self.inputs.extend(names.into_iter().filter_map(|name| ports.remove(name)));
+        self.states.iter_mut().for_each(|state| state.input -= visible - self.inputs.len());
+        self.inputs.extend(kept);
         self.is_pruned = false;
         self.prune()
     }
@@ -35,6 +40,7 @@ impl Graph {
         let order = self.schedule()?;
         let mut old = std::mem::take(self);
         self.history = std::mem::take(&mut old.history);
+        self.states = std::mem::take(&mut old.states);
         self.nodes.reserve(order.len());
         self.values.reserve(old.values.len());
         let mut renamed: Vec<Option<ValueId>> = vec![None; old.values.len()];

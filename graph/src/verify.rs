@@ -1,6 +1,6 @@
 //! The invariants that hold between passes.
 
-use crate::{Error, Graph, Op, Origin, Result, TensorType, infer};
+use crate::{Error, Graph, Op, Origin, Result, Structure, TensorType, infer};
 
 impl Graph {
     /// Checks that operands come before their users, and that every op fits its types.
@@ -13,7 +13,7 @@ impl Graph {
             check_types(&node.op, &self.types(&node.inputs), &self.types(&node.outputs))
                 .map_err(|error| error.at(&node.trace))?;
         }
-        Ok(())
+        if self.has_control_flow() { Structure::of(self).map(drop) } else { Ok(()) }
     }
 }
 

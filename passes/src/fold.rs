@@ -14,6 +14,9 @@ const MAX_JOINED_BYTES: usize = 1 << 26;
 ///
 /// A learned grid follows its weights through changes of layout.
 pub fn fold(op: &Op, inputs: &[&Tensor]) -> Result<Option<Vec<Tensor>>> {
+    if op.steers() {
+        return Ok(None);
+    }
     let types = infer(op, &inputs.iter().map(|tensor| tensor.ty()).collect::<Vec<_>>())?;
     if let Op::Reshape { shape } = op {
         return Ok(Some(vec![inputs[0].reshaped(shape.clone())]));

@@ -14,10 +14,12 @@ mod affine;
 mod canonical;
 mod coefficient;
 mod fold;
+mod fourier;
 mod fuse;
 mod infinities;
 mod layout;
 mod legalize;
+pub mod loops;
 pub mod matching;
 mod patterns;
 mod share;
@@ -31,6 +33,7 @@ mod traces;
 use quantize_graph::{Graph, Result, Rule, Warning, rewrite};
 
 pub use self::fold::fold;
+pub use self::fourier::spectrum_by_basis;
 pub use self::infinities::is_near_constant;
 pub use self::legalize::axis_by_axis;
 pub use self::tails::{around_one, cosh, polynomial};
@@ -94,10 +97,15 @@ pub fn simplify(graph: &mut Graph, options: &PassOptions) -> Result<Simplified> 
     graph.identify_tensors();
 
     run(graph, "tidy", Rules::new())?;
+    loops::run(graph)?;
     tails::run(graph, options)?;
     canonical::run(graph)?;
     until_settled(|| {
-        Ok(layout::run(graph)? | patterns::run(graph, options)? | fuse::run(graph)? | share::run(graph)?)
+        Ok(loops::run(graph)?
+            | layout::run(graph)?
+            | patterns::run(graph, options)?
+            | fuse::run(graph)?
+            | share::run(graph)?)
     })?;
     simplified.warnings.extend(legalize::run(graph)?);
     finish(graph)?;

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use quantize_graph::{Graph, Node, NodeId, Result, Rewrite, Rule, Tensor, ValueId, rewrite, storage};
+use quantize_graph::{Graph, Node, NodeId, Op, Result, Rewrite, Rule, Tensor, ValueId, rewrite, storage};
 
 use super::matching::{replace_outputs, require};
 
@@ -48,6 +48,8 @@ fn fingerprint(tensor: &Tensor) -> u64 {
 
 /// A node gives way to the first one with the same op and operands.
 fn share_expression(graph: &Graph, node: &Node, seen: &mut HashMap<(String, Vec<ValueId>), NodeId>) -> Rewrite {
+    // Two loops may start alike.
+    require!(node.op != Op::LoopStart);
     let first = graph.node(*seen.entry((format!("{:?}", node.op), node.inputs.clone())).or_insert(node.id));
     require!(first.id != node.id);
     graph.replace_many(&[node], |patch| {

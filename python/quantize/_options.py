@@ -25,6 +25,8 @@ class ReadOptions(TypedDict, total=False):
     labels: Path | ArrayLike | None
     input: str | Sequence[str] | Mapping[str, Sequence[int] | None]
     output: str | Sequence[str]
+    value: str | Sequence[str] | Mapping[str, ArrayLike]
+    state: str | Sequence[str] | Mapping[str, str]
     signature: str | None
     debug_info: Path | None
     channels_last: bool

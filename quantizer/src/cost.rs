@@ -11,7 +11,7 @@ pub(crate) fn node_cost(graph: &Graph, node: &Node) -> f64 {
 }
 
 pub(crate) fn graph_cost(graph: &Graph) -> f64 {
-    graph.nodes().map(|node| node_cost(graph, node)).sum()
+    graph.nodes().zip(graph.repeats()).map(|(node, repeats)| node_cost(graph, node) * repeats as f64).sum()
 }
 
 /// How many samples `graph` runs in a fraction of a second. Small models can afford more evidence.

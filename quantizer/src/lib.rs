@@ -28,6 +28,7 @@ pub use cost::is_quick;
 pub use measure::{BEST_DECIBELS, Fault, Figure, Measure, RUINED_BELOW, Reading, given_picks, joined_parts};
 pub use mixed::{Aim, Raising};
 pub use partition::{Partition, count_copies};
+pub use plan::states::{LikelyState, likely_states};
 use quantize_graph::{Graph, Warning};
 pub use quantize_targets::Precision;
 pub use quantizer::Quantizer;

@@ -39,7 +39,7 @@ pub(crate) fn lower(QdqGraph { graph: qdq, is_integer }: &QdqGraph) -> Result<Gr
     for port in qdq.outputs() {
         lowered.add_output(&port.name, find(&made, port.value)?);
     }
-    lowered.copy_aliases(qdq);
+    lowered.copy_interface(qdq);
     lowered.prune().map(|()| lowered)
 }
 

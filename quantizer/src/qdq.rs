@@ -24,7 +24,8 @@ pub(crate) fn insert_qdq(float: &Graph, plan: &Plan, taps: &[ValueId]) -> Result
         made.insert(port.value, writer.graph.add_input(&port.name, ty.clone())?);
     }
     for (node, step) in float.nodes().zip(&plan.nodes) {
-        let is_integer = step.precision.integer_type().is_some();
+        // A loop or a branch hands integers on as they are.
+        let is_integer = step.precision.integer_type().is_some() && !node.op.steers();
         let mut operands = Vec::new();
         for (input, operand) in node.inputs.iter().zip(&step.operands) {
             operands.push(match operand {
@@ -36,6 +37,13 @@ pub(crate) fn insert_qdq(float: &Graph, plan: &Plan, taps: &[ValueId]) -> Result
         }
         if let Op::FakeQuant(_) = node.op {
             made.insert(node.output(), operands[0].0);
+            continue;
+        }
+        if node.op.steers() {
+            let operands: Vec<_> = operands.into_iter().map(|(operand, _)| operand).collect();
+            let results =
+                writer.graph.add_typed_node(node.op.clone(), &operands, step.results.clone(), node.trace.clone())?;
+            made.extend(node.outputs.iter().copied().zip(results));
             continue;
         }
         let real = |(operand, as_stored)| if as_stored { Ok(operand) } else { writer.dequantize(operand, node) };
@@ -58,7 +66,7 @@ pub(crate) fn insert_qdq(float: &Graph, plan: &Plan, taps: &[ValueId]) -> Result
         let value = writer.convert_for(made[&tap], float.ty(tap), None)?;
         writer.graph.add_output("", value);
     }
-    writer.graph.copy_aliases(float);
+    writer.graph.copy_interface(float);
     let mut is_integer = vec![false; writer.graph.node_count()];
     integer_nodes.into_iter().for_each(|node| is_integer[node] = true);
     Ok(QdqGraph { graph: writer.graph, is_integer })

@@ -13,6 +13,11 @@ pub trait Samples: Sync {
 
     /// One tensor for each input of the graph, in its order and of its type.
     fn get(&self, index: usize) -> Result<Vec<Tensor>>;
+
+    /// Where samples are frames of streams: the last `most` that come before the one at `index`, in order.
+    fn lead_in(&self, _index: usize, _most: usize) -> Result<Vec<Vec<Tensor>>> {
+        Ok(Vec::new())
+    }
 }
 
 impl Samples for Vec<Vec<Tensor>> {

@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from . import REPOSITORY, calibration, chart, conversion, folder, machine, models, report, results
+from . import REPOSITORY, calibration, chart, conversion, folder, machine, models, recurrent, report, results
 from .process import Failure
 from .results import PARTS, Part
 
@@ -57,6 +57,8 @@ def measure(arguments: argparse.Namespace, quantize: Path, cache: Path, scratch:
         elif name == "photos":
             subjects = {each: models.prepare(each, None, 1, cache, scratch) for each in folder.SCALINGS}
             part.markdown = folder.measure(quantize, subjects, scratch)
+        elif name == "recurrent":
+            part.markdown = recurrent.measure(quantize, scratch)
         else:
             from .scale import measure as measure_scale
 

@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-PARTS = ("conversion", "calibration", "photos", "scale")
+PARTS = ("conversion", "calibration", "photos", "recurrent", "scale")
 EFFORTS = {"fast": "quantize --effort fast", "balanced": "quantize", "best": "quantize --effort best"}
 TFLITE_CONVERTER, AI_EDGE_QUANTIZER = PEERS = ("TFLiteConverter", "ai-edge-quantizer")
 

@@ -114,7 +114,7 @@ pub(super) enum Command {
 
 #[derive(Args)]
 pub(super) struct Common {
-    /// Samples: .npz keyed by input name, .npy, .csv, or a folder of arrays or images; repeatable
+    /// Samples: .npz keyed by input name, .npy, .csv, or a folder of arrays, images or .wav files; repeatable
     #[arg(long, value_name = "[NAME=]PATH", help_heading = SAMPLES)]
     data: Vec<OsString>,
     #[command(flatten)]

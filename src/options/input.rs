@@ -59,7 +59,11 @@ impl<'de> Deserialize<'de> for Input {
 
 /// Reads a list, of which one item may stand alone. `{"x": [1, 3]}` is `["x=1,3"]`.
 pub(super) fn one_or_many<'de, D: Deserializer<'de>, T: DeserializeOwned>(from: D) -> Result<Vec<T>, D::Error> {
-    let spelled = |(name, shape): (String, Value)| if shape.is_null() { name } else { format!("{name}={shape}") };
+    let spelled = |(name, value): (String, Value)| match value {
+        Value::Null => name,
+        Value::String(text) => format!("{name}={text}"),
+        value => format!("{name}={value}"),
+    };
     let items = match Value::deserialize(from)? {
         Value::Null => Vec::new(),
         Value::Array(items) => items,

@@ -4,6 +4,7 @@ mod choices;
 mod input;
 mod recipe;
 mod rules;
+mod streams;
 mod target;
 
 use std::path::PathBuf;
@@ -15,6 +16,7 @@ use quantize_graph::{Error, Result};
 use quantize_quantizer::{RUINED_BELOW, Settings};
 pub use rules::Rule;
 use serde::{Deserialize, Serialize};
+pub use streams::{State, Value};
 
 // The headings of `--help`, by which each command also picks the options that it takes.
 pub(crate) const SAMPLES: &str = "Samples";
@@ -62,6 +64,14 @@ pub struct Options {
     #[arg(long, value_name = "NAME", help_heading = MODEL)]
     #[serde(deserialize_with = "one_or_many")]
     pub output: Vec<String>,
+    /// Replace an input with a constant, as in sr=16000, so that the branches that it decides fold; repeatable
+    #[arg(long, value_name = "NAME=V", help_heading = MODEL)]
+    #[serde(deserialize_with = "one_or_many")]
+    pub value: Vec<Value>,
+    /// The output OUT is the next call's input IN. Samples are then frames in order, each file a stream; repeatable
+    #[arg(long, value_name = "IN=OUT", help_heading = MODEL)]
+    #[serde(deserialize_with = "one_or_many")]
+    pub state: Vec<State>,
     /// The signature to convert (default: serving_default)
     #[arg(long, value_name = "KEY", help_heading = MODEL)]
     pub signature: Option<String>,

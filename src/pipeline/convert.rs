@@ -56,7 +56,7 @@ pub(crate) fn convert(job: &Job) -> Result<Result<Conversion, Refusal>> {
         validated: verified.validation.is_some(),
         steps: quantized.steps.iter().map(|step| step.name().to_owned()).collect(),
         raised: quantized.raised.iter().map(RaisedLayer::of).collect(),
-        microcontroller: Microcontroller::of(&written.lowered, options.target()),
+        microcontroller: Microcontroller::of(&written.lowered, options.target())?,
         seconds: start.elapsed().as_secs_f64(),
     });
     report.advise(options);

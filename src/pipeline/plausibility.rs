@@ -19,12 +19,6 @@ pub(super) struct Given<'a> {
 
 pub(super) fn check(given: &Given<'_>, options: &Options, warnings: &mut Vec<Warning>) -> Result<()> {
     check_signatures(given.model)?;
-    if given.model.drops_state && !options.allow_poor {
-        return Err(Error::unsupported(
-            "the model's LSTM keeps its state between calls, and the converted one would not",
-        )
-        .help("if the app resets the state before each call, --allow-poor gives a model that does the same"));
-    }
     let mut faults = Vec::from_iter(constant_outputs(&given.model.graph));
     faults.extend(given.statistics.and_then(Statistics::gaps));
     if let Some(samples) = given.samples {
@@ -61,13 +55,13 @@ fn fault_of_samples(
         // Binding the samples has warned of it already.
         return Ok((!options.allow_poor).then(|| doubt.clone()));
     }
-    match lack_of_variety(samples)? {
+    match lack_of_variety(samples)?.or_else(|| lack_of_streams(samples)) {
         None => check_input_scale(graph, norms, samples),
         fault => Ok(fault),
     }
 }
 
-fn refuse_or_warn(faults: Vec<Error>, options: &Options, warnings: &mut Vec<Warning>) -> Result<()> {
+pub(super) fn refuse_or_warn(faults: Vec<Error>, options: &Options, warnings: &mut Vec<Warning>) -> Result<()> {
     match faults.first() {
         Some(fault) if !options.allow_poor => return Err(refusal(fault.clone())),
         _ => warnings.extend(faults.into_iter().map(Warning::from)),
@@ -105,17 +99,27 @@ fn constant_outputs(graph: &Graph) -> Option<Error> {
             node.outputs.iter().for_each(|output| varies[output.index()] = true);
         }
     }
-    if graph.outputs().iter().any(|port| varies[port.value.index()]) {
+    if graph.visible_outputs().iter().any(|port| varies[port.value.index()]) {
         return None;
     }
     let error =
         Error::model("the model's outputs depend on no input, so the converted model would give only constants");
-    let names = graph.outputs().iter().map(|port| &port.name).join(", ");
+    let names = graph.visible_outputs().iter().map(|port| &port.name).join(", ");
     Some(
         error
             .detail(format!("its outputs: {names}"))
             .help("end the model at the tensors that it computes, with --output"),
     )
+}
+
+fn lack_of_streams(samples: &SampleSet) -> Option<Error> {
+    let streams = samples.streams()?;
+    (streams.len() > 1 && streams.iter().all(|stream| stream.len() == 1)).then(|| {
+        Error::data(
+            "the model has state, but each file of samples holds one frame, so the state never leaves its first value",
+        )
+        .help("put the frames of a stream in one array, in order")
+    })
 }
 
 /// Sound samples show their variety by the second one. A single sample is taken to be meant, unless it is zero.

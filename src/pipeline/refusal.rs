@@ -25,13 +25,13 @@ fn split(report: &Report, float: &Graph, options: &Options) -> Option<String> {
     options.integer_io()?;
     let is_ruined = report.outputs.iter().map(|output| output.judged_sqnr < options.floor());
     let mut ends = Vec::new();
-    for (port, is_ruined) in float.outputs().iter().zip(is_ruined) {
+    for (port, is_ruined) in float.visible_outputs().iter().zip(is_ruined) {
         match joined_parts(float, port.value) {
             parts if is_ruined && parts.len() > 1 => ends.extend(parts.iter().map(|&part| source_name(float, part))),
             _ => ends.push(Some(port.name.as_str())),
         }
     }
-    if ends.len() == float.outputs().len() {
+    if ends.len() == float.visible_outputs().len() {
         return None;
     }
     let names = ends.into_iter().collect::<Option<Vec<_>>>().filter(|names| names.len() <= MOST_NAMED_PARTS);

@@ -97,6 +97,8 @@ impl Simplifier<'_> {
     fn run(mut self, mut graph: Graph, samples: Option<&dyn Samples>) -> Result<(Rewritten, Reference)> {
         let mut warnings = Vec::new();
         let mut reference = Reference::of(&graph, samples, &mut warnings)?;
+        // Some may have come from the samples, and not from the options.
+        let states = graph.states().to_vec();
         loop {
             self.job.watcher.poll()?;
             let mut rewritten = self.rewrite(&mut graph)?;
@@ -107,6 +109,7 @@ impl Simplifier<'_> {
                 // The samples may have just shown that the faintest values matter.
                 self.options.keep_tails = true;
                 graph = self.import()?;
+                states[graph.states().len()..].iter().for_each(|state| graph.add_state(state.clone()));
                 continue;
             }
             warnings.extend(mismatch.map(|mismatch| self.refuse_or_warn(mismatch)).transpose()?);

@@ -1,9 +1,10 @@
 //! Gathers what the measure of error needs from runs of both models.
 
 use quantize_graph::{Graph, Result, Tensor};
-use quantize_quantizer::{Figure, Measure, Progress, Reading, Samples};
+use quantize_quantizer::{Figure, Measure, Progress, Reading};
 
 use super::Pair;
+use crate::samples::SampleSet;
 
 /// More runs change no verdict, and their readings take memory.
 pub(crate) const MOST_JUDGED_RUNS: usize = 256;
@@ -56,7 +57,7 @@ impl Evidence {
     pub fn gather(
         &mut self,
         pair: &Pair<'_>,
-        samples: &dyn Samples,
+        samples: &SampleSet,
         runs: &[usize],
         progress: &dyn Progress,
     ) -> Result<()> {

@@ -67,7 +67,7 @@ impl Report {
         self.judged_samples = samples.numbers(&evidence.runs).len();
 
         self.outputs.clear();
-        for (port, total, figure) in izip!(pair.source.outputs(), totals, &figures) {
+        for (port, total, figure) in izip!(pair.source.visible_outputs(), totals, &figures) {
             let labels = labels_for(pair.source, port, samples, runs);
             let has_classes = labels.is_some() || holds_class_scores(pair.source, port);
             let mut output = OutputError::new(&port.name, total.noise, figure);
@@ -90,7 +90,7 @@ impl Report {
         let runs = Vec::from_iter(0..samples.count());
         progress.begin("checking", runs.len());
         let totals = tally(pair, samples, &runs, progress)?;
-        for (output, port, total) in izip!(&mut self.outputs, pair.source.outputs(), totals) {
+        for (output, port, total) in izip!(&mut self.outputs, pair.source.visible_outputs(), totals) {
             output.set_accuracies(&total, labels_for(pair.source, port, samples, &runs));
         }
         self.labelled_samples = samples.len();

@@ -1,13 +1,15 @@
 //! A source graph and a converted one, and how their inputs and outputs correspond.
 
+use std::sync::{Arc, Mutex, PoisonError};
+
 use itertools::{Itertools, izip};
 use quantize_engine::{Kernels, Program, run_by_node};
-use quantize_graph::{Error, Graph, Port, Result, Tensor, Warning, shape};
+use quantize_graph::{Error, Graph, Keeper, Port, Result, State, Tensor, Warning, shape};
 use quantize_quantizer::{Measure, Progress, Samples, given_picks};
 use rayon::prelude::*;
 
 use crate::Options;
-use crate::samples::{convert, names, same_name, same_order, transpose};
+use crate::samples::{SampleSet, Trajectory, convert, names, same_name, same_order, transpose};
 
 /// How many runs are held at once, per thread.
 const RUNS_PER_THREAD: usize = 8;
@@ -24,6 +26,23 @@ pub(crate) struct Pair<'a> {
     pub(super) outputs: Vec<Link>,
     /// Set if the graphs are probed ones, so that the converted graph goes on from the source's picks.
     measure: Option<&'a Measure>,
+    own_states: Arc<OwnStates<'a>>,
+}
+
+/// The converted model is fed its own state, so that errors pile up as they will in the app.
+struct OwnStates<'a> {
+    /// The converted graph, never a probed form of it.
+    graph: &'a Graph,
+    /// The source's inputs and outputs that the app joins.
+    of_app: Vec<(usize, usize)>,
+    /// The last one that was asked for.
+    trajectory: Mutex<Option<Arc<Trajectory>>>,
+}
+
+/// Gives the converted graph its states on any run.
+pub(super) struct Feeder<'p> {
+    samples: &'p SampleSet,
+    trajectory: Option<Arc<Trajectory>>,
 }
 
 pub(crate) type Oracle = dyn Fn(&[Tensor]) -> Result<Vec<Tensor>> + Sync;
@@ -43,14 +62,21 @@ impl<'a> Pair<'a> {
     pub fn in_order(source: &'a Graph, converted: &'a Graph, options: &Options) -> Self {
         let links = |ports: &[Port]| (0..ports.len()).map(|port| Link { port, permutation: None }).collect();
         let kernels = options.target().rounding;
+        let of_app = source
+            .states()
+            .iter()
+            .filter(|state| state.keeper == Keeper::App)
+            .map(|state| (state.input, state.output))
+            .collect();
         Self {
             source,
             converted,
             kernels,
             oracle: None,
-            inputs: links(source.inputs()),
-            outputs: links(source.outputs()),
+            inputs: links(source.visible_inputs()),
+            outputs: links(source.visible_outputs()),
             measure: None,
+            own_states: Arc::new(OwnStates { graph: converted, of_app, trajectory: Mutex::default() }),
         }
     }
 
@@ -63,22 +89,62 @@ impl<'a> Pair<'a> {
     ) -> Result<Self> {
         let shaped =
             |graph: &'a Graph, ports: &'a [Port]| ports.iter().map(|port| (port, graph.shape(port.value))).collect();
-        let (wanted, given) = (shaped(converted, converted.inputs()), shaped(source, source.inputs()));
+        let (wanted, given) = (shaped(converted, converted.visible_inputs()), shaped(source, source.visible_inputs()));
         let inputs = link("input", &wanted, &given, options.channels_last, to_channels_last, warnings)?;
 
         let is_transposed = options.channels_last || inputs.iter().any(|link| link.permutation.is_some());
-        let (wanted, given) = (shaped(source, source.outputs()), shaped(converted, converted.outputs()));
+        let (wanted, given) =
+            (shaped(source, source.visible_outputs()), shaped(converted, converted.visible_outputs()));
         let outputs =
             link("output", &wanted, &given, is_transposed, |rank| shape::inverse(&to_channels_last(rank)), warnings)?;
+        if source.kept_states().next().is_none() && converted.kept_states().next().is_some() {
+            let warning = Warning::new("the converted model keeps state between calls, and its source does not");
+            warnings.push(
+                warning.help("these figures hold only if the app resets that state before each stream or sample"),
+            );
+        }
         Ok(Self { inputs, outputs, ..Self::in_order(source, converted, options) })
     }
 
     /// The same pair, in the forms that `measure` made of its graphs.
-    pub(super) fn probed<'p>(&self, source: &'p Graph, converted: &'p Graph, measure: &'p Measure) -> Pair<'p> {
-        let taps = self.converted.outputs().len()..converted.outputs().len();
+    pub(super) fn probed<'p>(&self, source: &'p Graph, converted: &'p Graph, measure: &'p Measure) -> Pair<'p>
+    where
+        'a: 'p,
+    {
+        let taps = self.converted.visible_outputs().len()..converted.outputs().len();
         let outputs = self.outputs.iter().cloned().chain(taps.map(|port| Link { port, permutation: None })).collect();
         let (kernels, inputs) = (self.kernels, self.inputs.clone());
-        Pair { source, converted, kernels, oracle: None, inputs, outputs, measure: Some(measure) }
+        Pair {
+            source,
+            converted,
+            kernels,
+            oracle: None,
+            inputs,
+            outputs,
+            measure: Some(measure),
+            own_states: self.own_states.clone(),
+        }
+    }
+
+    pub(super) fn feeder<'p>(&self, samples: &'p SampleSet) -> Result<Feeder<'p>> {
+        let (graph, mut known) =
+            (self.own_states.graph, self.own_states.trajectory.lock().unwrap_or_else(PoisonError::into_inner));
+        let of_app = self.own_states.of_app.iter().filter_map(|&(input, output)| {
+            Some(State::of_app(
+                graph,
+                self.inputs.iter().position(|link| link.port == input)?,
+                self.outputs[output].port,
+            ))
+        });
+        let states = of_app.chain(graph.kept_states().cloned()).collect_vec();
+        let Some(streams) = samples.streams().filter(|_| !states.is_empty()) else {
+            return Ok(Feeder { samples, trajectory: None });
+        };
+        if known.as_ref().is_none_or(|known| known.kernels != self.kernels) {
+            let frame = |number| self.first_inputs(&samples.inputs_for(&[number])?);
+            *known = Some(Arc::new(Trajectory::record(graph, &states, self.kernels, streams, frame)?));
+        }
+        Ok(Feeder { samples, trajectory: known.clone() })
     }
 
     /// The source's program and the converted graph's.
@@ -91,17 +157,18 @@ impl<'a> Pair<'a> {
     /// What `digest` makes of each run's number, the source's outputs, and the converted graph's in the same form.
     pub(super) fn run<T: Send>(
         &self,
-        samples: &dyn Samples,
+        samples: &SampleSet,
         runs: &[usize],
         progress: &dyn Progress,
         digest: impl Fn(usize, &[Tensor], &[Tensor]) -> T + Sync,
     ) -> Result<Vec<T>> {
         let finish = |run: usize, wanted: &[Tensor], got: &[Tensor]| {
             progress.advance()?;
-            Ok(digest(run, wanted, &self.source_outputs(got)?))
+            Ok(digest(run, &wanted[..self.outputs.len()], &self.source_outputs(got)?))
         };
+        let feeder = &self.feeder(samples)?;
         if self.source.is_large() && self.oracle.is_none() {
-            return self.run_by_node(samples, runs, finish);
+            return self.run_by_node(feeder, runs, finish);
         }
         let (source, converted) = self.programs()?;
         let share = runs.len().div_ceil(rayon::current_num_threads()).clamp(1, RUNS_PER_THREAD);
@@ -109,7 +176,7 @@ impl<'a> Pair<'a> {
         let digests = runs.par_iter().with_min_len(share).map_init(sessions, |(source, converted), &run| {
             let inputs = samples.get(run)?;
             let wanted = self.oracle.as_ref().map_or_else(|| source.run(&inputs), |oracle| oracle(&inputs))?;
-            finish(run, &wanted, &converted.run(&self.inputs_after(&inputs, &wanted)?)?)
+            finish(run, &wanted, &converted.run(&self.inputs_after(feeder, run, &inputs, &wanted)?)?)
         });
         digests.collect()
     }
@@ -117,16 +184,17 @@ impl<'a> Pair<'a> {
     /// Takes little memory.
     fn run_by_node<T>(
         &self,
-        samples: &dyn Samples,
+        feeder: &Feeder<'_>,
         runs: &[usize],
         finish: impl Fn(usize, &[Tensor], &[Tensor]) -> Result<T>,
     ) -> Result<Vec<T>> {
         let mut digests = Vec::new();
         for runs in runs.chunks(RUNS_PER_THREAD * rayon::current_num_threads()) {
-            let inputs: Vec<_> = runs.iter().map(|&run| samples.get(run)).try_collect()?;
+            let inputs: Vec<_> = runs.iter().map(|&run| feeder.samples.get(run)).try_collect()?;
             let wanted = run_by_node(self.source, self.kernels, &inputs)?;
-            let inputs: Vec<_> =
-                inputs.iter().zip(&wanted).map(|(inputs, wanted)| self.inputs_after(inputs, wanted)).try_collect()?;
+            let inputs: Vec<_> = izip!(runs, &inputs, &wanted)
+                .map(|(&run, inputs, wanted)| self.inputs_after(feeder, run, inputs, wanted))
+                .try_collect()?;
             let got = run_by_node(self.converted, self.kernels, &inputs)?;
             for (&run, wanted, got) in izip!(runs, wanted, got) {
                 digests.push(finish(run, &wanted, &got)?);
@@ -136,29 +204,57 @@ impl<'a> Pair<'a> {
     }
 
     /// The converted graph's inputs, once the source has given its `results`.
-    fn inputs_after(&self, inputs: &[Tensor], results: &[Tensor]) -> Result<Vec<Tensor>> {
-        let mut inputs = self.converted_inputs(inputs)?;
+    fn inputs_after(
+        &self,
+        feeder: &Feeder<'_>,
+        run: usize,
+        inputs: &[Tensor],
+        results: &[Tensor],
+    ) -> Result<Vec<Tensor>> {
+        let mut inputs = self.converted_inputs(feeder, run, inputs)?;
         if let Some(measure) = self.measure {
             inputs.extend(given_picks(self.converted, &measure.picks_among(results)));
         }
         Ok(inputs)
     }
 
-    /// The source's `inputs` in the converted graph's order and shapes, but not yet rounded.
-    pub(super) fn real_inputs(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+    /// The source's `inputs` in the converted graph's order and shapes, but not yet rounded. Its own states are `converted`.
+    pub(super) fn real_inputs(&self, inputs: &[Tensor], converted: &[Tensor]) -> Result<Vec<Tensor>> {
         let real = |(link, port): (&Link, &Port)| match self.converted.ty(port.value) {
             ty if ty.is_quantized() || ty.dtype.is_float() => {
                 Ok(Tensor::new(ty.shape.clone(), link.follow(inputs)?.to_f32().into_owned()))
             }
             ty => convert(&link.follow(inputs)?, ty),
         };
-        self.inputs.iter().zip(self.converted.inputs()).map(real).collect()
+        let unrounded = |state: &Tensor| {
+            if state.ty().is_quantized() {
+                Tensor::new(state.shape(), state.to_f32().into_owned())
+            } else {
+                state.clone()
+            }
+        };
+        let kept = converted[self.inputs.len()..].iter().map(unrounded).map(Ok);
+        self.inputs.iter().zip(self.converted.inputs()).map(real).chain(kept).collect()
     }
 
-    /// The converted graph's inputs, from the source's.
-    pub(super) fn converted_inputs(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        let links = self.inputs.iter().zip(self.converted.inputs());
-        links.map(|(link, port)| convert(&link.follow(inputs)?, self.converted.ty(port.value))).collect()
+    /// The converted graph's inputs for a run, from the source's.
+    pub(super) fn converted_inputs(&self, feeder: &Feeder<'_>, run: usize, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        let mut inputs = self.first_inputs(inputs)?;
+        if let Some(trajectory) = &feeder.trajectory {
+            trajectory.fill_in(feeder.samples.numbers(&[run])[0], &mut inputs)?;
+        }
+        Ok(inputs)
+    }
+
+    /// Likewise, with the states that it keeps as they are before the first call.
+    fn first_inputs(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        let graph = self.own_states.graph;
+        let given = self
+            .inputs
+            .iter()
+            .zip(graph.inputs())
+            .map(|(link, port)| convert(&link.follow(inputs)?, graph.ty(port.value)));
+        given.chain(graph.kept_states().map(|state| Ok(graph.initial_value(state)))).collect()
     }
 
     /// The converted graph's `outputs`, in the source's order and layout.

@@ -63,6 +63,9 @@ impl fmt::Display for Inspection {
         writeln!(f, "{}: {}, {}", printable(self.name()), self.format, DecimalBytes(self.bytes))?;
         write!(f, "Inputs\n{}", table(self.inputs.iter().map(port_row)))?;
         write!(f, "Outputs\n{}", table(self.outputs.iter().map(port_row)))?;
+        if !self.states.is_empty() {
+            write!(f, "State\n{}", table(self.states.iter().map(state_row)))?;
+        }
         let ops = self.ops.iter().sorted_by_key(|(_, count)| std::cmp::Reverse(**count));
         write!(f, "Ops ({})\n{}", self.op_count(), table(ops.map(|(op, count)| vec![op.clone(), count.to_string()])))?;
         if let Some(release) = &self.min_runtime_version {
@@ -72,6 +75,14 @@ impl fmt::Display for Inspection {
         writeln!(f, "Arithmetic        {} operations", HumanCount(self.arithmetic))?;
         write!(f, "Peak activations  {} bytes", HumanCount(self.peak_activation_bytes))
     }
+}
+
+fn state_row(state: &crate::CarriedState) -> Vec<String> {
+    let keeper = match state.input.as_ref().zip(state.output.as_ref()) {
+        Some((input, output)) => format!("the app feeds {output} to {input}"),
+        None => "the model keeps it".to_owned(),
+    };
+    vec![format!("{:?}", state.shape), keeper]
 }
 
 fn layer_row(layer: &Layer) -> Vec<String> {
@@ -142,6 +153,12 @@ impl Report {
                     text += &format!("Runs in LiteRT, and in TensorFlow Lite {release} or later\n")
                 }
                 (None, None) => {}
+            }
+            if !source.states.is_empty() {
+                text += &format!(
+                    "State, with which the error was measured over whole streams\n{}",
+                    table(source.states.iter().map(state_row))
+                );
             }
             if !process.steps.is_empty() {
                 text += &format!("Accuracy recovered by {}\n", process.steps.join(", "));

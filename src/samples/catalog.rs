@@ -13,6 +13,8 @@ use super::folder::{self, Kind};
 use super::growth::check_growth;
 use super::npy::NpyFile;
 use super::origin::Origin;
+use super::set::fed_inputs;
+use super::sound::Clip;
 use super::table::{Table, Term};
 use super::{Binding, Data, SampleSet, Source, order, rivals};
 use crate::Options;
@@ -78,7 +80,7 @@ impl Catalog {
             let origin = Origin { folder: folder.clone(), file: inner.into(), numeric_place: (source, place) };
             self.add_file(binding, file, *kind, &origin, options)?;
         }
-        let has_both_kinds = !self.chunks[first..].iter().map(Chunk::is_image).all_equal();
+        let has_both_kinds = !self.chunks[first..].iter().map(rivals::is_recording).all_equal();
         self.chunks[first..].iter_mut().for_each(|chunk| chunk.has_rivals = has_both_kinds);
         Ok(())
     }
@@ -99,6 +101,7 @@ impl Catalog {
         let mut add = |binding, title, content| self.add(binding, title, origin, content);
         match kind {
             Kind::Image => add(binding.clone(), title, Ok(Content::Image(path.into()))),
+            Kind::Sound => add(binding.clone(), title, Clip::open(path).map(Content::Sound)),
             Kind::Npy => match NpyFile::open(path) {
                 Ok(arrays) => {
                     let is_alone = arrays.len() == 1;
@@ -128,7 +131,7 @@ impl Catalog {
             }
             Kind::Other => {
                 return Err(Error::data(format!("{title} holds no samples in a known format")).help(
-                    "give an .npz, .npy or .csv file, or a folder of arrays or images; save a spreadsheet as CSV",
+                    "give an .npz, .npy or .csv file, or a folder of arrays, images or .wav files; save a spreadsheet as CSV",
                 ));
             }
         }
@@ -145,7 +148,8 @@ impl Catalog {
             Binding::Auto => false,
         };
         let is_filed = |chunk: &Chunk| {
-            let stem = chunk.origin.file.file_stem().and_then(|stem| stem.to_str()).filter(|_| !chunk.is_image());
+            let stem =
+                chunk.origin.file.file_stem().and_then(|stem| stem.to_str()).filter(|_| !rivals::is_recording(chunk));
             chunk.binding == Binding::Auto && stem.into_iter().chain(chunk.origin.subfolder()).any(is_named)
         };
         let takes_unnamed = takes_unnamed && !self.chunks.iter().any(is_filed);
@@ -177,7 +181,7 @@ impl Catalog {
             None => 1,
             Some(_) => 2,
         });
-        let candidates = candidates.into_iter().unique_by(|chunk| (&chunk.binding, chunk.is_image()));
+        let candidates = candidates.into_iter().unique_by(|chunk| (&chunk.binding, rivals::is_recording(chunk)));
         let shape = candidates.flat_map(Chunk::suggested_shapes).find(agrees)?;
         let known = |axis: usize| declared.and_then(|declared| declared[axis]);
         Some(shape.iter().enumerate().map(|(axis, &size)| known(axis).unwrap_or(size)).collect())
@@ -189,7 +193,7 @@ impl Catalog {
             return Ok(None);
         }
         check_growth(graph)?;
-        let inputs = graph.inputs();
+        let inputs = graph.visible_inputs();
         let all_names = || inputs.iter().map(|port| &port.name).join(", ");
         for binding in &self.stated {
             if let Binding::Name(name) = binding
@@ -199,11 +203,16 @@ impl Catalog {
                     .help(format!("its inputs are {}", all_names())));
             }
         }
-        let (shares, mut columns) = (self.shares_of_tables(graph)?, Vec::new());
-        for (position, port) in inputs.iter().enumerate() {
-            let mut chunks = self.chunks_for(&names(port), Some(position), inputs.len() == 1);
+        let fed = fed_inputs(graph);
+        let (shares, mut columns) = (self.shares_of_tables(graph, &fed)?, Vec::new());
+        // A data set may list its frames alone, or with states that are then not used.
+        let lists_states =
+            self.chunks.iter().any(|chunk| chunk.binding == Binding::Position(inputs.len().saturating_sub(1)));
+        for (position, &(place, port)) in fed.iter().enumerate() {
+            let mut chunks =
+                self.chunks_for(&names(port), Some(if lists_states { place } else { position }), fed.len() == 1);
             chunks.extend(shares.iter().filter(|share| share.binding == Binding::Position(position)));
-            let others = if inputs.len() == 1 { self.chunks.iter().collect() } else { Vec::new() };
+            let others = if fed.len() == 1 { self.chunks.iter().collect() } else { Vec::new() };
             rivals::drop_strays(&mut chunks, &others, graph.shape(port.value));
             if chunks.is_empty() {
                 return Err(self.missing(port).detail(format!("the model's inputs: {}", all_names())));
@@ -217,10 +226,11 @@ impl Catalog {
     }
 
     /// Where one table holds the samples of several inputs, each takes the next of the columns that the user selected.
-    fn shares_of_tables(&self, graph: &Graph) -> Result<Vec<Chunk>> {
-        let sizes = graph.inputs().iter().map(|port| graph.ty(port.value).elements()).collect_vec();
+    fn shares_of_tables(&self, graph: &Graph, fed: &[(usize, &Port)]) -> Result<Vec<Chunk>> {
+        let ports = || fed.iter().map(|&(_, port)| port);
+        let sizes = ports().map(|port| graph.ty(port.value).elements()).collect_vec();
         let is_filed = |chunk: &Chunk| {
-            let mut filed = graph.inputs().iter().flat_map(|port| self.chunks_for(&names(port), None, false));
+            let mut filed = ports().flat_map(|port| self.chunks_for(&names(port), None, false));
             filed.any(|other| std::ptr::eq(chunk, other))
         };
         let mut shares = Vec::new();
@@ -229,7 +239,7 @@ impl Catalog {
             let Content::Table(table) = chunk.content()? else { continue };
             let wanted: usize = sizes.iter().sum();
             if table.selected() != Some(wanted) {
-                let inputs = graph.inputs().iter().zip(&sizes).map(|(port, size)| format!("{size} for {}", port.name));
+                let inputs = ports().zip(&sizes).map(|(port, size)| format!("{size} for {}", port.name));
                 let message =
                     format!("the model's inputs take {wanted} values together, from the columns of {}", chunk.title);
                 return Err(

@@ -1,4 +1,4 @@
-//! One array or image: some samples of one input.
+//! One array, image or sound: some samples of one input.
 
 use std::path::PathBuf;
 
@@ -10,6 +10,7 @@ use super::element::Element;
 use super::image::{self, Layout};
 use super::npy::NpyFile;
 use super::origin::Origin;
+use super::sound::Clip;
 use super::table::Table;
 
 #[derive(Clone, Debug)]
@@ -30,6 +31,7 @@ pub(super) enum Content {
     Npy(NpyFile),
     Table(Table),
     Image(PathBuf),
+    Sound(Clip),
 }
 
 impl Chunk {
@@ -40,6 +42,10 @@ impl Chunk {
 
     pub fn is_image(&self) -> bool {
         matches!(self.content, Ok(Content::Image(_)))
+    }
+
+    pub fn is_sound(&self) -> bool {
+        super::folder::is_sound_name(&self.origin.file)
     }
 
     /// Of an array that can be read.
@@ -56,6 +62,9 @@ impl Chunk {
                 let layouts = [3, 1, 4].into_iter().flat_map(|depth| [[height, width, depth], [depth, height, width]]);
                 let batched = layouts.flat_map(|shape| [[&[1], &shape[..]].concat(), shape.to_vec()]);
                 batched.chain([vec![1, height, width]]).collect()
+            }
+            Ok((&Content::Sound(Clip { length, .. }), _)) => {
+                vec![vec![1, length], vec![length], vec![1, length, 1], vec![1, 1, length]]
             }
             Ok((_, Some(whole @ [_, sample @ ..]))) => {
                 let batched = [&[1], sample].concat();
@@ -74,8 +83,10 @@ impl Chunk {
 
     /// How many samples of `shape` it holds. With `counted`, an array must have an axis that counts them.
     pub fn count(&self, shape: &[usize], counted: bool) -> Result<Option<usize>> {
-        if let Content::Table(table) = self.content()? {
-            return Ok(table.reading(shape.iter().product()).map(|_| table.shape[0]));
+        match self.content()? {
+            Content::Table(table) => return Ok(table.reading(shape.iter().product()).map(|_| table.shape[0])),
+            Content::Sound(clip) => return Ok(clip.windows(shape)),
+            Content::Array(_) | Content::Npy(_) | Content::Image(_) => {}
         }
         Ok(match self.content()?.shape() {
             None => Layout::of(shape).map(|_| 1),
@@ -87,6 +98,10 @@ impl Chunk {
     /// Why it does not fit the input `name` of `shape`, whose samples have `elements`.
     pub fn misfit(&self, name: &str, shape: &[usize], elements: usize) -> Error {
         let title = &self.title;
+        if self.is_sound() {
+            return Error::data(format!("{title} is a sound, but input {name} has shape {shape:?}"))
+                .help("sounds fit an input that takes one waveform; for one that takes features, compute them as in training, and give arrays");
+        }
         let Some(whole) = self.shape() else {
             return Error::data(format!("{title} is an image, but input {name} has shape {shape:?}"))
                 .help("images fit an input with a height, a width and 1, 3 or 4 channels; give arrays for any other");
@@ -115,7 +130,7 @@ impl Content {
         match self {
             Self::Array(array) => array.element.is_text(),
             Self::Npy(file) => file.element().is_text(),
-            Self::Table(_) | Self::Image(_) => false,
+            Self::Table(_) | Self::Image(_) | Self::Sound(_) => false,
         }
     }
 
@@ -125,7 +140,7 @@ impl Content {
             Self::Array(array) => Some(&array.shape),
             Self::Npy(file) => Some(file.shape()),
             Self::Table(table) => Some(&table.shape),
-            Self::Image(_) => None,
+            Self::Image(_) | Self::Sound(_) => None,
         }
     }
 }

@@ -13,6 +13,7 @@ use super::image::{Image, Layout, Preprocessing};
 use super::npy::Spools;
 use super::origin::{Origin, SampleFile};
 use super::scaling::{Channels, Scaling};
+use super::sound::Clip;
 use crate::Options;
 
 pub(super) struct Column {
@@ -41,6 +42,7 @@ enum Loaded {
     /// With the columns that make a sample.
     Table(StoredArray, Vec<usize>),
     Image(Image),
+    Sound(Clip),
 }
 
 impl Loaded {
@@ -100,6 +102,7 @@ impl Column {
                     table.check(&reading).map_err(|error| error.context(&chunk.title))?;
                     Loaded::Table(table.array.clone(), reading)
                 }
+                Content::Sound(clip) => Loaded::Sound(clip.clone()),
                 Content::Image(path) => {
                     if preprocessing.is_none() {
                         preprocessing = Layout::of(&sample.shape)
@@ -236,6 +239,7 @@ impl Column {
                 let cells: Bytes = columns.iter().flat_map(|column| &row[column * size..][..size]).copied().collect();
                 array.element.tensor(cells, ty).map_err(|error| error.context(format!("sample {index} of {title}")))
             }
+            Loaded::Sound(clip) => clip.window(number - first, ty).map_err(|error| error.context(title)),
             Loaded::Image(image) => {
                 let preprocessing = self.preprocessing.as_ref().expect("made with the first image");
                 preprocessing.tensor(image, ty).map_err(|error| error.context(title))

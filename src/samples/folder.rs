@@ -16,6 +16,7 @@ pub(super) enum Kind {
     Npy,
     Npz,
     Image,
+    Sound,
     Other,
 }
 
@@ -41,18 +42,23 @@ impl Kind {
         match extension.to_str() {
             Some("npy") => Self::Npy,
             Some("npz") => Self::Npz,
+            Some("wav" | "wave") => Self::Sound,
             _ if ImageFormat::from_extension(&extension).is_some_and(|format| format.reading_enabled()) => Self::Image,
             _ => Self::Other,
         }
     }
 }
 
-/// Whether it is named like an array or an image.
+/// Whether it is named like an array, an image or a sound.
 pub(super) fn is_sample_name(path: &Path) -> bool {
     Kind::by_name(path) != Kind::Other
 }
 
-/// The arrays and images in `folder` and below, sorted by path. A warning counts the others.
+pub(super) fn is_sound_name(path: &Path) -> bool {
+    Kind::by_name(path) == Kind::Sound
+}
+
+/// The arrays, and the images or else the sounds, in `folder` and below, sorted by path. A warning counts the others.
 pub(super) fn list(folder: &Path, warnings: &mut Vec<Warning>) -> Result<Vec<(PathBuf, Kind)>> {
     let (mut files, mut strays) = (Vec::new(), Vec::new());
     let walk = WalkDir::new(folder).follow_links(true).sort_by_file_name().min_depth(1).into_iter();
@@ -74,13 +80,18 @@ pub(super) fn list(folder: &Path, warnings: &mut Vec<Warning>) -> Result<Vec<(Pa
             }
         }
     }
-    strays.extend(files.extract_if(.., |(_, kind)| *kind == Kind::Other).map(|(path, _)| path));
+    let has_images = files.iter().any(|(_, kind)| *kind == Kind::Image);
+    strays.extend(
+        files
+            .extract_if(.., |(_, kind)| *kind == Kind::Other || (has_images && *kind == Kind::Sound))
+            .map(|(path, _)| path),
+    );
     strays.sort();
 
     let skipped = stray_warning(strays.iter().map(|path| path.strip_prefix(folder).unwrap_or(path)).collect());
     if files.is_empty() {
         let error = Error::data(format!("there are no samples in {}", folder.display()))
-            .help("put .npy or .npz arrays there, or JPEG, PNG, BMP, GIF, TIFF or WebP images");
+            .help("put .npy or .npz arrays there, .wav files, or JPEG, PNG, BMP, GIF, TIFF or WebP images");
         return Err(skipped.details.iter().map(|name| format!("skipped {name}")).fold(error, Error::detail));
     }
     warnings.extend((!strays.is_empty()).then_some(skipped));

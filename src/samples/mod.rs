@@ -21,9 +21,11 @@ mod rescaling;
 mod rivals;
 mod scaling;
 mod set;
+mod sound;
 mod spelling;
 mod storage;
 mod table;
+mod trajectory;
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
@@ -36,6 +38,7 @@ pub(crate) use element::convert;
 pub use numbers::Number;
 pub(crate) use set::{SampleSet, class_count, transpose};
 use storage::{Spool, Storage};
+pub(crate) use trajectory::Trajectory;
 
 use crate::Error;
 
@@ -74,7 +77,7 @@ impl Data {
         Self::default()
     }
 
-    /// Adds an `.npz`, `.npy` or `.csv` file, an image, or a folder of arrays or images. It is read when a job needs it.
+    /// Adds an `.npz`, `.npy`, `.csv` or `.wav` file, an image, or a folder of arrays, images or sounds. It is read when a job needs it.
     pub fn add_path(&mut self, binding: Binding, path: impl Into<PathBuf>) {
         self.sources.push((binding, Source::Path(path.into())));
     }

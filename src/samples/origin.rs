@@ -35,6 +35,17 @@ pub(super) fn count(files: &[SampleFile<'_>]) -> usize {
     files.last().map_or(0, |file| file.samples.end)
 }
 
+/// Each file is a stream. Single frames that are handed over in memory, one after the other, are one stream too.
+pub(super) fn streams(files: &[SampleFile<'_>]) -> Vec<Range<usize>> {
+    let is_loose = |file: &SampleFile<'_>| file.origin.file.as_os_str().is_empty() && file.samples.len() == 1;
+    let spans = files.iter().map(|file| (file.samples.clone(), is_loose(file)));
+    let joined =
+        spans.coalesce(
+            |first, next| if first.1 && next.1 { Ok((first.0.start..next.0.end, true)) } else { Err((first, next)) },
+        );
+    joined.map(|(frames, _)| frames).collect()
+}
+
 /// The numbers of the samples, in the order that the numbers in their files' names would give them.
 pub(super) fn in_numeric_order(files: &[SampleFile<'_>]) -> Vec<usize> {
     files.iter().sorted_by_key(|file| file.origin.numeric_place).flat_map(|file| file.samples.clone()).collect()

@@ -1,7 +1,10 @@
 //! Samples bound to a graph's inputs, each read when it is asked for.
 
+use std::ops::Range;
+
 use itertools::Itertools;
-use quantize_graph::{Error, Graph, Op, Result, Tensor, TensorType, Warning, shape};
+use quantize_engine::Kernels;
+use quantize_graph::{Error, Graph, Op, Port, Result, Tensor, TensorType, Warning, shape};
 use quantize_quantizer::{Progress, Samples, spread};
 use rayon::prelude::*;
 
@@ -13,6 +16,8 @@ use super::labels::{Labels, numbered_subfolders_notice};
 use super::npy::Spools;
 use super::order::PADDING_HELP;
 use super::origin;
+use super::sound::check_clips;
+use super::trajectory::Trajectory;
 use crate::Options;
 
 /// The largest batch that a few samples are repeated to fill.
@@ -33,10 +38,27 @@ pub(crate) struct SampleSet {
     companions: Vec<StoredArray>,
     /// Signs that the samples are wrongly scaled. They were given as warnings too.
     doubts: Vec<Error>,
+    /// Present if the model has state. The samples are then frames.
+    streams: Option<Streams>,
+}
+
+struct Streams {
+    /// The numbers of the frames of each.
+    spans: Vec<Range<usize>>,
+    /// The place of each state among the inputs, ascending, and its first value.
+    initial: Vec<(usize, Tensor)>,
+    /// Absent only while it is recorded.
+    trajectory: Option<Trajectory>,
+}
+
+/// The inputs that samples are for, with their places: all but the states.
+pub(super) fn fed_inputs(graph: &Graph) -> Vec<(usize, &Port)> {
+    let is_fed = |(place, _): &(usize, &Port)| graph.states().iter().all(|state| state.input != *place);
+    graph.inputs().iter().enumerate().filter(is_fed).collect()
 }
 
 impl SampleSet {
-    /// `chunks` has those of each input of `graph`.
+    /// `chunks` has those of each of the [`fed_inputs`] of `graph`.
     pub(super) fn new(
         graph: &Graph,
         chunks: &[Vec<&Chunk>],
@@ -44,25 +66,23 @@ impl SampleSet {
         options: &Options,
         warnings: &mut Vec<Warning>,
     ) -> Result<Self> {
-        let batch = batch_size(graph, chunks)?;
-        let spools = Spools::default();
-        let columns = graph
-            .inputs()
-            .iter()
-            .zip(chunks)
-            .map(|(port, chunks)| Column::new(graph, port, batch, chunks, options, &spools));
+        // The rows of a batch would each be a stream of their own, so frames are never gathered into one.
+        let batch = if graph.states().is_empty() { batch_size(graph, chunks)? } else { 1 };
+        let (spools, ports) = (Spools::default(), fed_inputs(graph).into_iter().map(|(_, port)| port).collect_vec());
+        let columns =
+            ports.iter().zip(chunks).map(|(port, chunks)| Column::new(graph, port, batch, chunks, options, &spools));
         let mut columns: Vec<Column> = columns.try_collect()?;
+        for (port, chunks) in ports.iter().zip(chunks) {
+            warnings.extend(check_clips(chunks, graph.ty(port.value).elements() / batch)?);
+        }
         share_out_scaling(&mut columns, options, is_beside_images)?;
         let count = match columns.iter().map(|column| column.count).all_equal_value() {
             Ok(0) => return Err(Error::data("there are no samples: the data is empty").help("give at least one")),
             Ok(count) => count,
             Err(_) if columns.is_empty() => 1,
             Err(_) => {
-                let counts = graph
-                    .inputs()
-                    .iter()
-                    .zip(&columns)
-                    .map(|(port, column)| format!("{}: {}", port.name, column.count));
+                let counts =
+                    ports.iter().zip(&columns).map(|(port, column)| format!("{}: {}", port.name, column.count));
                 let error = Error::data("the inputs have different numbers of samples").help("give each input as many");
                 return Err(counts.fold(error, Error::detail));
             }
@@ -76,13 +96,63 @@ impl SampleSet {
         if options.resize.is_some() && !columns.iter().any(Column::has_images) {
             warnings.push(Warning::new("--resize was not applied: it is for images, and these samples are arrays"));
         }
-        let (chosen, permutations) = (spread(count, options.samples.unwrap_or(count)), vec![None; columns.len()]);
+        let (chosen, permutations) =
+            (spread(count, options.samples.unwrap_or(count)), vec![None; graph.inputs().len()]);
         let mut doubts = Vec::new();
-        for (column, port) in columns.iter().zip(graph.inputs()) {
+        for (column, port) in columns.iter().zip(ports) {
             doubts.extend(doubts::about(column, &chosen, graph, port)?);
         }
         warnings.extend(doubts.iter().cloned().map(Warning::from));
-        Ok(Self { columns, chosen, batch, permutations, labels: None, companions: Vec::new(), doubts })
+        let streams = (!graph.states().is_empty()).then(|| {
+            let initial = graph
+                .states()
+                .iter()
+                .map(|state| (state.input, graph.initial_value(state)))
+                .sorted_by_key(|(place, _)| *place);
+            let spans = columns.first().map_or(vec![0..count; 1], |column| origin::streams(&column.files()));
+            Streams { spans, initial: initial.collect(), trajectory: None }
+        });
+        let mut set =
+            Self { columns, chosen, batch, permutations, labels: None, companions: Vec::new(), doubts, streams };
+        set.carry_states(graph, Kernels::Reference).map(|()| set)
+    }
+
+    /// Gives each frame the states that `graph` comes to with these kernels. It takes them in the source's layout.
+    pub fn carry_states(&mut self, graph: &Graph, kernels: Kernels) -> Result<()> {
+        let is_stale = |streams: &&Streams| streams.trajectory.as_ref().is_none_or(|known| known.kernels != kernels);
+        let Some(Streams { spans, .. }) = self.streams.as_ref().filter(is_stale) else { return Ok(()) };
+        let trajectory = Trajectory::record(graph, graph.states(), kernels, spans, |number| self.gather(&[number]))?;
+        if let Some(streams) = &mut self.streams {
+            streams.trajectory = Some(trajectory);
+        }
+        Ok(())
+    }
+
+    /// The numbers of the frames of each stream, if the model has state.
+    pub fn streams(&self) -> Option<&[Range<usize>]> {
+        self.streams.as_ref().map(|streams| &streams.spans[..])
+    }
+
+    /// The inputs for the samples of these numbers, which fill the batch, in the source's layout.
+    fn gather(&self, numbers: &[usize]) -> Result<Vec<Tensor>> {
+        let mut inputs: Vec<_> =
+            self.columns.iter().map(|column| column.input(numbers.iter().copied())).try_collect()?;
+        if let Some(Streams { initial, trajectory, .. }) = &self.streams {
+            initial.iter().for_each(|(place, state)| inputs.insert(*place, state.clone()));
+            trajectory.iter().try_for_each(|trajectory| trajectory.fill_in(numbers[0], &mut inputs))?;
+        }
+        Ok(inputs)
+    }
+
+    /// Likewise, in the graph's layout.
+    pub fn inputs_for(&self, numbers: &[usize]) -> Result<Vec<Tensor>> {
+        let inputs = self.gather(numbers)?.into_iter().zip(&self.permutations);
+        inputs.map(|(input, permutation)| transpose(input, permutation.as_deref())).collect()
+    }
+
+    /// All of the model's inputs, with the sample in use at `place` throughout their batch.
+    pub fn in_source_layout(&self, place: usize) -> Result<Vec<Tensor>> {
+        self.gather(&vec![self.chosen[place]; self.batch])
     }
 
     pub(super) fn with_companions(self, companions: Vec<StoredArray>) -> Self {
@@ -159,7 +229,7 @@ impl SampleSet {
     }
 
     fn class_counts(&self, graph: &Graph) -> Vec<usize> {
-        graph.outputs().iter().filter_map(|port| class_count(graph.ty(port.value), self.batch)).collect()
+        graph.visible_outputs().iter().filter_map(|port| class_count(graph.ty(port.value), self.batch)).collect()
     }
 
     pub fn has_labels(&self) -> bool {
@@ -199,10 +269,13 @@ impl Samples for SampleSet {
 
     fn get(&self, run: usize) -> Result<Vec<Tensor>> {
         let numbers = (0..self.batch).map(|place| self.chosen[(run * self.batch + place) % self.len()]);
-        let input = |(column, permutation): (&Column, &Option<Vec<usize>>)| {
-            transpose(column.input(numbers.clone())?, permutation.as_deref())
-        };
-        self.columns.iter().zip(&self.permutations).map(input).collect()
+        self.inputs_for(&numbers.collect_vec())
+    }
+
+    fn lead_in(&self, run: usize, most: usize) -> Result<Vec<Vec<Tensor>>> {
+        let (Some(streams), number) = (self.streams(), self.chosen[run]) else { return Ok(Vec::new()) };
+        let first = streams[streams.partition_point(|stream| stream.end <= number)].start;
+        (first.max(number.saturating_sub(most))..number).map(|earlier| self.inputs_for(&[earlier])).collect()
     }
 }
 

@@ -6,7 +6,9 @@
 
 use std::cmp::Reverse;
 
-use quantize_graph::{DType, Graph, Node, Op, Reduction};
+use quantize_graph::{Body, DType, Graph, Loop, Node, Op, Reduction, Result, Structure, ValueId, lstm};
+
+use crate::stored_form;
 
 const ALIGNMENT: usize = 16;
 const INTERPRETER_BYTES: usize = 768;
@@ -18,6 +20,11 @@ const NODE_BYTES: usize = 192;
 const CHANNEL_BYTES: usize = 8;
 /// An int16 lookup table of 513 entries.
 const TABLE_BYTES: usize = 1040;
+/// The scales of its gates, and the two ops that reset its state.
+const LSTM_BYTES: usize = 1024;
+const SUBGRAPH_BYTES: usize = 256;
+/// Its five ops, their tensors, and its share of the subgraph that gives it its first value.
+const VARIABLE_BYTES: usize = 1024;
 /// What the planner itself needs for each buffer, in space that activations take over later.
 const PLANNING_BYTES: usize = 88;
 /// Packing takes quadratic time, so only this many of the largest buffers are placed.
@@ -31,14 +38,20 @@ struct Buffer {
     last: usize,
 }
 
-pub fn arena_bytes(graph: &Graph) -> usize {
-    let ports = graph.inputs().len() + graph.outputs().len();
+pub fn arena_bytes(graph: &Graph) -> Result<usize> {
+    let graph = &*stored_form(graph)?;
+    let structure = &Structure::of(graph)?;
+    let ports = graph.visible_inputs().len() + graph.visible_outputs().len();
     let nodes: usize = graph.nodes().map(|node| lasting_bytes(graph, node)).sum();
-    let records = INTERPRETER_BYTES + TENSOR_BYTES * graph.value_count() + PORT_BYTES * ports + nodes;
+    let buffers = buffers(graph, structure);
+    let tensors = graph.value_count() + graph.nodes().map(|node| copies(graph, structure, node).len()).sum::<usize>();
+    let variables =
+        graph.kept_states().map(|state| VARIABLE_BYTES + graph.ty(graph.inputs()[state.input].value).bytes());
+    let records = INTERPRETER_BYTES + TENSOR_BYTES * tensors + PORT_BYTES * ports + nodes + variables.sum::<usize>();
     // These three take turns in the same space.
     let preparing = graph.nodes().map(|node| preparing_bytes(graph, node)).max().unwrap_or(0);
-    let planning = PLANNING_BYTES * graph.value_count();
-    (records + packed_size(buffers(graph)).max(preparing).max(planning)).next_multiple_of(ALIGNMENT)
+    let planning = PLANNING_BYTES * tensors;
+    Ok((records + packed_size(buffers).max(preparing).max(planning)).next_multiple_of(ALIGNMENT))
 }
 
 fn lasting_bytes(graph: &Graph, node: &Node) -> usize {
@@ -49,6 +62,11 @@ fn lasting_bytes(graph: &Graph, node: &Node) -> usize {
         Op::Softmax { .. } if graph.ty(node.input(0)).dtype == DType::I16 => 2 * TABLE_BYTES,
         // Operands that are not laid out as the kernel wants are transposed, each into a buffer of its own.
         Op::BatchMatMul { transpose_a, transpose_b } => copy(0, transpose_a) + copy(1, !transpose_b),
+        Op::Lstm { .. } => {
+            LSTM_BYTES
+                + [lstm::HIDDEN, lstm::CELL].map(|state| graph.ty(node.input(state)).bytes()).iter().sum::<usize>()
+        }
+        _ if node.op.steers() => SUBGRAPH_BYTES,
         _ => 0,
     };
     NODE_BYTES + CHANNEL_BYTES * rescaled_channels(graph, node) + own
@@ -60,7 +78,8 @@ fn preparing_bytes(graph: &Graph, node: &Node) -> usize {
     let weights = node.op.weight_axis().map(|_| &node.inputs[1]);
     let types = node.inputs.iter().chain(&node.outputs).chain(weights).map(|&value| graph.ty(value));
     let scales = types.map(|ty| ty.quantization.as_ref().map_or(0, |quantization| quantization.scales.len()));
-    scales.map(|count| 2 * PORT_BYTES + count * size_of::<i32>()).sum()
+    let copies = if matches!(node.op, Op::Lstm { .. }) { 1 } else { 2 };
+    scales.map(|count| copies * PORT_BYTES + count * size_of::<i32>()).sum()
 }
 
 fn rescaled_channels(graph: &Graph, node: &Node) -> usize {
@@ -71,22 +90,80 @@ fn rescaled_channels(graph: &Graph, node: &Node) -> usize {
 }
 
 /// Step 0 is before the first node.
-fn buffers(graph: &Graph) -> Vec<Buffer> {
-    let step = |node: &Node| node.id.index() + 1;
-    let activations = graph.value_ids().filter(|&value| graph.constant(value).is_none()).map(|value| {
-        let first = graph.producer(value).map_or(0, step);
-        let last = if graph.is_output(value) { Some(graph.node_count()) } else { graph.users(value).map(step).max() };
-        Buffer { bytes: graph.ty(value).bytes(), first, last: last.unwrap_or(first) }
+fn buffers(graph: &Graph, structure: &Structure<'_>) -> Vec<Buffer> {
+    let mut spans = vec![[0; 2]; graph.node_count()];
+    let end = number_steps(graph, structure, structure.main(), 1, &mut spans);
+    let during =
+        |node: &Node, bytes| Buffer { bytes, first: spans[node.id.index()][0], last: spans[node.id.index()][1] };
+    let mut lasts = vec![0; graph.value_count()];
+    for node in graph.nodes() {
+        let captures = if node.op.steers() { structure.captures(node) } else { Vec::new() };
+        for value in node.inputs.iter().chain(&captures).chain(&node.outputs) {
+            lasts[value.index()] = lasts[value.index()].max(spans[node.id.index()][1]);
+        }
+    }
+    let is_unwritten = |value| {
+        graph.producer(value).is_some_and(|maker| matches!(maker.op, Op::Lstm { .. }) && maker.output() != value)
+    };
+    let activations =
+        graph.value_ids().filter(|&value| graph.constant(value).is_none() && !is_unwritten(value)).map(|value| {
+            let first = graph.producer(value).map_or(0, |maker| spans[maker.id.index()][0]);
+            Buffer {
+                bytes: graph.ty(value).bytes(),
+                first,
+                last: if graph.is_output(value) { end - 1 } else { lasts[value.index()] },
+            }
+        });
+    let scratch = graph.nodes().flat_map(|node| {
+        copies(graph, structure, node)
+            .into_iter()
+            .chain([scratch_bytes(graph, node)])
+            .map(move |bytes| during(node, bytes))
     });
-    let scratch =
-        graph.nodes().map(|node| Buffer { bytes: scratch_bytes(graph, node), first: step(node), last: step(node) });
     let aligned = |buffer: Buffer| Buffer { bytes: buffer.bytes.next_multiple_of(ALIGNMENT), ..buffer };
     activations.chain(scratch).filter(|buffer| buffer.bytes > 0).map(aligned).collect()
+}
+
+/// Notes each node's first and last step, and returns the next. A loop's start lasts as long as the loop.
+fn number_steps(
+    graph: &Graph,
+    structure: &Structure<'_>,
+    body: &Body,
+    mut step: usize,
+    spans: &mut [[usize; 2]],
+) -> usize {
+    for node in body.nodes.iter().map(|&node| graph.node(node)) {
+        let last = structure
+            .bodies_of(node)
+            .iter()
+            .fold(step, |step, inner| number_steps(graph, structure, inner, step, spans));
+        let start = Loop::ending_in(graph, node).map(|found| found.start);
+        [node].into_iter().chain(start).for_each(|node| spans[node.id.index()] = [step, last]);
+        step = last + 1;
+    }
+    step
+}
+
+/// The sizes of the tensors that a file adds for a loop or a branch: each subgraph has a copy of all that it is given.
+fn copies(graph: &Graph, structure: &Structure<'_>, node: &Node) -> Vec<usize> {
+    let sizes = |values: &[ValueId]| values.iter().map(|&value| graph.ty(value).bytes()).collect::<Vec<_>>();
+    let is_given = |&value: &ValueId| {
+        graph.producer(value).is_none_or(|maker| !structure.is_in_body(maker) || maker.op == Op::LoopStart)
+    };
+    let handed_on = || sizes(&Vec::from_iter(node.inputs[1..].iter().copied().filter(is_given)));
+    match node.op {
+        Op::LoopEnd { .. } => {
+            [sizes(&structure.captures(node)).repeat(3), sizes(&node.outputs), handed_on(), vec![1; 4]].concat()
+        }
+        Op::If => [sizes(&structure.captures(node)).repeat(2), handed_on()].concat(),
+        _ => Vec::new(),
+    }
 }
 
 fn scratch_bytes(graph: &Graph, node: &Node) -> usize {
     let (inputs, output) = (graph.types(&node.inputs), graph.ty(node.output()));
     match node.op {
+        Op::Lstm { .. } => lstm::GATES * inputs[lstm::CELL].bytes().next_multiple_of(ALIGNMENT),
         // Accumulators, four times as wide as the result.
         Op::TransposeConv { .. } if output.is_quantized() => 4 * output.bytes(),
         Op::Reduce { kind: Reduction::Mean | Reduction::Sum, .. } if output.is_quantized() => 4 * output.elements(),

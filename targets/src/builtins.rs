@@ -464,6 +464,28 @@ pub(crate) fn builtin(op: &Op) -> Builtin {
             litert: kernels(ALL, Both, 4), micro: kernels(&[F32, I8], Int8, 4), later: blocks,
         },
 
+        Op::UpdateSlice => Builtin {
+            since: [(1, 209), (1, 209), (4, 220)], micro_method: "AddDynamicUpdateSlice", ethos: npus(No, No),
+            litert: kernels(&[F32, I32, I64, I8, Bool], Both, ANY), micro: kernels(&[F32, I32, I16, I8], Both, 5), later: nothing,
+        },
+        Op::Rfft => Builtin {
+            since: [(1, 205); 3], micro_method: "", ethos: npus(No, No),
+            litert: kernels(FLOAT, No, ANY), micro: kernels(NONE, No, ANY), later: nothing,
+        },
+        Op::Lstm { .. } => Builtin {
+            since: [(1, 114), (1, 207), (1, 207)], micro_method: "AddUnidirectionalSequenceLSTM", ethos: npus(No, No),
+            litert: kernels(FLOAT, Int8, ANY), micro: kernels(FLOAT, Int8, ANY), later: nothing,
+        },
+        // These only copy, whatever the type.
+        Op::LoopStart | Op::LoopEnd { .. } => Builtin {
+            since: [(1, 115); 3], micro_method: "AddWhile", ethos: npus(No, No),
+            litert: kernels(ALL, Both, ANY), micro: kernels(ALL, Both, ANY), later: nothing,
+        },
+        Op::If => Builtin {
+            since: [(1, 115); 3], micro_method: "AddIf", ethos: npus(No, No),
+            litert: kernels(ALL, Both, ANY), micro: kernels(ALL, Both, ANY), later: nothing,
+        },
+
         Op::Quantize => Builtin {
             since: [(1, 114); 3], micro_method: "AddQuantize", ethos: npus(Both, Both),
             litert: kernels(FLOAT, No, ANY), micro: kernels(FLOAT, No, ANY), later: quantize,

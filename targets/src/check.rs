@@ -4,10 +4,11 @@ use itertools::Itertools;
 use quantize_graph::{DType, Error, Graph, Node, Op, Result, Warning};
 
 use crate::profile::Runtime;
-use crate::{Place, Profile, Requirement, RuntimeVersion};
+use crate::{Place, Profile, Requirement, RuntimeVersion, stored_form};
 
 /// Refuses a graph that would not load, or would compute something else, and warns of ops that leave the NPU.
 pub fn check_target(graph: &Graph, target: Profile) -> Result<Vec<Warning>> {
+    let graph = &*stored_form(graph)?;
     let (mut faults, mut strays, mut wide) = (Vec::new(), Vec::new(), Vec::new());
     for node in graph.nodes() {
         match target.place(graph, node) {
@@ -68,6 +69,13 @@ fn refuse(what: &str, rows: Vec<String>, remedy: &str) -> Result<()> {
 }
 
 fn check_versions(graph: &Graph, runtime: RuntimeVersion) -> Result<()> {
+    if graph.kept_states().next().is_some() && runtime < RuntimeVersion::VARIABLES {
+        return Err(Error::unsupported(format!("runtime {runtime} cannot keep this model's state from call to call"))
+            .help(format!(
+                "give --runtime-version {}, or export the state as inputs and outputs",
+                RuntimeVersion::VARIABLES
+            )));
+    }
     let needs = |node: &Node| Requirement::of_node(graph, node).runtime;
     let too_new = graph.nodes().filter(|node| needs(node) > runtime);
     let least = graph.nodes().map(needs).max().unwrap_or(runtime);

@@ -16,6 +16,7 @@ mod place;
 mod precision;
 mod profile;
 mod resolver;
+mod stored;
 mod versions;
 mod weights;
 
@@ -27,4 +28,5 @@ pub use place::Place;
 pub use precision::{Precision, Precisions, WORTH_SHRINKING};
 pub use profile::{Floats, Profile};
 pub use resolver::op_resolver;
+pub use stored::{lstm_reset, stored_form, stored_ops};
 pub use versions::{Requirement, RuntimeVersion};

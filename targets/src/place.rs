@@ -21,6 +21,10 @@ pub enum Place {
 impl Profile {
     /// Of a node whose types are final.
     pub fn place(self, graph: &Graph, node: &Node) -> Place {
+        if node.op.steers() {
+            let reason = "the NPU runs no loops or branches";
+            return Place::Cpu { broken_rule: self.npu.filter(|_| node.op != Op::LoopStart).map(|_| reason) };
+        }
         let broken_rule = self.npu.and_then(|npu| npu_fault(graph, node, npu));
         if self.npu.is_some() && broken_rule.is_none() {
             return Place::Accelerator;

@@ -1,5 +1,6 @@
 //! Operator versions, and the LiteRT release that brought each.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::str::FromStr;
 
@@ -7,6 +8,7 @@ use quantize_graph::{DType, Error, Graph, Node, Op, Result, TensorType};
 
 use crate::builtins::{Since, builtin};
 use crate::features::Usage;
+use crate::stored_form;
 
 /// A release of LiteRT, which numbers them as TensorFlow does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -81,6 +83,8 @@ fn by_type(op: &Op, dtype: DType) -> Since {
 
 impl RuntimeVersion {
     pub const OLDEST: Self = Self(1, 5);
+    /// From when a model's variables have their first values, and may be quantized.
+    pub const VARIABLES: Self = Self(2, 8);
 
     fn of_release(release: u32) -> Self {
         Self(release / 100, release % 100)
@@ -93,13 +97,15 @@ impl RuntimeVersion {
 
     /// The oldest release that runs all of `graph`.
     pub fn needed_for(graph: &Graph) -> Self {
-        graph.nodes().map(|node| Requirement::of_node(graph, node).runtime).max().unwrap_or(Self::OLDEST)
+        let stored = stored_form(graph).unwrap_or(Cow::Borrowed(graph));
+        let of_ops = stored.nodes().map(|node| Requirement::of_node(&stored, node).runtime);
+        of_ops.chain(stored.kept_states().map(|_| Self::VARIABLES)).max().unwrap_or(Self::OLDEST)
     }
 }
 
 impl Requirement {
     pub fn of(op: &Op, inputs: &[&TensorType], output: &TensorType) -> Self {
-        let by_type = by_type(op, inputs[usize::from(*op == Op::Select)].dtype);
+        let by_type = by_type(op, inputs[usize::from(matches!(op, Op::Select | Op::UpdateSlice))].dtype);
         let features = (builtin(op).later)(Usage::new(op, inputs, output));
         let used = features.into_iter().filter_map(|(is_used, since)| is_used.then_some(since));
         let (version, release) = used.fold(by_type, |a, b| (a.0.max(b.0), a.1.max(b.1)));

@@ -44,6 +44,11 @@ impl Profile {
         }
     }
 
+    /// Whether a scale for each channel would make `layer` a convolution between two reshapes.
+    pub fn pays_for_channel_scales(self, layer: &Node) -> bool {
+        self.runtime == Runtime::Micro && self.npu.is_none() && matches!(layer.op, Op::FullyConnected { .. })
+    }
+
     /// Whether DEQUANTIZE widens weights that have a scale for each channel. Micro's would use only the first.
     pub fn widens_channel_scales(self) -> bool {
         self.runtime == Runtime::LiteRt

@@ -64,19 +64,23 @@ class Operator:
 
 
 class Tflite:
-    """The main subgraph of a model. `raw` is the whole generated object, for whatever is not spelled out here."""
+    """One subgraph of a model, by default the main one. `raw` is the whole generated object, for all else."""
 
-    def __init__(self, path):
+    def __init__(self, path, subgraph=0):
         self.path = Path(path)
         self.bytes = self.path.read_bytes()
         self.raw = schema.ModelT.InitFromPackedBuf(self.bytes, 0)
         self.buffers = [b"" if buffer.data is None else bytes(buffer.data) for buffer in self.raw.buffers]
         self.metadata = {entry.name.decode(): self.buffers[entry.buffer] for entry in self.raw.metadata or []}
-        graph = self.raw.subgraphs[0]
+        graph = self.raw.subgraphs[subgraph]
         self.tensors = [self._tensor(tensor) for tensor in graph.tensors]
         self.operators = [self._operator(operator) for operator in graph.operators or []]
         self.inputs = {tensor.name: tensor for tensor in self._at(graph.inputs)}
         self.outputs = {tensor.name: tensor for tensor in self._at(graph.outputs)}
+
+    @property
+    def subgraphs(self):
+        return [Tflite(self.path, index) for index in range(len(self.raw.subgraphs))]
 
     @property
     def ops(self):

@@ -2,8 +2,11 @@
 
 use std::collections::HashMap;
 
-use quantize_graph::{Build, Error, Graph, Op, Result, Tensor, TensorType, Trace, ValueId};
+use itertools::Itertools;
+use quantize_graph::{Build, Error, Graph, Op, Result, Structure, Tensor, TensorType, Trace, ValueId};
 use quantize_passes::fold;
+
+use super::options::{ImportOptions, InputValue, plain_name};
 
 /// Stamps each op with the source node being imported, and folds constants as it goes. That is how
 /// shape arithmetic disappears: by the time an op needs a shape, it is a constant.
@@ -14,9 +17,30 @@ pub(crate) struct Builder {
     /// Weights that each step of a loop transposes or slices anew are still stored once.
     folded: HashMap<(String, Vec<ValueId>), Vec<ValueId>>,
     constant_bytes: usize,
+    /// The inputs that are to be constants, until they are met.
+    values: Vec<InputValue>,
+    /// In the order in which they were first read.
+    kept: Vec<Kept>,
+}
+
+/// A state that the model keeps.
+struct Kept {
+    name: String,
+    input: ValueId,
+    current: ValueId,
+    initial: Tensor,
 }
 
 impl Builder {
+    pub fn new(options: &ImportOptions<'_>) -> Self {
+        Self { values: options.values.clone(), ..Self::default() }
+    }
+
+    /// As far as it is built.
+    pub fn graph(&self) -> &Graph {
+        &self.graph
+    }
+
     /// Runs `import` on behalf of a source node, whose trace its ops and errors will carry.
     pub fn within<T>(&mut self, trace: &Trace, import: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let outer = self.set_trace(trace.clone());
@@ -31,7 +55,46 @@ impl Builder {
     }
 
     pub fn input(&mut self, name: &str, ty: TensorType) -> Result<ValueId> {
-        self.graph.add_input(name, ty)
+        match self.fixed_input(name, &ty)? {
+            Some(constant) => Ok(constant),
+            None => self.graph.add_input(name, ty),
+        }
+    }
+
+    /// The constant that `--value` puts in the place of an input, if it does.
+    pub fn fixed_input(&mut self, name: &str, ty: &TensorType) -> Result<Option<ValueId>> {
+        let given = self.values.extract_if(.., |value| plain_name(&value.name) == plain_name(name)).last();
+        given.map(|value| value.tensor(ty).map(|tensor| self.literal(tensor))).transpose()
+    }
+
+    /// The present value of a state that the model keeps. Before the first call, it is `initial`.
+    pub fn recall(&mut self, name: &str, ty: &TensorType, initial: Tensor) -> Result<ValueId> {
+        if let Some(kept) = self.kept.iter().find(|kept| kept.name == name) {
+            return Ok(kept.current);
+        }
+        let input = self.graph.add_input(&format!("{name}/state"), ty.clone())?;
+        self.kept.push(Kept { name: name.to_owned(), input, current: input, initial });
+        Ok(input)
+    }
+
+    /// Changes a state that has been [recalled](Self::recall).
+    pub fn remember(&mut self, name: &str, value: ValueId) -> Result<()> {
+        let kept =
+            self.kept.iter_mut().find(|kept| kept.name == name && self.graph.ty(kept.input) == self.graph.ty(value));
+        kept.ok_or_else(|| Error::unsupported("it changes the shape or the type of a variable"))?.current = value;
+        Ok(())
+    }
+
+    /// The present values of all such states.
+    pub fn memory(&self) -> Vec<ValueId> {
+        self.kept.iter().map(|kept| kept.current).collect()
+    }
+
+    /// Goes back to an earlier [`Self::memory`]. States that were first read since are as the call found them.
+    pub fn set_memory(&mut self, memory: &[ValueId]) {
+        for (place, kept) in self.kept.iter_mut().enumerate() {
+            kept.current = memory.get(place).copied().unwrap_or(kept.input);
+        }
     }
 
     pub fn output(&mut self, name: &str, value: ValueId) {
@@ -66,7 +129,15 @@ impl Builder {
 
     /// Drops dead code and returns the graph.
     pub fn finish(mut self) -> Result<Graph> {
+        if let Some(InputValue { name, .. }) = self.values.first() {
+            let inputs = self.graph.inputs().iter().map(|port| &port.name).join(", ");
+            return Err(Error::options(format!("--value names {name}, but the model has no such input"))
+                .help(format!("its inputs are {inputs}")));
+        }
+        self.kept.into_iter().for_each(|kept| self.graph.keep_state(kept.input, kept.current, kept.initial));
+        self.graph.drop_idle_states()?;
         self.graph.prune()?;
+        Structure::of(&self.graph)?;
         Ok(self.graph)
     }
 }

@@ -16,8 +16,8 @@ pub(crate) mod unsupported;
 use std::path::PathBuf;
 
 pub use format::Format;
-pub use options::{ImportOptions, InputSpec, ShapeHint};
-use quantize_graph::Result;
+pub use options::{ImportOptions, InputSpec, InputValue, ShapeHint};
+use quantize_graph::{Error, ErrorKind, Result};
 use quantize_targets::RuntimeVersion;
 pub use source::ModelSource;
 
@@ -31,13 +31,23 @@ pub fn stated_release(source: &ModelSource) -> Option<RuntimeVersion> {
 
 /// Reads a model of any format, telling which from its content.
 pub fn import(source: &ModelSource, options: &ImportOptions<'_>) -> Result<Module> {
-    let imported = match Format::of(source)? {
+    let format = Format::of(source)?;
+    let import = |options: &ImportOptions<'_>| match format {
         Format::TfLite => tflite::import(source, options),
         Format::GraphDef => tensorflow::import_graph_def(source, options),
         Format::TextGraphDef => tensorflow::import_text_graph_def(source, options),
         Format::SavedModel => tensorflow::import_saved_model(source, options),
         Format::Keras => keras::import(source, options),
         Format::Onnx => onnx::import(source, options),
+    };
+    // A step's number may decide a shape, or a list's length. Then only unrolling can follow the loop.
+    let may_unroll = |error: &Error| {
+        !matches!(format, Format::TfLite | Format::Keras)
+            && matches!(error.kind, ErrorKind::Unsupported | ErrorKind::Model)
+    };
+    let imported = match import(options) {
+        Err(error) if may_unroll(&error) => import(&ImportOptions { unrolls_loops: true, ..options.clone() }),
+        imported => imported,
     };
     let mut model = imported
         .map_err(|error| error.or_help("check that the model loads in its own framework, and export it again"))?;

@@ -3,13 +3,48 @@
 use std::path::PathBuf;
 
 use itertools::Itertools;
-use quantize_graph::{Error, Result, nearest_name};
+use quantize_graph::{Error, Result, Tensor, TensorType, nearest_name};
 
 /// One `--input NAME[=SHAPE]`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct InputSpec {
     pub name: String,
     pub shape: Option<Vec<usize>>,
+}
+
+/// One `--value NAME=V`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct InputValue {
+    pub name: String,
+    /// One for all elements, or one for each.
+    pub numbers: Vec<f64>,
+}
+
+impl InputValue {
+    pub(crate) fn tensor(&self, ty: &TensorType) -> Result<Tensor> {
+        let Self { name, numbers } = self;
+        ty.check()?;
+        if ![1, ty.elements()].contains(&numbers.len()) {
+            return Err(Error::options(format!(
+                "--value gives {} numbers for input {name}, which is {ty}",
+                numbers.len()
+            ))
+            .help("give one number for all its elements, or one for each"));
+        }
+        let elements = numbers.iter().copied().cycle().take(ty.elements());
+        if ty.is_quantized() {
+            return Ok(Tensor::quantize(ty.clone(), &elements.map(|number| number as f32).collect_vec()));
+        }
+        let tensor = Tensor::from_f64(ty.dtype, ty.shape.clone(), elements.clone());
+        if !ty.dtype.is_float() && !tensor.to_i64().into_iter().map(|whole| whole as f64).eq(elements) {
+            return Err(Error::options(format!(
+                "--value gives a number that input {name}, which is {}, cannot hold",
+                ty.dtype
+            ))
+            .help("give whole numbers within its range"));
+        }
+        Ok(tensor)
+    }
 }
 
 /// Gives the shape that the samples suggest for an input, from its name and the sizes that the model
@@ -22,6 +57,10 @@ pub struct ImportOptions<'a> {
     pub inputs: Vec<InputSpec>,
     /// Tensors to end the model at; its own outputs when empty.
     pub outputs: Vec<String>,
+    /// Inputs to replace with constants.
+    pub values: Vec<InputValue>,
+    /// Whether a loop is followed step by step where it can be, so that all that its counters decide is constant.
+    pub unrolls_loops: bool,
     pub signature: Option<String>,
     pub debug_info: Option<PathBuf>,
     pub shape_hint: Option<&'a ShapeHint<'a>>,

@@ -21,6 +21,9 @@ pub(crate) const TRACE_VERSION: &[u8] = b"1";
 /// The union tag of the only kinds of debug metadata, and of its attributes, that we use.
 pub(crate) const TRACE_TAG: u8 = 1;
 
+/// Where the fused LSTM has `h` and `c` among its operands.
+const LSTM_STATES: [usize; 2] = [18, 19];
+
 /// Pairs of our name for something and the file's.
 pub(crate) struct Spellings<Ours: 'static, Stored: 'static>(&'static [(Ours, Stored)]);
 

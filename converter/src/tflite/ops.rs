@@ -1,12 +1,12 @@
 //! How a file spells each op, in both directions. Some attributes are constant operands, and the rest an options table.
 
 use quantize_graph::{
-    Activation, Binary, Comparison, DType, Error, Op, PadMode, Pool, Resize, Result, TensorType, Unary, shape,
+    Activation, Binary, Comparison, DType, Error, Op, PadMode, Pool, Resize, Result, TensorType, Unary, lstm, shape,
 };
-use quantize_schemas::tflite::{BuiltinOptions, MirrorPadMode};
+use quantize_schemas::tflite::{ActivationFunctionType, BuiltinOptions, MirrorPadMode};
 
 use super::read::operator::{Operator, activation, options, size};
-use super::write::form::Operand::Input;
+use super::write::form::Operand::{Absent, Input};
 use super::write::form::{Form, element, int, integers, pairs, scalar, slice_ends, sliding, table, vector};
 use super::{ACTIVATIONS, DTYPES};
 use crate::import::compose;
@@ -130,6 +130,24 @@ pub(super) fn written(op: &Op, inputs: &[&TensorType], output: &TensorType) -> F
         Op::SpaceToBatch { ref block, padding: ref margins } | Op::BatchToSpace { ref block, crops: ref margins } => {
             without(vec![x, vector(block), pairs(margins)])
         }
+
+        Op::UpdateSlice => without(vec![Input(1), Input(2), x]),
+        Op::Rfft => without(vec![x, vector(&inputs[0].shape[inputs[0].rank() - 2..])]),
+        // It has no peepholes, projection or layer norm. The writer fills in its state.
+        Op::Lstm { time_major, cell_clip, .. } => {
+            let (weights, biases) = ((0..lstm::BIASES.start).map(Input), lstm::BIASES.map(Input));
+            let absent = |count| std::iter::repeat_with(|| Absent).take(count);
+            let fused_activation_function = ActivationFunctionType::Tanh;
+            let options = table!(UnidirectionalSequenceLstmOptions {
+                fused_activation_function,
+                cell_clip,
+                time_major,
+                ..Default::default()
+            });
+            with(weights.chain(absent(3)).chain(biases).chain(absent(8)).collect(), options)
+        }
+        // Their operands and options follow from their bodies.
+        Op::LoopStart | Op::LoopEnd { .. } | Op::If => without(all),
 
         Op::Quantize | Op::Dequantize | Op::FakeQuant(_) | Op::BatchNorm { .. } => without(all),
     }

@@ -1,6 +1,7 @@
 //! Ops in which an operand says where each output comes from.
 
 use bytemuck::Pod;
+use ndarray::{ArrayView, ArrayViewMut, AxisDescription, IxDyn, Slice};
 use quantize_graph::{DType, Error, Op, Result};
 
 use crate::buffer::{cast, cast_mut};
@@ -82,6 +83,22 @@ pub(super) fn plan<T: Pod + Send + Sync>(task: &Task) -> Option<Routine> {
                         output[(position / inner * depth + hot) * inner + position % inner] = cast(inputs[1])[0];
                     }
                 }
+                Ok(())
+            })
+        }
+        Op::UpdateSlice => {
+            let (whole, part) = (IxDyn(&second.shape), IxDyn(&task.input(2).shape));
+            routine(move |inputs, outputs| {
+                outputs[0].copy_from_slice(inputs[1]);
+                let misfit = |_| Error::internal("an update does not fill its shape");
+                let mut output = ArrayViewMut::from_shape(whole.clone(), cast_mut::<T>(outputs[0])).map_err(misfit)?;
+                let update = ArrayView::from_shape(part.clone(), cast::<T>(inputs[2])).map_err(misfit)?;
+                let span = |axis: AxisDescription| {
+                    let (start, size) = (cast::<i32>(inputs[0])[axis.axis.index()], part[axis.axis.index()]);
+                    let start = usize::try_from(start).unwrap_or(0).min(axis.len - size);
+                    Slice::from(start..start + size)
+                };
+                output.slice_each_axis_mut(span).assign(&update);
                 Ok(())
             })
         }

@@ -4,6 +4,7 @@
 //! A quantized op computes on the real numbers that its operands stand for.
 
 mod elementwise;
+mod fourier;
 mod image;
 mod normalize;
 mod number;
@@ -24,6 +25,7 @@ use crate::walk::around;
 pub(crate) fn evaluate(op: &Op, inputs: &[&Tensor], outputs: &[&TensorType]) -> Result<Vec<Tensor>> {
     let (x, ty) = (inputs[0], outputs[0]);
     Ok(vec![match op {
+        Op::Rfft => return Ok(fourier::real_transform(x, ty)),
         Op::Cast(_) => elementwise::cast(x, ty),
         Op::Quantize => Tensor::quantize(ty.clone(), &x.to_f32()),
         Op::Dequantize => f32::store(ty, x.to_f32().into_owned()),

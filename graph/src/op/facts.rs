@@ -49,6 +49,9 @@ pub(super) enum Arithmetic {
     Layer,
     /// Each element that is read meets the kernel, not each that is made.
     TransposedLayer,
+    /// Each unit has four gates, which meet the input and the state.
+    Gates,
+    Fourier,
     MatrixProduct {
         transpose_a: bool,
     },
@@ -117,6 +120,11 @@ impl Op {
             Operands::Weighted(axis) => Some(axis),
             _ => None,
         }
+    }
+
+    /// Whether it is a loop's end or start, or a branch. Those have no kernel: they say when others run.
+    pub fn steers(&self) -> bool {
+        matches!(self, Self::LoopStart | Self::LoopEnd { .. } | Self::If)
     }
 
     /// Whether the op copies real elements without looking at them.

@@ -1,5 +1,6 @@
 //! The types that an op gives, and the operands that it accepts.
 
+use super::lstm;
 use crate::shape::{broadcast, is_permutation, permuted};
 use crate::{Activation, Binary, DType, Error, Op, PadMode, Reduction, Result, TensorType, Unary, Window};
 
@@ -175,6 +176,41 @@ fn output_types(op: &Op, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
         | Op::SpaceToBatch { .. }
         | Op::BatchToSpace { .. } => x.with_shape(rearranged(op, x)?),
 
+        Op::UpdateSlice => {
+            let (whole, update) = (inputs[1], inputs[2]);
+            require!(x.dtype == DType::I32 && x.shape == [whole.rank()], "it needs an int32 start for each axis");
+            let fits =
+                update.rank() == whole.rank() && update.shape.iter().zip(&whole.shape).all(|(part, all)| part <= all);
+            require!(fits && update.dtype == whole.dtype && whole.rank() > 0, "the update does not fit");
+            whole.clone()
+        }
+        Op::Rfft => {
+            let is_row = matches!(x.shape[..], [.., 1, length] if length > 1 && length.is_power_of_two());
+            require!(is_row && x.dtype == DType::F32, "it needs rows of floats, whose length is a power of two");
+            return Ok(vec![x.with_shape(spliced(&x.shape, x.rank() - 1, &[x.shape[x.rank() - 1] / 2 + 1])); 2]);
+        }
+
+        Op::Lstm { time_major, .. } => return fused_lstm(inputs, *time_major),
+        Op::LoopStart => {
+            condition(x)?;
+            let carried = inputs[1..].iter().map(|&ty| ty.clone());
+            return Ok([TensorType::new(DType::I32, [])].into_iter().chain(carried).collect());
+        }
+        Op::LoopEnd { carried, steps } => {
+            require!(inputs.len() > 2 && inputs.len() - 2 >= *carried, "it gives nothing, or lacks a carried value");
+            condition(inputs[1])?;
+            let (carried, rows) = inputs[2..].split_at(*carried);
+            require!(rows.is_empty() || steps.is_some(), "it stacks the results of an unknown number of steps");
+            let stacked = rows.iter().map(|row| row.with_shape([steps.as_slice(), &row.shape].concat()));
+            return Ok(carried.iter().map(|&ty| ty.clone()).chain(stacked).collect());
+        }
+        Op::If => {
+            condition(x)?;
+            let (if_true, if_false) = inputs[1..].split_at(inputs.len() / 2);
+            require!(!if_true.is_empty() && if_true == if_false, "its branches give different types or shapes");
+            return Ok(if_true.iter().map(|&ty| ty.clone()).collect());
+        }
+
         Op::Quantize => real(x).map(|()| TensorType::new(DType::I8, x.shape.clone()))?,
         Op::Dequantize => {
             require!(x.is_quantized() || x.dtype == DType::F16, "it needs a quantized or float16 operand");
@@ -218,6 +254,29 @@ fn weighted(op: &Op, x: &TensorType, weights: &TensorType, bias: &TensorType) ->
     require!(bias.shape == shape[shape.len() - 1..], "the bias needs one value for each output channel");
     require!(x.is_quantized() || bias.dtype == DType::F32, "the bias must be float32");
     Ok(x.with_shape(shape))
+}
+
+fn fused_lstm(inputs: &[&TensorType], time_major: bool) -> Result<Vec<TensorType>> {
+    let (hidden, cell) = (inputs[lstm::HIDDEN], inputs[lstm::CELL]);
+    let (&[first, second, features], &[batch, units]) = (&inputs[0].shape[..], &hidden.shape[..]) else {
+        return Err(Error::model("it needs a sequence of three axes, and a state of two"));
+    };
+    inputs.iter().try_for_each(|ty| real(ty))?;
+    let have = |operands: std::ops::Range<usize>, shape: &[usize]| inputs[operands].iter().all(|ty| ty.shape == shape);
+    require!(
+        have(lstm::INPUT_WEIGHTS, &[units, features])
+            && have(lstm::STATE_WEIGHTS, &[units, units])
+            && have(lstm::BIASES, &[units]),
+        "the weights do not fit"
+    );
+    require!(cell.shape == hidden.shape && batch == if time_major { second } else { first }, "the state does not fit");
+    require!(units > 0 && features > 0, "it has no units or no features");
+    Ok(vec![hidden.with_shape([first, second, units]), cell.with_shape([first, second, units])])
+}
+
+fn condition(ty: &TensorType) -> Result<()> {
+    require!(ty.dtype == DType::Bool && ty.elements() == 1, "its condition must be one boolean");
+    Ok(())
 }
 
 /// The output shape of an op that has one operand and only rearranges it.

@@ -7,6 +7,7 @@ mod facts;
 mod infer;
 mod kinds;
 mod layout;
+pub mod lstm;
 mod window;
 mod work;
 
@@ -206,6 +207,32 @@ pub enum Op {
         crops: Vec<[usize; 2]>,
     },
 
+    /// `(starts, x, update)`: `x` with `update` written into it. The int32 `starts` are clamped so that it fits.
+    UpdateSlice,
+    /// The real and the imaginary part of the spectrum of `[.., 1, n]`, where `n` is a power of two.
+    Rfft,
+
+    /// TFLite's fused LSTM: `(x, 4 input weights, 4 state weights, 4 biases, h, c)`, with gates in the order input, forget,
+    /// candidate, output. It gives `h` for every step, and `c` too, which a file does not hold.
+    Lstm {
+        time_major: bool,
+        /// Zero for none.
+        cell_clip: f32,
+        /// Whether `h` and `c` are [state](crate::State) that the op itself keeps.
+        keeps_state: bool,
+    },
+    /// Opens a [loop](crate::Loop): `(goes_on, carried..)` before the first step. In each step it gives the int32 number of
+    /// that step, and the carried values.
+    LoopStart,
+    /// Closes one: `(step, goes_on, carried.., rows..)` after each step. It gives the last carried values, and the rows of
+    /// all steps stacked. It ends after `steps` in any case, and one with rows ends no sooner.
+    LoopEnd {
+        carried: usize,
+        steps: Option<usize>,
+    },
+    /// `(condition, if_true.., if_false..)`. What only one side needs is computed only if that side is taken.
+    If,
+
     /// To the output's type, from floats or from another quantized type.
     Quantize,
     /// From a quantized type or float16, to float32.
@@ -274,6 +301,12 @@ impl Op {
             Self::DepthToSpace { .. } | Self::SpaceToDepth { .. } => (Data(1), Moved, Shared, Nothing, Own),
             Self::SpaceToBatch { .. } | Self::BatchToSpace { .. } => (Data(1), Moved, Shared, Nothing, Own),
 
+            Self::UpdateSlice => (IndicesThenData(2), Moved, Shared, Nothing, Own),
+            Self::Rfft => (Data(1), Computed, Free, Arithmetic::Fourier, Own),
+
+            Self::Lstm { .. } => (Data(lstm::OPERANDS), Computed, Free, Arithmetic::Gates, Own),
+            Self::LoopStart | Self::LoopEnd { .. } | Self::If => (OneOrMore, Computed, Free, Nothing, Own),
+
             Self::Quantize | Self::Dequantize => (Data(1), Computed, Free, Nothing, Own),
             Self::FakeQuant(_) => (Data(1), Computed, Shared, Nothing, Axes),
         };
@@ -336,6 +369,11 @@ impl Op {
             Self::SpaceToDepth { .. } => "SPACE_TO_DEPTH",
             Self::SpaceToBatch { .. } => "SPACE_TO_BATCH_ND",
             Self::BatchToSpace { .. } => "BATCH_TO_SPACE_ND",
+            Self::UpdateSlice => "DYNAMIC_UPDATE_SLICE",
+            Self::Rfft => "RFFT2D",
+            Self::Lstm { .. } => "UNIDIRECTIONAL_SEQUENCE_LSTM",
+            Self::LoopStart | Self::LoopEnd { .. } => "WHILE",
+            Self::If => "IF",
             Self::Quantize => "QUANTIZE",
             Self::Dequantize => "DEQUANTIZE",
             Self::FakeQuant(_) => "FAKE_QUANT",

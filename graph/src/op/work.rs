@@ -1,6 +1,6 @@
 //! How much arithmetic each op does.
 
-use super::Arithmetic;
+use super::{Arithmetic, lstm};
 use crate::{Op, TensorType};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,6 +29,11 @@ impl Op {
             Arithmetic::ScaleAndShift => (made, 0),
             Arithmetic::Layer => (made * weights_along(self.weight_axis().unwrap_or(0)), made),
             Arithmetic::TransposedLayer => (read * weights_along(3), made),
+            Arithmetic::Gates => {
+                let depth = inputs[0].shape[2] + output.shape[2];
+                (made * (lstm::GATES * depth) as u64, made * 3 * lstm::GATES as u64)
+            }
+            Arithmetic::Fourier => (read * u64::from(inputs[0].shape[inputs[0].rank() - 1].ilog2()), 0),
             Arithmetic::MatrixProduct { transpose_a } => {
                 let depth = inputs[0].shape[inputs[0].rank() - 1 - usize::from(transpose_a)];
                 (made * depth as u64, 0)

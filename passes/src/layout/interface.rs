@@ -6,7 +6,7 @@
 use std::collections::{HashMap, VecDeque};
 
 use quantize_graph::shape::{inverse, permuted};
-use quantize_graph::{Build, Graph, Node, Op, Origin, Port, Result, Trace, ValueId, Warning};
+use quantize_graph::{Build, Graph, Keeper, Node, Op, Origin, Port, Result, Trace, ValueId, Warning};
 
 use super::agnostic::laid_out_operands;
 use crate::Simplified;
@@ -19,6 +19,14 @@ pub(crate) fn make_channels_last(graph: &mut Graph, simplified: &mut Simplified)
     let change = |port: &Port| layouts.get(&port.value).filter(|&layout| *layout == TO_NHWC).cloned();
     simplified.input_permutations = graph.inputs().iter().map(change).collect();
     simplified.output_permutations = graph.outputs().iter().map(change).collect();
+    // A state comes back as it left.
+    for state in graph.states() {
+        let (going_in, coming_out) =
+            (&mut simplified.input_permutations[state.input], &mut simplified.output_permutations[state.output]);
+        if state.keeper == Keeper::Model || going_in != coming_out {
+            (*going_in, *coming_out) = (None, None);
+        }
+    }
     if simplified.input_permutations.iter().chain(&simplified.output_permutations).all(Option::is_none) {
         let warning = Warning::new("--channels-last changes nothing: no input or output is a channels-first image");
         simplified.warnings.push(warning);
@@ -125,7 +133,7 @@ fn with_transposed_ports(old: &Graph, inputs: &[Option<Vec<usize>>], outputs: &[
         let output = transpose(&mut graph, copies[&port.value], order.clone())?;
         graph.add_output(&port.name, output);
     }
-    graph.copy_aliases(old);
+    graph.copy_interface(old);
     graph.copy_history(old);
     Ok(graph)
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use itertools::Itertools;
 use quantize_engine::{Kernels, Program};
-use quantize_graph::{Error, Graph, Node, Op, Result, SpelledOutNorm, ValueId};
+use quantize_graph::{Error, Graph, Node, Op, Result, SpelledOutNorm, Structure, ValueId};
 
 use crate::Samples;
 use crate::samples::spread;
@@ -35,7 +35,9 @@ pub fn check_input_scale(
     samples: &dyn Samples,
 ) -> Result<Option<Error>> {
     let spelled_out = spelled_out.iter().map(|norm| (norm.product.as_str(), norm)).collect();
-    let norms = graph.inputs().iter().filter_map(|port| first_norm(graph, port.value, &spelled_out));
+    let structure = Structure::of(graph)?;
+    let norms = graph.visible_inputs().iter().filter_map(|port| first_norm(graph, port.value, &spelled_out));
+    let norms = norms.filter(|(node, _)| !structure.is_in_body(node));
     for (node, norm) in norms.unique_by(|(node, _)| node.id).filter(|(_, norm)| norm.is_trained()) {
         let program = Program::new(&graph.cut_at(&[(String::new(), node.input(0))])?, Kernels::Reference)?;
         let [few, many] = SAMPLE_COUNTS;

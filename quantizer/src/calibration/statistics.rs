@@ -59,6 +59,9 @@ impl TensorStatistics {
 
     /// What would have been seen had each channel been multiplied by its positive gain.
     pub(crate) fn scale_channels(&mut self, gains: &[f32]) {
+        if self.is_blank() {
+            return;
+        }
         for ends in [&mut self.min, &mut self.max] {
             ends.iter_mut().zip(gains).for_each(|(end, gain)| *end *= gain);
         }
@@ -67,6 +70,11 @@ impl TensorStatistics {
 
     pub(super) fn fits(&self, shape: &[usize]) -> bool {
         self.min.len() == channel_count(shape)
+    }
+
+    /// Whether no value has entered it.
+    pub(crate) fn is_blank(&self) -> bool {
+        self.min.iter().zip(&self.max).all(|(min, max)| min > max)
     }
 
     pub(crate) fn range(&self) -> Range {

@@ -61,7 +61,7 @@ impl Measure {
 
     fn with(picks: Vec<Pick>, source: &Graph, runs: usize, batch: usize) -> Result<Self> {
         let most = (ELEMENTS_IN_ALL / (runs * batch).max(1)).clamp(ELEMENTS_PER_SAMPLE.0, ELEMENTS_PER_SAMPLE.1);
-        let outputs = source.outputs().iter().map(|port| Subject::output(source, port.value, batch, most));
+        let outputs = source.visible_outputs().iter().map(|port| Subject::output(source, port.value, batch, most));
         let mut subjects: Vec<Subject> = outputs.try_collect()?;
         subjects.extend(picks.iter().flat_map(|pick| Subject::scores_and_picks(source, pick, batch, most)));
         Ok(Self { subjects, picks })
@@ -75,7 +75,7 @@ impl Measure {
     /// The tensors of `source` that are read: its outputs, then the scores and the result of each pick.
     pub(crate) fn tensors(&self, source: &Graph) -> Vec<ValueId> {
         let picks = self.picks.iter().flat_map(|pick| [pick.scores, pick.result]);
-        source.outputs().iter().map(|port| port.value).chain(picks).collect()
+        source.visible_outputs().iter().map(|port| port.value).chain(picks).collect()
     }
 
     /// `source`, with the scores and the result of each pick as further outputs.

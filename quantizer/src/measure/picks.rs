@@ -5,7 +5,7 @@
 //! converted model then goes on from the source's picks, so that rows gathered in another order count as no error.
 
 use itertools::Itertools;
-use quantize_graph::{Binary, Graph, Node, NodeId, Op, Result, Tensor, Unary, ValueId};
+use quantize_graph::{Binary, Graph, Node, NodeId, Op, Result, Structure, Tensor, Unary, ValueId};
 
 use super::decibels;
 use super::figure::{Fault, Figure};
@@ -33,7 +33,10 @@ enum Kind {
 /// In the order of execution.
 pub(super) fn find(graph: &Graph) -> Vec<Pick> {
     let is_answer = answers(graph);
-    graph.nodes().filter_map(|node| Pick::of(graph, node, &is_answer)).collect()
+    // One inside a loop or a branch is not made once in each run.
+    let structure = Structure::of(graph);
+    let made_once = graph.nodes().filter(|node| structure.as_ref().is_ok_and(|structure| !structure.is_in_body(node)));
+    made_once.filter_map(|node| Pick::of(graph, node, &is_answer)).collect()
 }
 
 /// By value index: whether its truth values reach an output as they are.
@@ -61,7 +64,7 @@ fn dependent_outputs(graph: &Graph, value: ValueId) -> Vec<usize> {
             node.outputs.iter().for_each(|output| depends[output.index()] = true);
         }
     }
-    graph.outputs().iter().positions(|port| depends[port.value.index()]).collect()
+    graph.visible_outputs().iter().positions(|port| depends[port.value.index()]).collect()
 }
 
 /// Whether `value` is a constant, perhaps widened on its way.
@@ -166,7 +169,7 @@ pub(super) fn probed(graph: &Graph, picks: &[Pick]) -> Result<Graph> {
             copies.insert(pick.result, probed.add_input("", graph.ty(pick.result).clone())?);
         }
     }
-    graph.outputs().iter().for_each(|port| probed.add_output(&port.name, copies[&port.value]));
+    graph.visible_outputs().iter().for_each(|port| probed.add_output(&port.name, copies[&port.value]));
     taps.into_iter().for_each(|tap| probed.add_output("", tap));
     probed.prune().map(|()| probed)
 }

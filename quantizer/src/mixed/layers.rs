@@ -32,14 +32,14 @@ pub(super) struct Layer<'g> {
 pub(super) fn open_layers<'a>(start: &'a Candidate) -> Vec<Layer<'a>> {
     let (graph, selected) = (&*start.choices.graph, &start.choices.assignment.selected);
     let mut by_name: BTreeMap<&str, Vec<NodeId>> = BTreeMap::new();
-    for node in graph.nodes() {
+    for node in graph.nodes().filter(|node| !node.op.steers()) {
         node.trace.names().for_each(|name| by_name.entry(name).or_default().push(node.id));
     }
     let is_open = |name: &&str| by_name[name].iter().all(|node| selected[node.index()].is_none());
     let name_of = |node: &'a Node| node.trace.names().filter(is_open).min_by_key(|name| by_name[name].len());
     let names = graph
         .nodes()
-        .filter(|node| start.plan.nodes[node.id.index()].precision < Precision::Float32)
+        .filter(|node| start.plan.nodes[node.id.index()].precision < Precision::Float32 && !node.op.steers())
         .filter_map(name_of)
         .unique();
     names.map(|name| Layer { name, nodes: by_name[name].clone(), noise: 0.0, figure_alone: BEST_DECIBELS }).collect()

@@ -113,6 +113,27 @@ impl<'a> Groups<'a> {
         is_free
     }
 
+    /// Makes `group` fit to hold `value` too. They become one where that costs neither much, and so need no requantizing.
+    pub fn admit(&mut self, group: GroupId, value: ValueId) {
+        let own = self.get(group).clone();
+        let other = self.of(value, own.dtype);
+        let theirs = self.get(other).clone();
+        let whole = own.range.zip(theirs.range).map(|(own, theirs)| own.hull(theirs));
+        let can_join = match theirs.fixed {
+            Some(fixed) => whole.is_some_and(|whole| covers(own.dtype, fixed, whole)),
+            None => whole.map_or(0.0, Range::width) <= theirs.finest_shared * TOLERABLE_COARSENING,
+        };
+        if can_join && own.fixed.is_none() { self.join(group, other) } else { self.widen(group, theirs.range) }
+    }
+
+    /// Unless its scale is fixed.
+    pub fn widen(&mut self, group: GroupId, range: Option<Range>) {
+        let group = self.get(group);
+        if group.fixed.is_none() {
+            group.range = group.range.zip(range).map(|(own, other)| own.hull(other));
+        }
+    }
+
     /// The one group for a node that cannot rescale. Operands that stay out of it are requantized.
     fn share(&mut self, node: &Node, dtype: DType, operands: &[Option<GroupId>]) -> GroupId {
         let output = node.output();
@@ -139,12 +160,9 @@ impl<'a> Groups<'a> {
         };
         let found: Vec<_> = members.iter().map(|&member| self.get(member).clone()).collect();
         let whole = found.iter().map(|group| group.range).reduce(|a, b| Some(a?.hull(b?))).flatten();
-        // A fixed member's scale serves for all, if it covers them to within a step.
-        let covers = |&(scale, zero): &(f32, i32)| {
-            let spanned = Range::spanned(dtype, (scale, zero));
-            whole.is_some_and(|whole| whole.min >= spanned.min - scale && whole.max <= spanned.max + scale)
-        };
-        let fixed = dictated.or_else(|| found.iter().filter_map(|group| group.fixed).find(covers));
+        // A fixed member's scale serves for all, if it covers them.
+        let serves = |&fixed: &(f32, i32)| whole.is_some_and(|whole| covers(dtype, fixed, whole));
+        let fixed = dictated.or_else(|| found.iter().filter_map(|group| group.fixed).find(serves));
         let shared = self.add(output, dtype, whole, fixed);
         let width = self.get(shared).range.map_or(0.0, Range::width);
         for (&member, group) in members.iter().zip(&found) {
@@ -165,13 +183,13 @@ impl<'a> Groups<'a> {
         shared
     }
 
-    fn add(&mut self, first: ValueId, dtype: DType, range: Option<Range>, fixed: Option<(f32, i32)>) -> GroupId {
+    pub fn add(&mut self, first: ValueId, dtype: DType, range: Option<Range>, fixed: Option<(f32, i32)>) -> GroupId {
         let range = fixed.map(|fixed| Range::spanned(dtype, fixed)).or(range);
         self.groups.push(Group { dtype, range, fixed, first, serial: self.count(), finest_shared: f32::INFINITY });
         self.sets.new_set()
     }
 
-    fn enrol(&mut self, value: ValueId, id: GroupId) -> GroupId {
+    pub fn enrol(&mut self, value: ValueId, id: GroupId) -> GroupId {
         let has_siblings = self.graph.producer(value).is_some_and(|maker| maker.outputs.len() > 1);
         let is_shared = has_siblings || self.graph.sole_user(value).is_none();
         let group = self.get(id);
@@ -193,6 +211,12 @@ impl<'a> Groups<'a> {
         group.range = spanned.or(first.range.zip(second.range).map(|(a, b)| a.hull(b)));
         group.finest_shared = first.finest_shared.min(second.finest_shared);
     }
+}
+
+/// To within a step.
+fn covers(dtype: DType, (scale, zero): (f32, i32), whole: Range) -> bool {
+    let spanned = Range::spanned(dtype, (scale, zero));
+    whole.min >= spanned.min - scale && whole.max <= spanned.max + scale
 }
 
 /// Such an op needs its operand's whole range, however narrow its result's may be.

@@ -5,14 +5,15 @@ mod groups;
 mod limits;
 mod precision;
 mod scales;
-mod states;
+mod sequences;
+pub(crate) mod states;
 mod weights;
 
 use std::collections::HashMap;
 
 pub(crate) use precision::{Assignment, float_warning};
 use quantize_engine::Kernels;
-use quantize_graph::{DType, Graph, Node, Op, Result, Tensor, TensorType, ValueId, Warning};
+use quantize_graph::{DType, Graph, Node, Op, Result, Tensor, TensorType, ValueId, Warning, lstm};
 use quantize_targets::WORTH_SHRINKING;
 use rayon::prelude::*;
 use weights::quantize_bias;
@@ -70,12 +71,13 @@ impl Plan {
         settings: &Settings,
         fitted: &Fitted<'_>,
     ) -> Result<Self> {
+        let unseen = sequences::unseen_branch_warning(graph, ranges, settings)?;
         let solved = scales::solve(graph, assignment, ranges, settings)?;
         let mut plan = Self {
             nodes: Vec::new(),
             inputs: solved.inputs,
             outputs: solved.outputs,
-            warnings: solved.warnings,
+            warnings: unseen.into_iter().chain(solved.warnings).collect(),
             kernels: settings.target.rounding,
         };
         for (node, (operands, results)) in graph.nodes().zip(solved.nodes) {
@@ -93,6 +95,9 @@ impl Plan {
             });
         }
         plan.round_weights(graph, settings, fitted);
+        for (node, step) in graph.nodes().zip(&mut plan.nodes).filter(|(node, _)| matches!(node.op, Op::Lstm { .. })) {
+            sequences::round_lstm_weights(graph, node, step)?;
+        }
         plan.avoid_dynamic_overflow(graph);
         plan.halve_constants(graph);
         for (node, step) in graph.nodes().zip(&plan.nodes) {
@@ -160,17 +165,24 @@ impl Plan {
     fn halve_constants(&mut self, graph: &Graph) {
         let mut halves = HashMap::new();
         let steps = graph.nodes().zip(&mut self.nodes);
-        for (node, step) in
-            steps.filter(|(node, step)| step.precision == Precision::Float16 && node.op != Op::EmbeddingLookup)
-        {
+        for (node, step) in steps.filter(|(node, step)| {
+            step.precision == Precision::Float16 && node.op != Op::EmbeddingLookup && !node.op.steers()
+        }) {
             for (index, operand) in step.operands.iter_mut().enumerate() {
                 if let Operand::Constant(constant) = operand
-                    && (constant.elements() >= WORTH_SHRINKING || (index == 1 && node.op.weight_axis().is_some()))
+                    && (constant.elements() >= WORTH_SHRINKING || is_weights(node, index))
                 {
                     *constant = halves.entry(node.input(index)).or_insert_with(|| weights::halved(constant)).clone();
                 }
             }
         }
+    }
+}
+
+fn is_weights(node: &Node, operand: usize) -> bool {
+    match node.op {
+        Op::Lstm { .. } => (lstm::INPUT_WEIGHTS.start..lstm::STATE_WEIGHTS.end).contains(&operand),
+        _ => operand == 1 && node.op.weight_axis().is_some(),
     }
 }
 

@@ -8,6 +8,7 @@ use quantize_targets::Floats;
 
 use super::fragile::spare_fragile_ops;
 use super::groups::TOLERABLE_COARSENING;
+use super::sequences::{spare_lstm_cells, spare_unseen_branches};
 use crate::calibration::is_activation;
 use crate::measure::only_assembles;
 use crate::range::Range;
@@ -58,7 +59,9 @@ fn assign_precisions(
         _ => Precision::Float32,
     };
     let mut precisions: Vec<_> = graph.nodes().map(possible).collect();
+    spare_unseen_branches(graph, ranges, &mut precisions);
     spare_fragile_ops(graph, ranges, settings, &mut precisions);
+    spare_lstm_cells(graph, &mut precisions);
     if settings.io.is_none() {
         join_outputs_in_float(graph, ranges, &mut precisions);
     }
@@ -74,7 +77,9 @@ fn runs_on_integers(graph: &Graph, node: &Node, precision: Precision, settings: 
     let Some(dtype) = precision.integer_type() else { return false };
     let has_fit_operands =
         node.op.weight_axis().is_none() || node.inputs[1..].iter().all(|&input| graph.constant(input).is_some());
-    reads_floats(graph, node) && has_fit_operands && settings.target.has_integer_kernel(graph, node, dtype)
+    (reads_floats(graph, node) || node.op.steers())
+        && has_fit_operands
+        && settings.target.has_integer_kernel(graph, node, dtype)
 }
 
 fn reads_floats(graph: &Graph, node: &Node) -> bool {
@@ -138,7 +143,11 @@ pub(crate) fn float_warning(graph: &Graph, assignment: &Assignment, settings: &S
         let (wanted, given) = (wanted[node.id.index()], assignment.precisions[node.id.index()]);
         let is_by_choice = node.op.only_moves()
             && wanted.integer_type().is_some_and(|dtype| settings.target.has_integer_kernel(graph, node, dtype));
-        wanted.integer_type().is_some() && given.integer_type().is_none() && reads_floats(graph, node) && !is_by_choice
+        wanted.integer_type().is_some()
+            && given.integer_type().is_none()
+            && reads_floats(graph, node)
+            && !is_by_choice
+            && !node.op.steers()
     };
     let line = |node: &Node| {
         let has_kernel = runs_on_integers(graph, node, wanted[node.id.index()], settings);

@@ -4,19 +4,20 @@ use std::collections::{BTreeSet, HashMap};
 
 use itertools::Itertools;
 use quantize_graph::{
-    Binary, DType, Error, Graph, Node, Op, Quantization, Result, Tensor, TensorType, ValueId, Warning,
+    Binary, DType, Error, Graph, Node, Op, Quantization, Result, State, Tensor, TensorType, ValueId, Warning,
 };
 
 use super::Assignment;
 use super::fragile::index_ports;
 use super::groups::{GroupId, Groups, Slots};
 use super::limits::{least_input_scale, least_output_scale, least_weight_scale};
-use super::states::{State, states};
+use super::sequences::{place_lstm, place_steering, type_between};
+use super::states::{LikelyState, likely_states};
 use super::weights::largest_magnitude;
-use crate::Settings;
 use crate::calibration::is_activation;
 use crate::range::Range;
 use crate::ranges::Ranges;
+use crate::{Precision, Settings};
 
 pub(super) struct Solved {
     /// The operand and result types of each node. Weights and biases are still float.
@@ -31,6 +32,8 @@ pub(super) fn solve(graph: &Graph, assignment: &Assignment, ranges: &Ranges, set
     let exempt = settings.io.map(|io| index_ports(graph, ranges, io)).unwrap_or_default();
     let reads_float = |node: &Node| settings.io.is_none() || exempt.contains(&node.input(0));
     let mut place = |node: &Node| match assignment.precisions[node.id.index()].integer_type() {
+        _ if node.op.steers() => place_steering(graph, &mut groups, &assignment.precisions, node),
+        Some(_) if matches!(node.op, Op::Lstm { .. }) => place_lstm(&mut groups, ranges, node),
         Some(dtype) if reads_float(node) && cuts_narrow_part_of_input(graph, ranges, node) => {
             let own = vec![Some(groups.of(node.output(), dtype))];
             Slots { operands: own.clone(), results: own }
@@ -40,6 +43,10 @@ pub(super) fn solve(graph: &Graph, assignment: &Assignment, ranges: &Ranges, set
     };
     let mut slots: Vec<_> = graph.nodes().map(&mut place).collect();
     let mut ports = interface_groups(graph, &mut groups, settings, &exempt);
+    for state in graph.kept_states() {
+        let group = variable_group(graph, &mut groups, &assignment.precisions, state);
+        (ports.operands[state.input], ports.results[state.output]) = (group, group);
+    }
     for slots in slots.iter_mut().chain([&mut ports]) {
         slots.operands.iter_mut().chain(&mut slots.results).flatten().for_each(|id| *id = groups.leader(*id));
     }
@@ -80,9 +87,11 @@ pub(super) fn solve(graph: &Graph, assignment: &Assignment, ranges: &Ranges, set
     };
     let types =
         |values: &[ValueId], groups: &[Option<GroupId>]| values.iter().copied().zip(groups).map(typed).collect_vec();
-    let port_types = |ports: &[quantize_graph::Port], groups| {
-        let types = types(&ports.iter().map(|port| port.value).collect_vec(), groups);
-        types.into_iter().map(|ty| if settings.io == Some(DType::U8) { unsigned(ty) } else { ty }).collect()
+    let port_types = |ports: &[quantize_graph::Port], visible: usize, groups| {
+        let types = types(&ports.iter().map(|port| port.value).collect_vec(), groups).into_iter().enumerate();
+        types
+            .map(|(place, ty)| if settings.io == Some(DType::U8) && place < visible { unsigned(ty) } else { ty })
+            .collect()
     };
     let nodes = graph
         .nodes()
@@ -105,8 +114,8 @@ pub(super) fn solve(graph: &Graph, assignment: &Assignment, ranges: &Ranges, set
     }
     Ok(Solved {
         nodes,
-        inputs: port_types(graph.inputs(), &ports.operands),
-        outputs: port_types(graph.outputs(), &ports.results),
+        inputs: port_types(graph.inputs(), graph.visible_inputs().len(), &ports.operands),
+        outputs: port_types(graph.outputs(), graph.visible_outputs().len(), &ports.results),
         warnings,
     })
 }
@@ -148,19 +157,39 @@ fn interface_groups(graph: &Graph, groups: &mut Groups<'_>, settings: &Settings,
         let is_quantized = graph.ty(value).dtype == DType::F32 && !exempt.contains(&value);
         if is_quantized { Some(groups.of(value, dtype?)) } else { None }
     };
-    let operands = graph.inputs().iter().map(|port| group(port.value)).collect_vec();
-    let mut results = graph.outputs().iter().map(|port| group(port.value)).collect_vec();
+    let mut operands = graph.visible_inputs().iter().map(|port| group(port.value)).collect_vec();
+    let mut results = graph.visible_outputs().iter().map(|port| group(port.value)).collect_vec();
+    operands.resize(graph.inputs().len(), None);
+    results.resize(graph.outputs().len(), None);
 
     // With one scale for a state's input and output, the integers of one call can be fed to the next.
-    for State { input, output, is_named } in dtype.map(|_| states(graph)).unwrap_or_default() {
+    for state in graph.states() {
+        if let Some(group) = operands[state.input].filter(|_| results[state.output].is_some()) {
+            groups.admit(group, graph.outputs()[state.output].value);
+            results[state.output] = Some(group);
+        }
+    }
+    for LikelyState { input, output, is_plain } in dtype.map(|_| likely_states(graph)).unwrap_or_default() {
         let (Some(state), Some(next)) = (operands[input], results[output]) else { continue };
         let [going_in, coming_out] = [state, next].map(|group| groups.get(group).range.map_or(0.0, Range::width));
-        let is_state = is_named || going_in == 0.0 || (0.25..=4.0).contains(&(going_in / coming_out));
+        let is_state = is_plain || going_in == 0.0 || (0.25..=4.0).contains(&(going_in / coming_out));
         if is_state && !groups.join_if_free(state, next) && going_in >= coming_out {
             results[output] = Some(state);
         }
     }
     Slots { operands, results }
+}
+
+/// A variable has the type of the ops around it. The state of a fused LSTM is no variable, and floats hold it exactly.
+fn variable_group(graph: &Graph, groups: &mut Groups<'_>, precisions: &[Precision], state: &State) -> Option<GroupId> {
+    let (current, next) = (graph.inputs()[state.input].value, graph.outputs()[state.output].value);
+    if graph.users(current).any(|user| matches!(user.op, Op::Lstm { keeps_state: true, .. })) {
+        return None;
+    }
+    let dtype = type_between(graph, precisions, current, graph.users(current).chain(graph.producer(next)))?;
+    let group = groups.of(current, dtype);
+    groups.admit(group, next);
+    Some(group)
 }
 
 /// Coarsens the tensors that are too fine for their kernels, as a nearly constant one can be.
@@ -176,7 +205,7 @@ fn widen_to_limits(graph: &Graph, slots: &[Slots], groups: &mut Groups<'_>, para
     for _ in 0..ROUNDS {
         let mut is_settled = true;
         for (node, slots) in graph.nodes().zip(slots) {
-            let Some(output) = slots.results[0] else { continue };
+            let Some(output) = slots.results[0].filter(|_| !node.op.steers()) else { continue };
             let (dtype, _) = parameters[output];
             let mut scales = slots.operands.iter().flatten().map(|&id| parameters[id].1.0).collect_vec();
             if node.op.weight_axis().is_some() {

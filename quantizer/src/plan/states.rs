@@ -1,20 +1,20 @@
-//! Finds a recurrent model's state: the outputs that are meant to be fed back as inputs.
+//! Finds the state that nobody declared: the outputs that are meant to be fed back as inputs.
 
 use itertools::Itertools;
-use quantize_graph::{Graph, Port, ValueId};
+use quantize_graph::{Graph, Loop, Port, ValueId};
 
 /// An input and the output that is its next value, by their places in the interface.
-pub(super) struct State {
+pub struct LikelyState {
     pub input: usize,
     pub output: usize,
-    /// Whether their names say so, and not only their shapes and order.
-    pub is_named: bool,
+    /// Whether their names or a loop between them say so, and not only their shapes and order.
+    pub is_plain: bool,
 }
 
 /// Names such as `h` and `next_h` come first, since a SavedModel sorts its interface. Without them, the state
 /// follows the data, and returns in the same order.
-pub(super) fn states(graph: &Graph) -> Vec<State> {
-    let (inputs, outputs) = (graph.inputs(), graph.outputs());
+pub fn likely_states(graph: &Graph) -> Vec<LikelyState> {
+    let (inputs, outputs) = (graph.visible_inputs(), graph.visible_outputs());
     if inputs.len() < 2 {
         return Vec::new();
     }
@@ -23,17 +23,26 @@ pub(super) fn states(graph: &Graph) -> Vec<State> {
     let named = inputs.iter().enumerate().filter_map(|(input, port)| {
         let stem = Some(stem(port)?);
         let output = (0..outputs.len()).find(|&output| output_stems[output] == stem && same_type(input, output))?;
-        Some(State { input, output, is_named: true })
+        Some(LikelyState { input, output, is_plain: true })
     });
-    let mut states = named.collect_vec();
+    let mut states = of_loops(graph)
+        .into_iter()
+        .chain(named)
+        .unique_by(|state| state.input)
+        .unique_by(|state| state.output)
+        .collect_vec();
     if states.is_empty() && outputs.len() > 1 {
         let mut unpaired = (0..outputs.len()).collect_vec();
         states.extend((1..inputs.len()).rev().filter_map(|input| {
             let output = unpaired.remove(unpaired.iter().rposition(|&output| same_type(input, output))?);
-            Some(State { input, output, is_named: false })
+            Some(LikelyState { input, output, is_plain: false })
         }));
     }
-    states.retain(|state| depends_on(graph, outputs[state.output].value, inputs[state.input].value));
+    let is_declared =
+        |it: &LikelyState| graph.states().iter().any(|state| state.input == it.input || state.output == it.output);
+    states.retain(|it| {
+        !is_declared(it) && outputs[it.output].value != inputs[it.input].value && graph.depends_on(it.output, it.input)
+    });
     states
 }
 
@@ -47,12 +56,34 @@ fn stem(port: &Port) -> Option<String> {
     stem.contains(char::is_alphabetic).then_some(stem)
 }
 
-fn depends_on(graph: &Graph, output: ValueId, input: ValueId) -> bool {
-    let mut is_reached = vec![false; graph.value_count()];
-    is_reached[input.index()] = true;
-    for node in graph.nodes() {
-        let reached = node.inputs.iter().any(|input| is_reached[input.index()]);
-        node.outputs.iter().for_each(|output| is_reached[output.index()] = reached);
+/// The inputs that are the first values of what loops carry, with the outputs that are the last.
+fn of_loops(graph: &Graph) -> Vec<LikelyState> {
+    let carried =
+        graph.nodes().filter_map(|node| Loop::ending_in(graph, node)).flat_map(|found| found.carried).collect_vec();
+    let (inputs, outputs) = (graph.visible_inputs(), graph.visible_outputs());
+    let state = |(input, port): (usize, &Port)| {
+        let started = carried
+            .iter()
+            .filter(|it| parts_of(graph, it.initial) == [port.value])
+            .map(|it| it.last)
+            .sorted()
+            .collect_vec();
+        // A layer's last output is its state too, but comes first.
+        let returns_them =
+            |other: &Port| graph.ty(other.value) == graph.ty(port.value) && parts_of(graph, other.value) == started;
+        Some(LikelyState { input, output: outputs.iter().rposition(returns_them)?, is_plain: true })
+    };
+    inputs.iter().enumerate().filter(|_| !carried.is_empty()).filter_map(state).collect()
+}
+
+/// The tensors whose elements `value` only rearranges, in order.
+fn parts_of(graph: &Graph, value: ValueId) -> Vec<ValueId> {
+    let (mut pending, mut seen, mut parts) = (vec![value], std::collections::HashSet::new(), Vec::new());
+    while let Some(value) = pending.pop() {
+        match graph.producer(value).filter(|maker| maker.op.only_moves()) {
+            Some(mover) => pending.extend(mover.inputs.iter().filter(|&&input| seen.insert(input))),
+            None => parts.push(value),
+        }
     }
-    output != input && is_reached[output.index()]
+    parts.into_iter().sorted().collect()
 }

@@ -6,11 +6,12 @@ use quantize_graph::{DType, Granularity, Graph, Node, Op, Quantization, Tensor, 
 use quantize_targets::WORTH_SHRINKING;
 
 use super::NodePlan;
+use super::groups::TOLERABLE_COARSENING;
 use super::limits::{bias_bits, least_weight_scale};
 use crate::{Precision, Settings};
 
 /// Far from subnormal, even as a factor of a bias's scale.
-const LEAST_SCALE: f32 = 1e-20;
+pub(super) const LEAST_SCALE: f32 = 1e-20;
 
 /// Adding this leaves a small number's nearest integer in the lowest bits.
 const ROUNDING_SHIFT: f32 = 12_582_912.0;
@@ -44,12 +45,13 @@ impl WeightFormat {
                 && weights.shape()[0] >= 4
         };
         let needs_one_scale = !settings.target.takes_channel_scales(graph, node, dtype, activations);
+        let prefers_one_scale = || settings.target.pays_for_channel_scales(node) && has_even_rows(weights);
         let is_grouped = matches!(node.op, Op::Conv2d { .. }) && graph.shape(node.input(0))[3] != depth;
         let granularity = match settings.block_size.filter(takes_blocks) {
             Some(size) => Granularity::Block(size),
             // LiteRT cannot load such a grouped convolution with one scale.
             None if step.precision == Precision::Dynamic && is_grouped => Granularity::Channel(axis),
-            None if settings.per_tensor || needs_one_scale => Granularity::Tensor,
+            None if settings.per_tensor || needs_one_scale || prefers_one_scale() => Granularity::Tensor,
             None => Granularity::Channel(axis),
         };
         let mut floors = Vec::new();
@@ -161,6 +163,13 @@ impl WeightFormat {
         }
         TensorType::quantized(self.dtype, shape, quantization)
     }
+}
+
+/// Whether one scale would be nearly as fine as one for each row.
+fn has_even_rows(weights: &Tensor) -> bool {
+    let values = weights.to_f32();
+    let peaks = values.chunks(weights.shape()[1].max(1)).map(largest_magnitude);
+    weights.grid().is_none() && peaks.fold(f32::INFINITY, f32::min) * TOLERABLE_COARSENING >= largest_magnitude(&values)
 }
 
 /// Whether a float op takes these integer weights as they are, and quantizes its input on the fly.

@@ -4,13 +4,15 @@ mod clipping;
 mod lattice;
 mod saturation;
 
+use std::collections::HashSet;
+
 pub(crate) use clipping::Clipping;
 pub(crate) use lattice::input_ranges;
 use quantize_graph::{DType, Graph, Op, Unary, ValueId};
 pub use saturation::telling_ranges;
 pub(crate) use saturation::{Saturation, needed_ranges};
 
-use crate::calibration::Observed;
+use crate::calibration::{Observed, TensorStatistics};
 use crate::range::Range;
 
 /// Sixteen bits can spare one for values beyond those that calibration saw.
@@ -20,6 +22,8 @@ const INT16_HEADROOM: f32 = 2.0;
 pub(crate) struct Ranges {
     /// By value index: the extremes that calibration saw.
     observed: Vec<Option<Range>>,
+    /// Those that calibration never came to, since they lie in a branch.
+    unseen: HashSet<ValueId>,
     /// Where int8 is better off with other ends than those.
     chosen: Vec<Option<Range>>,
     /// For int8 and for int16: the bounds past which no consumer can tell the difference.
@@ -31,6 +35,12 @@ impl Ranges {
     pub fn new(graph: &Graph, observed: &Observed, saturation: Saturation) -> Self {
         Self {
             observed: graph.value_ids().map(|value| observed.of(value).map(|seen| seen.range())).collect(),
+            unseen: graph
+                .value_ids()
+                .filter(|&value| {
+                    graph.ty(value).elements() > 0 && observed.of(value).is_some_and(TensorStatistics::is_blank)
+                })
+                .collect(),
             chosen: vec![None; graph.value_count()],
             needed: [DType::I8, DType::I16].map(|dtype| needed_ranges(graph, observed, dtype, saturation)),
             saturation,
@@ -51,6 +61,10 @@ impl Ranges {
 
     pub fn observed(&self, value: ValueId) -> Option<Range> {
         *self.observed.get(value.index())?
+    }
+
+    pub fn is_unseen(&self, value: ValueId) -> bool {
+        self.unseen.contains(&value)
     }
 
     pub fn needed(&self, value: ValueId, dtype: DType) -> Range {

@@ -1,7 +1,7 @@
 //! Scores a plan against the float model.
 
 use itertools::Itertools;
-use quantize_engine::{Kernels, Program};
+use quantize_engine::{Kernels, Program, Session};
 use quantize_graph::{Error, Graph, Result, Tensor, TensorType, ValueId};
 use rayon::prelude::*;
 
@@ -34,6 +34,16 @@ impl Score {
     pub fn lowest_figure(&self) -> f64 {
         self.figures.iter().map(|figure| figure.decibels).fold(BEST_DECIBELS, f64::min)
     }
+}
+
+/// A model with state runs on its own state for this many frames before the one that is judged.
+const LEAD_IN_FRAMES: usize = 48;
+
+/// What a graph takes beside the samples, or in their place.
+#[derive(Default)]
+struct Given {
+    states: Vec<Vec<(usize, Tensor)>>,
+    takes_picks: bool,
 }
 
 pub(crate) struct Judge<'a> {
@@ -74,10 +84,10 @@ impl<'a> Judge<'a> {
         let (logits, parts) = (judge.logits(), judge.parts.iter().map(|part| part.value));
         let taps = measured.iter().chain(&logits).copied().chain(parts).map(|value| (String::new(), value));
         let tapped = graph.cut_at(&taps.collect_vec())?;
-        let runs = judge.run(&tapped, Kernels::Reference, judge.indices.len(), false, |_, results| {
+        let runs = judge.run(&tapped, Kernels::Reference, judge.indices.len(), &Given::default(), |_, results| {
             let (measured, taps) = results.split_at(measured.len());
             let (logits, parts) = taps.split_at(logits.len());
-            let plain = Self::plain(&measured[..graph.outputs().len()], logits);
+            let plain = Self::plain(&measured[..graph.visible_outputs().len()], logits);
             (
                 judge.measure.read(measured),
                 judge.measure.picks_among(measured),
@@ -103,13 +113,14 @@ impl<'a> Judge<'a> {
 
     /// Scores on the first `count` samples only.
     pub fn score_on(&self, graph: &Graph, plan: &Plan, count: usize) -> Result<Score> {
-        let outputs = graph.outputs().len();
+        let outputs = graph.visible_outputs().len();
         let logits: Option<Vec<_>> =
             self.logits().into_iter().map(|value| graph.counterpart(&self.graph, value)).collect();
         let logits = logits.ok_or_else(|| Error::internal("a rewrite lost the logits of an output"))?;
         let quantized = lower(&insert_qdq(graph, plan, &logits)?)?;
-        let runs = self.run(&quantized, plan.kernels, count, false, |sample, results| {
-            let (outputs, logits) = results.split_at(outputs);
+        let given = Given { states: self.own_states(&quantized, plan.kernels, count)?, takes_picks: false };
+        let runs = self.run(&quantized, plan.kernels, count, &given, |sample, results| {
+            let (outputs, logits) = (&results[..outputs], &results[graph.outputs().len()..]);
             let pairs = self.expected[sample].iter().zip(Self::plain(outputs, logits));
             (pairs.map(|(expected, got)| signal_and_noise(expected, &got)).collect_vec(), self.measure.read(outputs))
         })?;
@@ -118,7 +129,10 @@ impl<'a> Judge<'a> {
             let probed = self.measure.probe_converted(&lower(&insert_qdq(graph, plan, &[])?)?)?;
             let probed =
                 probed.ok_or_else(|| Error::internal("the quantized model does not pick as its source does"))?;
-            readings = self.run(&probed, plan.kernels, count, true, |_, results| self.measure.read(results))?;
+            readings =
+                self.run(&probed, plan.kernels, count, &Given { takes_picks: true, ..given }, |_, results| {
+                    self.measure.read(results)
+                })?;
         }
         let sqnr = |place: usize| {
             let [signal, noise] = [0, 1].map(|which| energies.iter().map(|sample| sample[place][which]).sum());
@@ -137,6 +151,30 @@ impl<'a> Judge<'a> {
         Ok(Score { outputs: (0..outputs).map(sqnr).collect(), figures, overall, noise })
     }
 
+    /// For each sample, the states that `quantized` comes to by itself over the frames before it, by the places of their inputs.
+    fn own_states(&self, quantized: &Graph, kernels: Kernels, count: usize) -> Result<Vec<Vec<(usize, Tensor)>>> {
+        let states = quantized.states();
+        if states.is_empty() {
+            return Ok(Vec::new());
+        }
+        let program = Program::new(quantized, kernels)?;
+        let lead_in = |session: &mut Session<'_>, &index: &usize| {
+            let mut outputs: Option<Vec<Tensor>> = None;
+            let frames = self.samples.lead_in(index, LEAD_IN_FRAMES)?.into_iter().chain([self.samples.get(index)?]);
+            let mut frames = frames.map(|frame| as_inputs(frame, quantized)).peekable();
+            let mut inputs = Vec::new();
+            while let Some(frame) = frames.next() {
+                inputs = frame;
+                outputs.iter().for_each(|outputs| quantized.feed_back(states, outputs, &mut inputs));
+                outputs = frames.peek().map(|_| session.run(&inputs)).transpose()?;
+            }
+            self.progress
+                .poll()
+                .map(|()| states.iter().map(|state| (state.input, inputs[state.input].clone())).collect())
+        };
+        self.indices[..count.min(self.indices.len())].par_iter().map_init(|| program.session(), lead_in).collect()
+    }
+
     fn logits(&self) -> Vec<ValueId> {
         self.parts.iter().filter_map(|part| part.logits).collect()
     }
@@ -151,7 +189,7 @@ impl<'a> Judge<'a> {
         graph: &Graph,
         kernels: Kernels,
         count: usize,
-        takes_picks: bool,
+        given: &Given,
         digest: impl Fn(usize, &[Tensor]) -> T + Sync,
     ) -> Result<Vec<T>> {
         let program = Program::new(graph, kernels)?;
@@ -160,9 +198,11 @@ impl<'a> Judge<'a> {
         let digests = indices.par_iter().enumerate().with_min_len(share).map_init(
             || program.session(),
             |session, (sample, &index)| {
-                let inputs = self.samples.get(index)?.into_iter().zip(graph.inputs());
-                let mut inputs = inputs.map(|(tensor, port)| as_type(tensor, graph.ty(port.value))).collect_vec();
-                if takes_picks {
+                let mut inputs = as_inputs(self.samples.get(index)?, graph);
+                for (input, state) in given.states.get(sample).into_iter().flatten() {
+                    inputs[*input] = state.clone();
+                }
+                if given.takes_picks {
                     inputs.extend(given_picks(graph, &self.picks[sample]));
                 }
                 let results = session.run(&inputs)?;
@@ -172,6 +212,10 @@ impl<'a> Judge<'a> {
         );
         digests.collect()
     }
+}
+
+fn as_inputs(sample: Vec<Tensor>, graph: &Graph) -> Vec<Tensor> {
+    sample.into_iter().zip(graph.inputs()).map(|(tensor, port)| as_type(tensor, graph.ty(port.value))).collect()
 }
 
 /// A float sample as an integer input takes it.

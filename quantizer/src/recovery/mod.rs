@@ -10,6 +10,7 @@ mod gates;
 mod judge;
 mod refit;
 mod search;
+mod steps;
 mod sweep;
 
 use std::cell::OnceCell;

@@ -10,6 +10,7 @@ use rayon::prelude::*;
 
 use super::judge::as_type;
 use super::refit::{Budget, FittedLayer, Rows, refit};
+use super::steps::Steps;
 use crate::plan::{NodePlan, Operand, Plan};
 use crate::samples::some_of;
 use crate::{Progress, Samples};
@@ -48,11 +49,23 @@ pub(crate) fn sweep(
             .quantized
             .insert(port.value, inputs.iter().map(|sample| as_type(sample[position].clone(), ty)).collect());
     }
+    let mut steps = Steps::record(graph, &inputs)?;
     drop(inputs);
 
     progress.begin("fitting layers", last_layer + 1);
     for (node, step) in graph.nodes().zip(&plan.nodes).take(last_layer + 1) {
-        fitted[node.id.index()] = streams.advance(graph, node, step.clone(), indices.len(), budget)?;
+        if node.op.steers() {
+            for (output, ty) in node.outputs.iter().zip(&step.results) {
+                let Some(batch) = steps.recorded.remove(output) else { continue };
+                streams.quantized.insert(*output, batch.iter().map(|tensor| as_type(tensor.clone(), ty)).collect());
+                streams.float.insert(*output, batch);
+            }
+        } else if let Some(slice) = last_step_of_lstm(graph, node).filter(|_| !steps.skips(node)) {
+            streams.advance_in_parts(graph, [node, slice], plan, indices.len(), budget)?;
+            steps.skip(slice);
+        } else if !steps.skips(node) {
+            fitted[node.id.index()] = streams.advance(graph, node, step.clone(), indices.len(), budget)?;
+        }
         for value in node.inputs.iter().chain(&node.outputs).filter(|value| last_uses[value.index()] <= node.id.index())
         {
             streams.float.remove(value);
@@ -61,6 +74,12 @@ pub(crate) fn sweep(
         progress.advance()?;
     }
     Ok(fitted)
+}
+
+/// The one op that reads the results of `node`, if that is an LSTM and the op takes a part of them.
+fn last_step_of_lstm<'g>(graph: &'g Graph, node: &Node) -> Option<&'g Node> {
+    let is_lstm = matches!(node.op, Op::Lstm { keeps_state: false, .. });
+    graph.sole_user(node.output()).filter(|user| is_lstm && matches!(user.op, Op::Slice { .. }))
 }
 
 /// By value index: the last node that reads it.
@@ -125,6 +144,38 @@ impl Streams {
             if let Op::FakeQuant(_) = node.op { inputs } else { run_step(node, &step, &inputs, count, self.kernels)? };
         self.quantized.extend(node.outputs.iter().copied().zip(results));
         Ok(fitted)
+    }
+
+    /// Runs two nodes that are no layers on a few samples at a time, so that what passes between them is never held for all.
+    fn advance_in_parts(
+        &mut self,
+        graph: &Graph,
+        nodes: [&Node; 2],
+        plan: &Plan,
+        count: usize,
+        budget: &Budget,
+    ) -> Result<()> {
+        const SAMPLES_AT_ONCE: usize = 8;
+        let result = nodes[1].output();
+        for first in (0..count).step_by(SAMPLES_AT_ONCE) {
+            let samples = first..count.min(first + SAMPLES_AT_ONCE);
+            let operands = |held: &HashMap<ValueId, Batch>| {
+                nodes[0]
+                    .inputs
+                    .iter()
+                    .filter_map(|input| Some((*input, held.get(input)?[samples.clone()].to_vec())))
+                    .collect()
+            };
+            let mut part =
+                Self { kernels: self.kernels, float: operands(&self.float), quantized: operands(&self.quantized) };
+            for node in nodes {
+                part.advance(graph, node, plan.nodes[node.id.index()].clone(), samples.len(), budget)?;
+            }
+            for (all, mut part) in [(&mut self.float, part.float), (&mut self.quantized, part.quantized)] {
+                all.entry(result).or_default().extend(part.remove(&result).into_iter().flatten());
+            }
+        }
+        Ok(())
     }
 
     fn float_kernel(&self, graph: &Graph, node: &Node, op: &Op) -> Result<(Kernel, Vec<&Batch>)> {

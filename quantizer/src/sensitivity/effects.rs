@@ -35,7 +35,7 @@ pub fn effects_on_outputs(graph: &Graph, samples: &[Vec<Tensor>], progress: &dyn
     let parts = output_parts(float);
     let mut runs = Vec::new();
     for sample in samples {
-        session.run_observed(sample, &mut |value, data| activations.record(value, data))?;
+        activations.record_run(&mut session, sample)?;
         runs.push(parts.iter().map(|part| thinned(&Tensor::vector(activations.of(part.value).to_vec()))).collect());
     }
     let mut goals = goals(float, &parts, &runs);
@@ -49,7 +49,7 @@ pub fn effects_on_outputs(graph: &Graph, samples: &[Vec<Tensor>], progress: &dyn
     let mut noises = unknown;
     let mut random = fastrand::Rng::with_seed(0);
     for sample in samples {
-        session.run_observed(sample, &mut |value, data| activations.record(value, data))?;
+        activations.record_run(&mut session, sample)?;
         let seeds = goals.iter().map(|goal| (goal.value, goal.seed(float, activations.of(goal.value), &mut random)));
         backward.run(&activations, seeds.collect(), |value, gradient| {
             let Some(&original) = copied.originals.get(&value) else { return };

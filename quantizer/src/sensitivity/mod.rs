@@ -73,7 +73,7 @@ impl Sensitivity {
         let mut totals = vec![Vec::new(); graph.value_count()];
         for indices in indices.chunks(threads) {
             let runs = workers.par_iter_mut().zip(indices).map(|((session, activations), &index)| {
-                session.run_observed(&samples.get(index)?, &mut |value, data| activations.record(value, data))?;
+                activations.record_run(session, &samples.get(index)?)?;
                 let (mut random, mut found) = (fastrand::Rng::with_seed(index as u64), Vec::new());
                 let seeds =
                     goals.iter().map(|goal| (goal.value, goal.seed(graph, activations.of(goal.value), &mut random)));

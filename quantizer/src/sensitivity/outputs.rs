@@ -22,7 +22,7 @@ pub(crate) fn output_parts(graph: &Graph) -> Vec<OutputPart> {
         pick.map_or(part, |pick| pick.input(0))
     };
     let mut parts = Vec::new();
-    for (output, port) in graph.outputs().iter().enumerate() {
+    for (output, port) in graph.visible_outputs().iter().enumerate() {
         for value in joined_parts(graph, port.value).into_iter().map(scores) {
             let softmax = graph.producer(value).filter(|maker| maker.op == Op::Softmax { beta: 1.0 });
             let logits = softmax.map(|softmax| softmax.input(0)).filter(|&logits| is_activation(graph, logits));

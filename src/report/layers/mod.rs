@@ -11,6 +11,7 @@ mod probe;
 
 use std::collections::HashMap;
 
+use itertools::Itertools;
 use quantize_engine::Session;
 use quantize_graph::{self as graph, DType, Graph, Node, Op, Result, Tensor, ValueId};
 use quantize_quantizer::{Progress, Samples, effects_on_outputs, spread, telling_ranges};
@@ -108,23 +109,31 @@ impl Report {
         progress.begin("measuring layers", runs.len());
         let (source, converted) = pair.programs()?;
         let (mut source, mut converted) = (source.session(), converted.session());
-        let mut probes: Option<Vec<(Probe<'_>, Observed)>> = None;
-        let mut traced = Vec::new();
+        let mut probes: Vec<(Probe<'_>, Observed)> = Vec::new();
+        let (mut traced, feeder) = (Vec::new(), pair.feeder(samples)?);
         for run in runs {
             let inputs = samples.get(run)?;
+            let own_inputs = pair.converted_inputs(&feeder, run, &inputs)?;
             if traced.len() < TRACED_RUNS {
-                traced.push(pair.real_inputs(&inputs)?);
+                traced.push(pair.real_inputs(&inputs, &own_inputs)?);
             }
             let (wanted, got) = rayon::join(
                 || Tensors::record(pair.source, &mut source, &inputs),
-                || Tensors::record(pair.converted, &mut converted, &pair.converted_inputs(&inputs)?),
+                || Tensors::record(pair.converted, &mut converted, &own_inputs),
             );
             let (wanted, got) = (wanted?, got?);
-            let probes = probes.get_or_insert_with(|| plan(pair, &wanted, &got));
+            // Another run may take another branch.
+            if probes.is_empty() || pair.converted.has_control_flow() {
+                probes.extend(plan(pair, &wanted, &got));
+                probes = probes
+                    .into_iter()
+                    .unique_by(|(probe, _)| probe.node.id)
+                    .sorted_by_key(|(probe, _)| probe.node.id.index())
+                    .collect();
+            }
             probes.par_iter_mut().try_for_each(|(probe, observed)| probe.observe(&wanted, &got, observed))?;
             progress.advance()?;
         }
-        let probes = probes.unwrap_or_default();
         self.layers = probes.par_iter().map(|(probe, observed)| layer(pair, probe, observed)).collect();
         follow_inputs(pair.converted, &probes, &mut self.layers);
         let effects = effects_on_outputs(pair.converted, &traced, progress)?;
@@ -153,7 +162,8 @@ fn follow_inputs(graph: &Graph, probes: &[(Probe<'_>, Observed)], layers: &mut [
 fn plan<'g>(pair: &Pair<'g>, wanted: &Tensors, got: &Tensors) -> Vec<(Probe<'g>, Observed)> {
     let counterparts = counterparts::find(pair, wanted, got);
     let telling = telling_ranges(pair.converted);
-    let is_layer = |node: &&Node| node.op != Op::Dequantize && got.get(node.output()).is_some_and(is_real);
+    let is_layer =
+        |node: &&Node| node.op != Op::Dequantize && !node.op.steers() && got.get(node.output()).is_some_and(is_real);
     let nodes: Vec<&Node> = pair.converted.nodes().filter(is_layer).collect();
     let probe = |node: &'g Node| {
         Probe::new(pair, node, counterparts[node.output().index()], telling[node.output().index()], got)

@@ -31,7 +31,7 @@ impl Labels {
         let labels = match Kind::of(path)? {
             Kind::Npy => array::load_npy(path).and_then(|arrays| array::read(&arrays, files)),
             Kind::Npz => array::load_npz(path).and_then(|arrays| array::read(&arrays, files)),
-            Kind::Image | Kind::Other => text::read(path, files),
+            Kind::Image | Kind::Sound | Kind::Other => text::read(path, files),
         };
         labels.map_err(|error| error.context(path.display()))
     }

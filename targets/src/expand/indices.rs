@@ -74,7 +74,7 @@ pub(super) fn narrow_outputs(graph: &mut Graph) -> Result<Option<Warning>> {
         return Ok(None);
     }
     let mut narrowed = graph.cut_at(&outputs)?;
-    narrowed.copy_aliases(graph);
+    narrowed.copy_interface(graph);
     *graph = narrowed;
     Ok(Some(Warning::new("TFLite Micro cannot compute int64, so these outputs are int32").listing(changed)))
 }

@@ -2,8 +2,8 @@
 
 use crate::{Place, Profile};
 use quantize_graph::{
-    Build, DType, Graph, Node, Op, Padding, Patch, Quantization, Result, Rewrite, Rule, TensorType, ValueId, Window,
-    rewrite,
+    Build, DType, Graph, Node, Op, Padding, Patch, Quantization, Result, Rewrite, Rule, Tensor, TensorType, ValueId,
+    Window, rewrite,
 };
 
 use quantize_passes::matching::{is_reshape, require, with_operand};
@@ -20,7 +20,29 @@ pub(super) fn run(graph: &mut Graph, target: Profile) -> Result<()> {
     if rewrite(graph, "lowered", &rules)? {
         rewrite(graph, "lowered", &[Rule::new(merge_reshapes)])?;
     }
+    if target.needs_arena() {
+        rewrite(graph, "lowered", &[Rule::new(gather_step_of_lstm)])?;
+    }
     Ok(())
+}
+
+/// One op takes less of the arena than a slice and a reshape.
+fn gather_step_of_lstm(graph: &Graph, reshape: &Node) -> Rewrite {
+    let slice = graph.sole_producer(reshape.input(0)).filter(|_| is_reshape(reshape))?;
+    let lstm = graph.producer(slice.input(0)).filter(|lstm| lstm.output() == slice.input(0))?;
+    let (Op::Slice { begin, size, .. }, &Op::Lstm { time_major, .. }) = (&slice.op, &lstm.op) else { return None };
+    let (axis, whole, wanted) = (usize::from(!time_major), graph.shape(lstm.output()), graph.shape(reshape.output()));
+    let step_of_rank = |rank: usize| [&whole[..axis], &vec![1; rank], &whole[axis + 1..]].concat();
+    let rank = wanted.len().checked_sub(2)?;
+    require!(
+        *size == step_of_rank(1)
+            && wanted == step_of_rank(rank)
+            && graph.ty(lstm.output()).with_shape(wanted) == *graph.ty(reshape.output())
+    );
+    graph.replace(&[slice, reshape], |patch| {
+        let index = patch.literal(Tensor::new(vec![1; rank], vec![begin[axis] as i32]));
+        patch.add(Op::Gather { axis, batch_dims: 0 }, &[lstm.output(), index])
+    })
 }
 
 /// A dense layer is a 1×1 convolution of a row of pixels, and that may have a scale for each channel on every board.

@@ -6,6 +6,7 @@ mod missing;
 mod npu;
 mod precision;
 mod runtime_faults;
+mod sequences;
 
 use quantize_graph::{Build, Graph, Node, Op, Result, Rewrite, Rule, Warning, rewrite};
 use quantize_passes::{self as passes, axis_by_axis, require};
@@ -27,6 +28,11 @@ pub fn expand_missing(graph: &mut Graph, target: Profile, precisions: &Precision
         |graph: &Graph, node: &Node| target.breaks_transposed_window(graph, node) && lacks_kernel(graph, node);
 
     let mut rules = vec![Rule::new(npu::convolve_spread_image).only_if(breaks_board)];
+    rules.push(
+        Rule::new(sequences::gather_truths_as_floats)
+            .only_if(|graph, node| target.npu.is_none() && lacks_kernel(graph, node)),
+    );
+    rules.push(Rule::new(sequences::dense_for_transform).only_if(lacks_kernel));
     rules.extend(missing::rules().into_iter().map(|rule| rule.only_if(lacks_kernel)));
     rules.extend(axis_by_axis().into_iter().map(|rule| rule.only_if(has_too_many_axes)));
     rules.extend(npu::rules().into_iter().map(|rule| rule.only_if(leaves_npu)));
@@ -34,6 +40,13 @@ pub fn expand_missing(graph: &mut Graph, target: Profile, precisions: &Precision
         rules.extend(indices::rules());
     }
     passes::run(graph, "target", rules)?;
+    let unrolling =
+        Rule::new(passes::loops::unroll).only_if(|graph, end| sequences::needs_unrolling(graph, end, target));
+    if graph.has_control_flow() && passes::run(graph, "target", vec![unrolling])? {
+        passes::loops::place_rows(graph)?;
+        // The steps may have more that the target lacks.
+        return expand_missing(graph, target, precisions);
+    }
 
     // Without tidying, which would merge the concatenations again.
     let padding = Rule::new(npu::concatenate_for_padding).only_if(|_, _| target.stumbles_on_padded_strides());

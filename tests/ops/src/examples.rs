@@ -86,6 +86,8 @@ pub fn examples() -> Vec<Example> {
             vec![image.clone(), Operand::Indices { shape: vec![8], below: 7 }],
         ),
         (Op::Gather { axis: 2, batch_dims: 1 }, vec![image.clone(), indices(&[2, 5])]),
+        (Op::UpdateSlice, vec![indices(&[4]), image.clone(), data(&[1, 2, 3, 4])]),
+        (Op::Rfft, vec![data(&[3, 1, 16])]),
         (Op::GatherNd, vec![image.clone(), indices(&[5, 2])]),
         (Op::EmbeddingLookup, vec![indices(&[5]), weights(&[7, 4])]),
         (Op::ScatterNd { shape: vec![5, 4] }, vec![indices(&[3, 1]), data(&[3, 4])]),

@@ -1,11 +1,8 @@
-//! Recurrent layers, unrolled. Every step reads the same weights, so they are stored once.
+//! Recurrent layers, as loops.
 
-use quantize_graph::{Binary, Build, Error, Op, Result, ValueId};
+use quantize_graph::{Binary, Build, Error, Op, OpenLoop, Result, Tensor, ValueId};
 
-use super::{Nonlinearity, dense, expand_dims, unstack};
-
-/// Of a recurrent layer or a loop, which are unrolled: a second of sound at 16 kHz fits.
-pub(crate) const MAX_STEPS: usize = 1 << 14;
+use super::{Nonlinearity, dense, expand_dims, from_the_end, row};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum CellKind {
@@ -33,20 +30,37 @@ pub(crate) struct Cell {
     pub activation: Nonlinearity,
 }
 
-/// Runs `cell` along `time_axis` (0 or 1) of the three-axis `x`, from a state of `[batch, units]` tensors.
-///
-/// Returns `h` for each step, in the order of `x` even when going `backwards`, and the final state.
-/// Where the boolean `mask`, shaped like the first two axes of `x`, is false, the state carries over.
-pub(crate) fn unroll(
-    b: &mut impl Build,
-    cell: &Cell,
-    x: ValueId,
-    time_axis: usize,
-    mut state: Vec<ValueId>,
-    backwards: bool,
-    mask: Option<ValueId>,
-) -> Result<(Vec<ValueId>, Vec<ValueId>)> {
-    let shape = b.shape_of(x);
+/// How a layer goes over its sequence.
+#[derive(Clone, Copy)]
+pub(crate) struct Sweep {
+    /// The first or the second.
+    pub time_axis: usize,
+    pub is_backwards: bool,
+    /// Whether the steps' outputs are given last first.
+    pub reverses_output: bool,
+    /// Booleans, shaped like the first two axes of the sequence. Where they are false, the state carries over.
+    pub mask: Option<(ValueId, MaskedOutput)>,
+}
+
+/// What a masked step gives.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum MaskedOutput {
+    State,
+    Zeros,
+    /// The output before it. Unlike the state, that starts from zeros.
+    Previous,
+}
+
+pub(crate) struct Recurred {
+    /// The output of each step, along the time axis.
+    pub sequence: ValueId,
+    pub last_output: ValueId,
+    pub state: Vec<ValueId>,
+}
+
+/// Runs `cell` over the three-axis `x`, from a `state` of `[batch, units]` tensors.
+pub(crate) fn recur(b: &mut impl Build, cell: &Cell, x: ValueId, state: &[ValueId], sweep: Sweep) -> Result<Recurred> {
+    let (shape, Sweep { time_axis, is_backwards, reverses_output, mask }) = (b.shape_of(x), sweep);
     if shape.len() != 3
         || state.len() != 1 + usize::from(matches!(cell.kind, CellKind::Lstm | CellKind::ClippedLstm(_)))
     {
@@ -55,31 +69,37 @@ pub(crate) fn unroll(
             state.len()
         )));
     }
-    if shape[time_axis] > MAX_STEPS {
-        return Err(Error::unsupported(format!(
-            "it has {} steps, and at most {MAX_STEPS} are unrolled",
-            shape[time_axis]
-        ))
-        .help("convert it for a shorter sequence, and carry the state from call to call"));
-    }
-    let projected = dense(b, x, cell.input_weights, cell.input_bias)?;
-    let mut outputs = unstack(b, projected, time_axis as i64)?;
-    let masks =
-        mask.map(|mask| expand_dims(b, mask, 2).and_then(|mask| unstack(b, mask, time_axis as i64))).transpose()?;
-    let steps = outputs.len();
-    if masks.as_ref().is_some_and(|masks| masks.len() != steps) {
+    if mask.is_some_and(|(mask, _)| b.shape_of(mask).get(time_axis) != Some(&shape[time_axis])) {
         return Err(Error::model("its mask and its sequence differ in length"));
     }
-    for time in (0..steps).map(|step| if backwards { steps - 1 - step } else { step }) {
-        let next = cell.step(b, outputs[time], &state)?;
-        let carry = |(new, old): (ValueId, ValueId)| match &masks {
-            Some(masks) => b.add(Op::Select, &[masks[time], new, old]),
-            None => Ok(new),
-        };
-        state = next.into_iter().zip(state).map(carry).collect::<Result<_>>()?;
-        outputs[time] = state[0];
+    let wide = [shape[1 - time_axis], cell.units(b)];
+    let mut initial = state.iter().map(|&part| b.broadcast_to(part, &wide)).collect::<Result<Vec<_>>>()?;
+    if mask.is_some_and(|(_, output)| output != MaskedOutput::State) {
+        initial.push(b.literal(Tensor::zeros(b.type_of(initial[0]).clone())));
     }
-    Ok((outputs, state))
+    let open = OpenLoop::new(b, None, &initial)?;
+    let time = if is_backwards { from_the_end(b, open.step, shape[time_axis])? } else { open.step };
+    let from_input = row(b, x, time_axis, time).and_then(|x| dense(b, x, cell.input_weights, cell.input_bias))?;
+    let mut next = cell.step(b, from_input, &open.current[..state.len()])?;
+    let mut output_place = 0;
+    if let Some((mask, output)) = mask {
+        let mut old = open.current.clone();
+        if output != MaskedOutput::State {
+            output_place = state.len();
+            next.push(next[0]);
+            old[output_place] = if output == MaskedOutput::Zeros { initial[output_place] } else { old[output_place] };
+        }
+        let counts = row(b, mask, time_axis, time).and_then(|counts| expand_dims(b, counts, 1))?;
+        next = next
+            .into_iter()
+            .zip(old)
+            .map(|(new, old)| b.add(Op::Select, &[counts, new, old]))
+            .collect::<Result<_>>()?;
+    }
+    let (last, stacked) = open.close(b, None, Some(shape[time_axis]), &next, &[next[output_place]])?;
+    let ordered = if reverses_output { b.add(Op::Reverse { axis: 0 }, &stacked)? } else { stacked[0] };
+    let sequence = b.transpose(ordered, &[time_axis, 1 - time_axis, 2])?;
+    Ok(Recurred { sequence, last_output: last[output_place], state: last[..state.len()].to_vec() })
 }
 
 impl Cell {

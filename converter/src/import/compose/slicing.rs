@@ -1,6 +1,8 @@
 //! Slices as Python writes them.
 
-use quantize_graph::{Build, Error, Op, Result, ValueId};
+use quantize_graph::{Binary, Build, Comparison, Error, Op, Result, ValueId};
+
+use crate::import::builder::Builder;
 
 /// `start:stop:step` along one axis. Bounds may be negative, or beyond the ends.
 #[derive(Clone, Copy, Debug)]
@@ -93,4 +95,60 @@ pub(crate) fn strided_slice(b: &mut impl Build, x: ValueId, slice: &StridedSlice
     let sliced = slice_spans(b, x, &spans)?;
     let sizes = b.shape_of(sliced);
     b.reshape(sliced, &kept.iter().map(|axis| axis.map_or(1, |axis| sizes[axis])).collect::<Vec<_>>())
+}
+
+/// A strided slice whose `bounds` are still tensors. Where it takes one index, as in `x[:, t]`, that may be computed.
+pub(crate) fn slice_between(
+    b: &mut Builder,
+    mut x: ValueId,
+    bounds: [ValueId; 2],
+    mut slice: StridedSlice,
+) -> Result<ValueId> {
+    if bounds.iter().all(|&bound| b.constant_of(bound).is_some()) {
+        [slice.begin, slice.end] = [b.known_integers(bounds[0], "start")?, b.known_integers(bounds[1], "end")?];
+        return strided_slice(b, x, &slice);
+    }
+    let [begins, ends] = bounds.map(|bound| entries(b, bound));
+    let (begins, ends) = (begins?, ends?);
+    let has = |mask: i64, entry: usize| entry < 64 && mask >> entry & 1 == 1;
+    let axes_among = |entries: std::ops::Range<usize>| {
+        entries.filter(|&entry| !has(slice.ellipsis_mask | slice.new_axis_mask, entry)).count()
+    };
+    for (entry, (&begin, &end)) in begins.iter().zip(&ends).enumerate() {
+        if b.constant_of(begin).is_some() || !has(slice.shrink_axis_mask, entry) {
+            slice.begin.extend(b.known_integers(begin, "start")?);
+            slice.end.extend(b.known_integers(end, "end")?);
+            continue;
+        }
+        let follows_ellipsis = (0..entry).any(|earlier| has(slice.ellipsis_mask, earlier));
+        let axis =
+            if follows_ellipsis { -(axes_among(entry..begins.len()) as i64) } else { axes_among(0..entry) as i64 };
+        let axis = quantize_graph::shape::axis(axis, b.rank_of(x))?;
+        let index = from_start(b, begin, b.shape_of(x)[axis])?;
+        x = b.add(Op::Gather { axis, batch_dims: 0 }, &[x, index])?;
+        slice.begin.push(0);
+        slice.end.push(1);
+    }
+    strided_slice(b, x, &slice)
+}
+
+/// Each element of a vector, which is constant if it was before the vector was joined.
+pub(crate) fn entries(b: &mut Builder, vector: ValueId) -> Result<Vec<ValueId>> {
+    let joined = b.graph().producer(vector).filter(|maker| matches!(maker.op, Op::Concat { .. }));
+    let mut entries = Vec::new();
+    for part in joined.map_or(vec![vector], |concat| concat.inputs.clone()) {
+        for place in 0..b.type_of(part).elements().min(64) {
+            entries.push(b.narrow(part, 0, place, 1)?);
+        }
+    }
+    Ok(entries)
+}
+
+/// A negative `index` counts from the end of an axis of `size`.
+fn from_start(b: &mut Builder, index: ValueId, size: usize) -> Result<ValueId> {
+    let zero = b.number(0.0, index);
+    let is_negative = b.add(Op::Compare(Comparison::Less), &[index, zero])?;
+    let shift =
+        b.cast(is_negative, b.dtype_of(index)).and_then(|flag| b.binary_number(Binary::Mul, flag, size as f64))?;
+    b.binary(Binary::Add, index, shift)
 }

@@ -57,7 +57,7 @@ struct Walk<'a> {
 
 impl<'a> Walk<'a> {
     fn new(network: &'a Network, plan: &'a Plan, options: &'a ImportOptions<'a>) -> Self {
-        Self { network, plan, options, builder: Builder::default(), results: Results::default() }
+        Self { network, plan, options, builder: Builder::new(options), results: Results::default() }
     }
 
     /// The outputs are named after their layers. A layer's further outputs get a number, as in Keras 2.

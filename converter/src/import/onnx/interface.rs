@@ -72,7 +72,7 @@ impl<'m> Interface<'m> {
     }
 
     fn between(&self, cuts: &[&'m str], outputs: &[&'m str]) -> Result<Module> {
-        let (mut walker, mut scope) = Walker::new(self.model, self.source)?;
+        let (mut walker, mut scope) = Walker::new(self.model, self.source, self.options)?;
         let own_inputs = self.own_inputs();
         let inner_cuts = cuts.iter().copied().filter(|name| !own_inputs.contains(name)).collect_vec();
         let schedule = schedule(&self.graph.node, outputs, &cuts.iter().copied().collect())?;

@@ -15,9 +15,9 @@ use super::external::ExternalData;
 use super::ops::{self, Rounded};
 use super::schedule::{Schedule, schedule};
 use super::{tensor, trace};
-use crate::import::ModelSource;
 use crate::import::builder::Builder;
 use crate::import::unsupported::Unsupported;
+use crate::import::{ImportOptions, ModelSource};
 
 const OPSETS: std::ops::RangeInclusive<i64> = 7..=29;
 /// Function calls, branches and loops inside one another. It bounds our recursion.
@@ -68,6 +68,7 @@ impl<'m> Scope<'m, '_> {
 
 pub(super) struct Walker<'m> {
     pub builder: Builder,
+    pub unrolls_loops: bool,
     pub external: ExternalData<'m>,
     /// The element type of each integer tensor that we hold in a wider one.
     pub widened: HashMap<ValueId, DataType>,
@@ -84,10 +85,15 @@ pub(super) struct Walker<'m> {
 
 impl<'m> Walker<'m> {
     /// A walker, and the empty scope of the main graph.
-    pub fn new(model: &'m ModelProto, source: &'m ModelSource) -> Result<(Self, Scope<'m, 'm>)> {
+    pub fn new(
+        model: &'m ModelProto,
+        source: &'m ModelSource,
+        options: &ImportOptions<'_>,
+    ) -> Result<(Self, Scope<'m, 'm>)> {
         let key = |function: &'m FunctionProto| [function.domain(), function.name(), function.overload()];
         let walker = Self {
-            builder: Builder::default(),
+            builder: Builder::new(options),
+            unrolls_loops: options.unrolls_loops,
             external: ExternalData::new(source),
             widened: HashMap::new(),
             rounded: HashMap::new(),

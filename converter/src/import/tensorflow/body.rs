@@ -113,7 +113,7 @@ impl<'m> Body<'m> {
     fn step(&self, node: usize, library: &Library<'m>) -> Step<'m> {
         let mut step = Step { node, inputs: Vec::new(), after: Vec::new() };
         let def = &self.nodes[node];
-        // The back edge of a TensorFlow 1 loop is no damage: the loop is refused by name.
+        // The back edge of a TensorFlow 1 loop is no damage. One that is left is refused by name.
         for input in def.input.iter().filter(|_| !def.op.ends_with("NextIteration")) {
             match input.strip_prefix('^') {
                 Some(earlier) => step.after.extend(self.position(earlier)),
@@ -145,6 +145,7 @@ fn first_index(op: &str, output: &str, library: &Library<'_>) -> usize {
         ("TopK" | "TopKV2", "indices")
         | ("Switch" | "RefSwitch", "output_true")
         | ("Merge" | "RefMerge", "value_index")
+        | ("TensorArrayV3", "flow")
         | ("TensorListPopBack", "tensor")
         | ("TensorListConcat" | "TensorListConcatV2", "lengths")
         | (_, "batch_mean") => 1,

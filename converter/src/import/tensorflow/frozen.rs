@@ -8,6 +8,7 @@ use quantize_schemas::tensorflow::{GraphDef, NodeDef};
 
 use super::body::{Body, Edge, split_name};
 use super::debug_info::DebugInfo;
+use super::frames::functionalized;
 use super::interpreter::{End, Interface, Interpreter};
 use crate::Module;
 use crate::import::{ImportOptions, ModelSource};
@@ -18,12 +19,15 @@ pub(super) fn import(graph: &GraphDef, source: &ModelSource, options: &ImportOpt
             Error::options("a frozen graph has no signatures").help("choose its ends with --input and --output")
         );
     }
+    let graph = &*functionalized(graph);
     let beside = source.path.iter().flat_map(|path| debug_files(path));
     let debug_info = DebugInfo::find(graph, beside, options)?;
     let inputs = graph.node.iter().filter(|node| is_placeholder(node)).map(|node| End::named(&node.name)).collect();
     let last = last_nodes(graph)?;
     let interface = Interface { inputs, outputs: last.iter().copied().map(End::named).collect(), is_stated: false };
-    let mut model = Interpreter::new(graph, debug_info, options).convert(interface)?;
+    let mut interpreter = Interpreter::new(graph, debug_info, options);
+    interpreter.follow(&interface)?;
+    let mut model = interpreter.finish(&interface)?;
     if options.outputs.is_empty() && last.len() > 1 && last.iter().any(|name| result_number(name).is_none()) {
         let guess = Warning::new("the graph does not state its outputs, so every node that nothing reads became one");
         model.warnings.push(guess.listing(last.into_iter().map(str::to_owned)).help("choose among them with --output"));
@@ -59,6 +63,15 @@ fn last_nodes(graph: &GraphDef) -> Result<Vec<&str>> {
     }
     last.retain(|name| body.position(name).is_some_and(|position| is_result[position]));
 
+    // A loop gives its counter too, whether anything reads that or not.
+    let node = |name: &str| body.position(split_name(name).0).map(|position| &graph.node[position]);
+    let is_exit = |name: &&str| {
+        let loop_before = node(name).filter(|copy| copy.op == "Identity").and_then(|copy| node(copy.input.first()?));
+        name.contains('/') && loop_before.is_some_and(|maker| maker.op.ends_with("While"))
+    };
+    if !last.iter().all(is_exit) {
+        last.retain(|name| !is_exit(name));
+    }
     if last.iter().all(|name| result_number(name).is_some()) {
         last.sort_by_key(|name| result_number(name));
     }

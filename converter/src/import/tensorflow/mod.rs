@@ -7,6 +7,7 @@ mod attributes;
 mod body;
 mod checkpoint;
 mod debug_info;
+mod frames;
 mod frozen;
 mod interpreter;
 mod ops;

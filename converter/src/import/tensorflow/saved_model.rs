@@ -1,6 +1,6 @@
 //! Chooses a SavedModel's graph and signature, and restores its variables.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 use quantize_graph::{Error, Result};
@@ -8,6 +8,7 @@ use quantize_schemas::tensorflow::{MetaGraphDef, SavedModel, TensorInfo};
 
 use super::checkpoint::Checkpoint;
 use super::debug_info::DebugInfo;
+use super::frames::functionalized;
 use super::interpreter::{End, Interface, Interpreter};
 use super::tensor::declared;
 use crate::Module;
@@ -53,6 +54,7 @@ fn convert(
     options: &ImportOptions<'_>,
 ) -> Result<Module> {
     let graph = meta_graph.graph_def.as_ref().ok_or_else(|| Error::model("the SavedModel has no graph"))?;
+    let graph = &*functionalized(graph);
     let interface = match key.map(|key| &meta_graph.signature_def[key]) {
         Some(signature) => {
             Interface { inputs: ends(&signature.inputs)?, outputs: ends(&signature.outputs)?, is_stated: true }
@@ -60,11 +62,19 @@ fn convert(
         None => Interface::default(),
     };
     let usual = source.folder().map(|folder| folder.join("debug").join("saved_model_debug_info.pb"));
-    let mut interpreter = Interpreter::new(graph, DebugInfo::find(graph, usual, options)?, options);
-    if let Some(saver) = &meta_graph.saver_def {
-        interpreter.restore(&saver.restore_op_name, Checkpoint::open(source.folder()))?;
+    let mut assigned = BTreeSet::new();
+    loop {
+        let mut interpreter = Interpreter::new(graph, DebugInfo::find(graph, usual.clone(), options)?, options);
+        if let Some(saver) = &meta_graph.saver_def {
+            interpreter.restore(&saver.restore_op_name, Checkpoint::open(source.folder()))?;
+        }
+        interpreter.expect_assignments(assigned.clone());
+        let found = interpreter.follow(&interface)?;
+        if *found == assigned {
+            return Ok(Module { signature_key: key.map(str::to_owned), ..interpreter.finish(&interface)? });
+        }
+        assigned = found.clone();
     }
-    Ok(Module { signature_key: key.map(str::to_owned), ..interpreter.convert(interface)? })
 }
 
 fn read(source: &ModelSource) -> Result<SavedModel> {

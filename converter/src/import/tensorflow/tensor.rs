@@ -79,3 +79,19 @@ pub(super) fn filled(listed: &Tensor, ty: TensorType) -> Result<Tensor> {
     raw.iter_mut().zip(given).for_each(|(byte, given)| *byte = *given);
     Tensor::from_bytes(ty, raw.into())
 }
+
+/// The real and the imaginary parts of a constant of complex64.
+pub(super) fn complex_parts(proto: &TensorProto) -> Result<[Tensor; 2]> {
+    /// Only a list that is spelled out may be longer.
+    const MAX_FILLED: usize = 1 << 22;
+    let ty = stored_type(DataType::DtFloat.into(), proto.tensor_shape.as_ref())?;
+    let raw = proto.tensor_content.as_chunks().0.iter().map(|bytes| f32::from_le_bytes(*bytes));
+    let mut numbers: Vec<_> = raw.chain(proto.scomplex_val.iter().copied()).collect();
+    numbers.resize(numbers.len().max(2), 0.0);
+    if ty.elements() > MAX_FILLED.max(numbers.len() / 2) {
+        return Err(Error::unsupported(format!("it repeats a complex number more than {MAX_FILLED} times")));
+    }
+    let part =
+        |first: usize| filled(&Tensor::vector(numbers[first..].iter().copied().step_by(2).collect()), ty.clone());
+    Ok([part(0)?, part(1)?])
+}

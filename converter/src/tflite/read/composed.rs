@@ -1,9 +1,9 @@
 //! Builtins that are several ops of ours, or none, or that take more than a line to read.
 
-use quantize_graph::{Build, DType, Error, Op, PadMode, Reduction, Resize, Result, Tensor, ValueId, shape};
+use quantize_graph::{Binary, Build, DType, Error, Op, PadMode, Reduction, Resize, Result, Tensor, ValueId, shape};
 
-use super::layers::LSTM;
 use super::operator::{Operator, options};
+use super::sequences::LSTM;
 use crate::import::compose::{self, StridedSlice};
 
 pub(super) const MEDIAPIPE_TRANSPOSED_CONVOLUTION: &str = "Convolution2DTransposeBias";
@@ -64,10 +64,11 @@ impl Operator<'_, '_> {
     /// Builtins with one result that are several ops of ours, or none.
     fn composed(&mut self, name: &str) -> Result<Option<ValueId>> {
         let result = match name {
-            "RESHAPE" => self.reshape(),
-            "SQUEEZE" => {
-                let (x, axes) = (self.input(0)?, options!(self, SqueezeOptions).squeeze_dims);
-                compose::squeeze(self.builder, x, &widened(axes))
+            "RESHAPE" | "SQUEEZE" => self.input(0).and_then(|x| self.reshaped(x)),
+            "DYNAMIC_UPDATE_SLICE" => {
+                let (x, update, starts) = (self.input(0)?, self.input(1)?, self.input(2)?);
+                let starts = self.builder.cast(starts, DType::I32)?;
+                Ok(self.emit(Op::UpdateSlice, &[starts, x, update])?[0])
             }
             "EXPAND_DIMS" => {
                 let (x, axis) = (self.input(0)?, self.integer(1, "axis")?);
@@ -130,9 +131,12 @@ impl Operator<'_, '_> {
         if does_nothing { Ok(vec![x]) } else { self.emit(Op::Reduce { kind, axes, keep_dims }, &[x]) }
     }
 
-    /// The shape is the second operand if that is a vector, and otherwise in the options.
-    fn reshape(&mut self) -> Result<ValueId> {
-        let x = self.input(0)?;
+    /// What a SQUEEZE or a RESHAPE makes of `x`. The shape is the second operand if that is a vector, and otherwise in the options.
+    pub fn reshaped(&mut self, x: ValueId) -> Result<ValueId> {
+        if self.stored.name == "SQUEEZE" {
+            let axes = widened(options!(self, SqueezeOptions).squeeze_dims);
+            return compose::squeeze(self.builder, x, &axes);
+        }
         let wanted = match self.parameter(1)? {
             Some(shape) if self.builder.rank_of(shape) == 1 => self.integers(1, "shape")?,
             // Old converters wrote a scalar's shape as one zero.
@@ -154,13 +158,11 @@ impl Operator<'_, '_> {
 
     fn strided_slice(&mut self) -> Result<ValueId> {
         let (x, it) = (self.input(0)?, options!(self, StridedSliceOptions));
-        let (begin, mut end) = (self.integers(1, "start")?, self.integers(2, "end")?);
-        if it.offset {
-            end.iter_mut().zip(&begin).for_each(|(end, begin)| *end = end.saturating_add(*begin));
-        }
+        let (begin, end) = (self.input(1)?, self.input(2)?);
+        let end = if it.offset { self.builder.binary(Binary::Add, end, begin)? } else { end };
         let slice = StridedSlice {
-            begin,
-            end,
+            begin: Vec::new(),
+            end: Vec::new(),
             strides: self.integers(3, "strides")?,
             begin_mask: it.begin_mask.into(),
             end_mask: it.end_mask.into(),
@@ -168,7 +170,7 @@ impl Operator<'_, '_> {
             new_axis_mask: it.new_axis_mask.into(),
             shrink_axis_mask: it.shrink_axis_mask.into(),
         };
-        compose::strided_slice(self.builder, x, &slice)
+        compose::slice_between(self.builder, x, [begin, end], slice)
     }
 
     /// One size may be −1, and takes what the others leave.

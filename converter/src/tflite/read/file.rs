@@ -1,6 +1,8 @@
 //! The flatbuffer's tables, with every index checked.
 
 use std::borrow::Cow;
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 
 use bytes::Bytes;
 use itertools::Itertools;
@@ -12,8 +14,12 @@ use quantize_schemas::{builtin, tflite};
 /// Reading stops at this many times the file's size.
 pub(super) const MAX_EXPANSION: usize = 64;
 
+/// Each is read with all of the file's source locations.
+const MAX_SUBGRAPHS: usize = 4096;
+
 /// One subgraph of a model.
 pub(in crate::tflite) struct File<'f> {
+    bytes: &'f Bytes,
     pub size: usize,
     pub tensors: Vec<StoredTensor<'f>>,
     pub operators: Vec<StoredOperator<'f>>,
@@ -123,7 +129,56 @@ impl<'f> File<'f> {
         let mut signatures = reader.signatures()?;
         let signature = take_chosen(&mut signatures, key)?;
         let other_signatures = signatures.into_iter().filter_map(|other| other.key).collect();
-        let subgraph = item(model.subgraphs()?, signature.subgraph, "subgraph")?;
+        let main = signature.subgraph;
+        let file = reader.subgraph(main)?;
+        file.metadata.iter().try_for_each(|(_, data)| reader.budget.spend(data.len()))?;
+        Ok(Self { signature, other_signatures, ..file })
+    }
+
+    /// Reads the subgraphs that `self` runs, at any depth, by their indices.
+    pub fn inner_subgraphs(&self) -> Read<HashMap<usize, Self>> {
+        let model = tflite::ModelRef::read_as_root(self.bytes)?;
+        let mut reader = Reader { bytes: self.bytes, model, budget: Budget::for_size(self.size) };
+        let (mut pending, mut inner) = (self.called()?, HashMap::new());
+        while let Some(index) = pending.pop() {
+            if inner.len() == MAX_SUBGRAPHS {
+                return Err(Error::unsupported(format!("the model has more than {MAX_SUBGRAPHS} subgraphs")).into());
+            }
+            if let Entry::Vacant(entry) = inner.entry(index) {
+                pending.extend(entry.insert(reader.subgraph(index)?).called()?);
+            }
+        }
+        Ok(inner)
+    }
+
+    fn called(&self) -> Read<Vec<usize>> {
+        self.operators.iter().map(StoredOperator::subgraphs).flatten_ok().collect()
+    }
+
+    pub fn entry(&self, name: &str) -> Option<&Bytes> {
+        self.metadata.iter().find(|(known, _)| known == name).map(|(_, data)| data)
+    }
+}
+
+impl StoredOperator<'_> {
+    /// The indices of those that it runs: a loop's condition and body, or a branch's true and false side.
+    pub fn subgraphs(&self) -> Read<Vec<usize>> {
+        use tflite::BuiltinOptionsRef::{CallOnceOptions, IfOptions, WhileOptions};
+        let runs_some = !self.is_custom && ["WHILE", "IF", "CALL_ONCE"].contains(&&*self.name);
+        let indices = match runs_some.then(|| self.table.builtin_options()).transpose()?.flatten() {
+            Some(WhileOptions(it)) => vec![it.cond_subgraph_index()?, it.body_subgraph_index()?],
+            Some(IfOptions(it)) => vec![it.then_subgraph_index()?, it.else_subgraph_index()?],
+            Some(CallOnceOptions(it)) => vec![it.init_subgraph_index()?],
+            _ => Vec::new(),
+        };
+        Ok(indices.into_iter().map(|index| usize::try_from(index).unwrap_or(usize::MAX)).collect())
+    }
+}
+
+impl<'f> Reader<'f> {
+    fn subgraph(&mut self, index: usize) -> Read<File<'f>> {
+        let (bytes, model, reader) = (self.bytes, self.model, self);
+        let subgraph = item(model.subgraphs()?, index, "subgraph")?;
         let tensors: Vec<_> = items(subgraph.tensors())?.map(|table| reader.tensor(table?)).try_collect()?;
         let count = tensors.len();
         let operators = items(subgraph.operators())?.map(|table| reader.operator(table?, count)).try_collect()?;
@@ -131,12 +186,14 @@ impl<'f> File<'f> {
         let outputs = items(subgraph.outputs())?.map(|index| tensor_index(index, count)).try_collect()?;
         let entry = |entry: planus::Result<tflite::MetadataRef<'f>>| -> Read<_> {
             let data = reader.buffer(entry?.buffer()?)?;
-            reader.budget.spend(data.len())?;
+            reader.budget.spend(size_of::<(String, Bytes)>())?;
             Ok((reader.budget.text(entry?.name())?.to_owned(), data))
         };
         let metadata = items(model.metadata())?.map(entry).try_collect()?;
         let debug_index = subgraph.debug_metadata_index()?;
-        Ok(Self {
+        let (signature, other_signatures) = Default::default();
+        Ok(File {
+            bytes,
             size: bytes.len(),
             tensors,
             operators,
@@ -149,12 +206,6 @@ impl<'f> File<'f> {
         })
     }
 
-    pub fn entry(&self, name: &str) -> Option<&Bytes> {
-        self.metadata.iter().find(|(known, _)| known == name).map(|(_, data)| data)
-    }
-}
-
-impl<'f> Reader<'f> {
     fn signatures(&mut self) -> Read<Vec<Signature>> {
         let mut signatures = Vec::new();
         for table in items(self.model.signature_defs())? {

@@ -2,7 +2,7 @@
 
 use quantize_graph::{Error, Result, TensorType};
 
-use super::file::File;
+use super::file::{File, StoredOperator};
 use super::tensors;
 use crate::import::ImportOptions;
 use crate::import::options::{no_such_tensor, plain_name};
@@ -41,14 +41,16 @@ impl Interface {
         inputs.retain(|&tensor| !std::mem::replace(&mut is_given[tensor], true));
         let is_cut = inputs != file.inputs || outputs != file.outputs;
 
-        let mut is_read = vec![false; file.tensors.len()];
-        outputs.iter().for_each(|&tensor| is_read[tensor] = true);
-        let mut needed = vec![false; file.operators.len()];
-        for (operator, needed) in file.operators.iter().zip(&mut needed).rev() {
-            *needed = operator.outputs.iter().flatten().any(|&tensor| is_read[tensor] && !is_given[tensor]);
-            if *needed {
-                operator.inputs.iter().flatten().for_each(|&tensor| is_read[tensor] = true);
-            }
+        let (mut is_read, mut needed) = trace_back(file, &outputs, &is_given, |_| false);
+        // What a call assigns, the next one reads.
+        let is_named = |operator: &StoredOperator<'_>, names: &[&str]| names.contains(&&*operator.name);
+        let has_variables = file.operators.iter().any(|operator| is_named(operator, &["VAR_HANDLE", "CALL_ONCE"]));
+        let mut needed_operators = file.operators.iter().zip(&needed).filter(|(_, needed)| **needed);
+        if has_variables && needed_operators.any(|(operator, _)| is_named(operator, &["READ_VARIABLE", "WHILE", "IF"]))
+        {
+            let may_assign =
+                |operator: &StoredOperator<'_>| is_named(operator, &["ASSIGN_VARIABLE", "CALL_ONCE", "WHILE", "IF"]);
+            (is_read, needed) = trace_back(file, &outputs, &is_given, may_assign);
         }
 
         let option_name = |tensor| named.iter().find(|(named, _)| *named == tensor).map(|(_, name)| name.to_string());
@@ -57,6 +59,26 @@ impl Interface {
         inputs.iter_mut().for_each(|input| input.option_name = option_name(input.tensor));
         Ok(Self { inputs, outputs: ends(file, &outputs, &file.signature.outputs, "output"), needed, is_cut })
     }
+}
+
+/// Which tensors are read and which operators are needed for `outputs`, and for the operators that `have_effects`.
+fn trace_back(
+    file: &File<'_>,
+    outputs: &[usize],
+    is_given: &[bool],
+    have_effects: impl Fn(&StoredOperator<'_>) -> bool,
+) -> (Vec<bool>, Vec<bool>) {
+    let mut is_read = vec![false; file.tensors.len()];
+    outputs.iter().for_each(|&tensor| is_read[tensor] = true);
+    let mut needed = vec![false; file.operators.len()];
+    for (operator, needed) in file.operators.iter().zip(&mut needed).rev() {
+        *needed = have_effects(operator)
+            || operator.outputs.iter().flatten().any(|&tensor| is_read[tensor] && !is_given[tensor]);
+        if *needed {
+            operator.inputs.iter().flatten().for_each(|&tensor| is_read[tensor] = true);
+        }
+    }
+    (is_read, needed)
 }
 
 impl End {

@@ -3,14 +3,12 @@
 use quantize_graph::{
     Activation, Build, DType, Error, Op, Padding, Pool, Result, Tensor, TensorType, Unary, ValueId, Window,
 };
-use quantize_schemas::tflite::{self, ActivationFunctionType};
+use quantize_schemas::tflite;
 
 use super::operator::{Operator, activation, options, size};
 use super::tensors;
-use crate::import::compose::{self, Cell, CellKind, Nonlinearity};
+use crate::import::compose;
 use crate::tflite::PADDINGS;
-
-pub(super) const LSTM: &str = "UNIDIRECTIONAL_SEQUENCE_LSTM";
 
 fn window(padding: tflite::Padding, stride: [i32; 2], dilation: [i32; 2]) -> Result<Window> {
     let padding = PADDINGS.read(padding).unwrap_or(Padding::Same);
@@ -115,50 +113,6 @@ impl Operator<'_, '_> {
         let mean = self.builder.add(average.with_activation(Activation::None).unwrap_or(average), &[squares])?;
         let root = self.builder.unary(Unary::Sqrt, mean)?;
         self.builder.clamp(root, min, max)
-    }
-
-    /// Unrolls the fused LSTM from a state of zeros.
-    pub fn lstm(&mut self) -> Result<ValueId> {
-        let it = options!(self, UnidirectionalSequenceLstmOptions);
-        let has = |position| self.stored.inputs.get(position).is_some_and(Option::is_some);
-        if !has(1) || [9..12, 16..18, 20..24].into_iter().flatten().any(has) || it.diagonal_recurrent_tensors {
-            return Err(Error::unsupported("it has coupled gates, peepholes, a projection or layer norm"));
-        }
-        let [input_weights, state_weights, bias] = [1, 5, 12].map(|first| self.joined_gates(first));
-        let cell = Cell {
-            kind: if it.cell_clip > 0.0 { CellKind::ClippedLstm(it.cell_clip) } else { CellKind::Lstm },
-            input_weights: input_weights?,
-            state_weights: state_weights?,
-            input_bias: Some(bias?),
-            state_bias: None,
-            gate: Nonlinearity::SIGMOID,
-            activation: match it.fused_activation_function {
-                ActivationFunctionType::Tanh => Nonlinearity::TANH,
-                other => {
-                    activation(other).map(Activation::bounds).map(|(min, max)| Nonlinearity::Clamp { min, max })?
-                }
-            },
-        };
-        let (x, time_axis) = (self.input(0)?, usize::from(!it.time_major));
-        let batch = self.builder.shape_of(x).get(1 - time_axis).copied().unwrap_or(0);
-        let state = TensorType::f32([batch, self.builder.shape_of(cell.state_weights).pop().unwrap_or(0)]);
-        state.check()?;
-        let zeros = self.builder.literal(Tensor::zeros(state));
-        let (steps, _) = compose::unroll(self.builder, &cell, x, time_axis, vec![zeros; 2], false, None)?;
-        compose::stack(self.builder, &steps, time_axis as i64)
-    }
-
-    /// The four gates' operands from `first` on, as one constant.
-    fn joined_gates(&mut self, first: usize) -> Result<ValueId> {
-        let mut gates = Vec::new();
-        for position in first..first + 4 {
-            let gate = self.known(position, "weights")?;
-            if gate.dtype() != DType::F32 {
-                return Err(Error::unsupported("it is quantized"));
-            }
-            gates.push(self.builder.literal(gate));
-        }
-        self.builder.concat(&gates, 0)
     }
 }
 

@@ -7,16 +7,19 @@ mod interface;
 mod layers;
 mod metadata;
 pub(super) mod operator;
+mod sequences;
 mod sparse;
+mod subgraphs;
 mod tensors;
 mod traces;
 
-use quantize_graph::{ErrorKind, Normalization, Result, Trace, ValueId, Warning};
+use quantize_graph::{Build, ErrorKind, Normalization, Result, Trace, ValueId, Warning};
 use quantize_targets::RuntimeVersion;
 
 use self::file::{File, StoredOperator};
 use self::interface::Interface;
 use self::operator::{Operator, Values};
+use self::subgraphs::Shared;
 use crate::Module;
 use crate::import::builder::Builder;
 use crate::import::unsupported::Unsupported;
@@ -60,38 +63,37 @@ fn convert(file: &File<'_>, options: &ImportOptions<'_>) -> Result<Module> {
     let interface = Interface::choose(file, options)?;
     let traces = traces::of_operators(file, &mut warnings);
 
-    let mut builder = Builder::default();
-    let mut values = Values::new(file);
-    for input in &interface.inputs {
-        values.set(input.tensor, builder.input(&input.name, input.ty(file, options)?)?);
+    let (mut builder, shared) = (Builder::new(options), Shared::of(file)?);
+    let (mut values, mut inputs) = (Values::new(file, &shared, 0), Vec::new());
+    for input in interface.inputs {
+        let ty = input.ty(file, options)?;
+        let fixed = input.alias.as_ref().map(|alias| builder.fixed_input(alias, &ty)).transpose()?.flatten();
+        let value = fixed.map_or_else(|| builder.input(&input.name, ty), Ok)?;
+        values.set(input.tensor, value);
+        inputs.extend(builder.constant_of(value).is_none().then_some(input));
     }
-    let needed = || file.operators.iter().zip(&traces).zip(&interface.needed).filter(|(_, needed)| **needed);
-    translate(&mut builder, &mut values, needed().map(|(operator, _)| operator))?;
+    let needed = file.operators.iter().zip(&traces).zip(&interface.needed).filter(|(_, needed)| **needed);
+    translate(&mut builder, &mut values, needed.map(|(operator, _)| operator))?;
     for output in &interface.outputs {
         let value: ValueId = values.get(&mut builder, output.tensor)?;
         builder.output(&output.name, value);
     }
     let mut graph = builder.finish()?;
+    quantize_passes::loops::tighten(&mut graph)?;
     let aliases = |ends: &[interface::End]| ends.iter().map(|end| end.alias.clone()).collect();
-    graph.set_aliases(aliases(&interface.inputs), aliases(&interface.outputs));
-    for (input, port) in interface.inputs.iter().zip(graph.inputs().to_vec()) {
+    graph.set_aliases(aliases(&inputs), aliases(&interface.outputs));
+    for (input, port) in inputs.iter().zip(graph.inputs().to_vec()) {
         if let Some(normalization) = stated_normalization(file, input.tensor) {
             graph.set_normalization(port.value, normalization);
         }
     }
 
-    let drops_state = needed().any(|((operator, _), _)| operator.name == layers::LSTM);
-    if drops_state {
-        warnings.push(Warning::new(
-            "the model's LSTM keeps its state between calls; here, every call starts from a state of zeros",
-        ));
-    }
     let mut metadata = file.metadata.clone();
     metadata.retain(|(name, _)| !FILE_METADATA.contains(&name.as_str()));
     if interface.is_cut && metadata.extract_if(.., |(name, _)| name == INTERFACE_METADATA).count() > 0 {
         warnings.push(Warning::new("the model's metadata is left out, as it describes other inputs and outputs"));
     }
-    Ok(Module { signature_key: file.signature.key.clone(), metadata, drops_state, warnings, ..Module::new(graph) })
+    Ok(Module { signature_key: file.signature.key.clone(), metadata, warnings, ..Module::new(graph) })
 }
 
 fn stated_normalization(file: &File<'_>, tensor: usize) -> Option<Normalization> {
@@ -133,7 +135,7 @@ fn translate<'f>(
 /// The operators that the importer knows, found by offering it each builtin in turn.
 #[cfg(test)]
 pub(crate) fn supported_ops() -> Vec<&'static str> {
-    use quantize_graph::{Build, Graph, TensorType, Unary};
+    use quantize_graph::{Graph, TensorType, Unary};
 
     let mut graph = Graph::new();
     let y = graph.add_input("x", TensorType::f32([1])).and_then(|x| graph.unary(Unary::Abs, x)).unwrap();
@@ -149,8 +151,9 @@ pub(crate) fn supported_ops() -> Vec<&'static str> {
             outputs: table.outputs.clone(),
             ..*table
         };
-        let (builder, values) = (&mut Builder::default(), &mut Values::new(&file));
-        !matches!(Operator { builder, values, stored: &stored }.results(), Ok(None))
+        let shared = Shared::default();
+        let (builder, values) = (&mut Builder::default(), &mut Values::new(&file, &shared, 0));
+        !matches!(Operator { builder, values, stored: &stored }.translate(), Ok(false))
     };
     let builtins = (0..).map_while(quantize_schemas::builtin::name).filter(is_known);
     builtins.chain([composed::MEDIAPIPE_TRANSPOSED_CONVOLUTION]).collect()

@@ -6,6 +6,7 @@ use quantize_graph::{Activation, Build, DType, Error, Op, Result, Tensor, Tensor
 use quantize_schemas::tflite::{ActivationFunctionType, BuiltinOptions};
 
 use super::file::{Fault, File, StoredOperator};
+use super::subgraphs::Shared;
 use super::tensors;
 use crate::import::builder::Builder;
 use crate::import::compose;
@@ -14,14 +15,38 @@ use crate::tflite::ACTIVATIONS;
 /// The value of each tensor that has been read or computed.
 pub(in crate::tflite) struct Values<'f> {
     pub file: &'f File<'f>,
+    pub shared: &'f Shared<'f>,
+    /// How many subgraphs lie around it.
+    pub depth: usize,
     known: Vec<Option<ValueId>>,
+    /// The tensors that are no values of the graph.
+    pub others: HashMap<usize, Other>,
     /// The results of DEQUANTIZE on constants, and those constants.
     widened: HashMap<ValueId, Tensor>,
 }
 
+#[derive(Clone, Copy)]
+pub(in crate::tflite) enum Other {
+    /// Real and imaginary parts.
+    Complex([ValueId; 2]),
+    /// A SLICE of `whole` that has a computed start or size.
+    Part { whole: ValueId, begin: ValueId, size: ValueId },
+}
+
 impl<'f> Values<'f> {
-    pub fn new(file: &'f File<'f>) -> Self {
-        Self { file, known: vec![None; file.tensors.len()], widened: HashMap::new() }
+    pub fn new(file: &'f File<'f>, shared: &'f Shared<'f>, depth: usize) -> Self {
+        Self {
+            file,
+            shared,
+            depth,
+            known: vec![None; file.tensors.len()],
+            others: HashMap::new(),
+            widened: HashMap::new(),
+        }
+    }
+
+    pub fn is_known(&self, tensor: usize) -> bool {
+        self.known[tensor].is_some()
     }
 
     /// A tensor that `--input` cut the model at keeps its value.
@@ -32,6 +57,13 @@ impl<'f> Values<'f> {
     pub fn get(&mut self, builder: &mut Builder, tensor: usize) -> Result<ValueId> {
         if let Some(value) = self.known[tensor] {
             return Ok(value);
+        }
+        match self.others.get(&tensor) {
+            Some(Other::Complex(_)) => return Err(Error::unsupported("it takes complex numbers")),
+            Some(Other::Part { .. }) => {
+                return Err(Error::unsupported("it takes a SLICE whose bounds are computed at run time"));
+            }
+            None => {}
         }
         let stored = &self.file.tensors[tensor];
         let missing = || Error::model(format!("tensor {} is read before any operator computes it", stored.name));
@@ -60,15 +92,42 @@ pub(in crate::tflite) use options;
 impl Operator<'_, '_> {
     /// Adds the operator to the graph, and returns whether it is one that we know.
     pub fn translate(mut self) -> Result<bool> {
+        if !self.stored.is_custom && (self.steering()? || self.on_spectrum()? || self.on_list()?) {
+            return Ok(true);
+        }
         let Some(results) = self.results()? else { return Ok(false) };
+        let stated = results.into_iter().enumerate().map(|(position, result)| self.as_stated(result, position));
+        let results = stated.collect::<Result<Vec<_>>>()?;
+        self.give(&results).map(|()| true)
+    }
+
+    /// Gives its first output a tensor that is no value of the graph.
+    pub fn give_other(&mut self, other: Other) {
+        self.values.others.extend(self.stored.outputs.iter().flatten().next().map(|&tensor| (tensor, other)));
+    }
+
+    pub fn other(&self, position: usize) -> Option<Other> {
+        self.values.others.get(&self.stored.inputs.get(position).copied()??).copied()
+    }
+
+    /// Gives its outputs these values, whatever types the file states.
+    pub fn give(&mut self, results: &[ValueId]) -> Result<()> {
         if results.len() != self.stored.outputs.len() {
             return Err(Error::model(format!("it has {} outputs, not {}", self.stored.outputs.len(), results.len())));
         }
-        for (position, (result, tensor)) in results.into_iter().zip(&self.stored.outputs).enumerate() {
-            let result = self.as_stated(result, position)?;
-            tensor.iter().for_each(|&tensor| self.values.set(tensor, result));
+        let outputs = self.stored.outputs.iter().zip(results);
+        outputs.for_each(|(tensor, &result)| tensor.iter().for_each(|&tensor| self.values.set(tensor, result)));
+        Ok(())
+    }
+
+    /// `value` with the scale that the file gives to the tensor that it is copied into.
+    pub fn relabelled(&mut self, value: ValueId, stated: &TensorType) -> Result<ValueId> {
+        let own = self.builder.type_of(value).clone();
+        let stated = stated.with_shape(own.shape.clone());
+        if !own.is_quantized() || !stated.is_quantized() || own == stated || own.dtype != stated.dtype {
+            return Ok(value);
         }
-        Ok(true)
+        Ok(self.builder.add_typed(Op::Reshape { shape: own.shape }, &[value], vec![stated])?[0])
     }
 
     /// Checks a result's type against the file's. Ops that move integers leave them as they are, even
@@ -82,10 +141,7 @@ impl Operator<'_, '_> {
                 stated.dtype, computed.dtype
             )));
         }
-        if !computed.is_quantized() || !stated.is_quantized() || computed == stated {
-            return Ok(result);
-        }
-        Ok(self.builder.add_typed(Op::Reshape { shape: computed.shape }, &[result], vec![stated])?[0])
+        self.relabelled(result, &stated)
     }
 
     /// Adds `op` as the whole of this operator, so with the file's quantization of its results.

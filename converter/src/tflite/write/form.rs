@@ -15,6 +15,8 @@ pub(in crate::tflite) enum Operand {
     /// The node's operand at this position.
     Input(usize),
     Attribute(Tensor),
+    /// An optional one that is left out.
+    Absent,
 }
 
 pub(in crate::tflite) fn integers(dtype: DType, shape: &[usize], values: &[usize]) -> Operand {

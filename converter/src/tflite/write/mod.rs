@@ -1,20 +1,24 @@
 //! Writes a graph as a TFLite flatbuffer.
 
 mod buffers;
+mod control;
 pub(super) mod form;
 mod names;
+mod sequences;
 mod tensors;
 #[cfg(test)]
 mod tests;
 mod traces;
+mod variables;
 
+use std::collections::{HashMap, HashSet};
 use std::io::{Cursor, Write};
 
 use bytes::Bytes;
 use planus::{Builder, Offset};
-use quantize_graph::{Error, Graph, Op, Port, Result, Trace, ValueId};
+use quantize_graph::{Body, Error, Graph, Node, Op, Port, Result, Structure, Tensor, Trace, ValueId};
 use quantize_schemas::{builtin, tflite};
-use quantize_targets::{Requirement, RuntimeVersion};
+use quantize_targets::{Requirement, RuntimeVersion, stored_form};
 
 use self::buffers::Buffers;
 use self::form::{Form, Operand};
@@ -38,15 +42,14 @@ pub fn export(model: &Module, options: &ExportOptions) -> Result<Vec<u8>> {
 }
 
 fn export_within(model: &Module, options: &ExportOptions, limit: usize) -> Result<Vec<u8>> {
-    let mut writer = Writer::new(&model.graph, options);
-    let inputs = writer.inputs()?;
-    for node in model.graph.nodes() {
-        let outputs = node.outputs.iter().map(|&output| writer.tensor(output)).collect::<Result<Vec<_>>>();
-        let written =
-            outputs.and_then(|outputs| writer.operator(&node.op, &node.inputs, &node.outputs, &outputs, &node.trace));
-        written.map_err(|error| error.at(&node.trace))?;
-    }
+    let graph = &*stored_form(&model.graph)?;
+    let structure = &Structure::of(graph)?;
+    let mut writer = Writer::new(graph, structure, options);
+    let inputs = writer.tensors_of(graph.visible_inputs().iter().map(|port| port.value))?;
+    let handles = writer.read_variables()?;
+    writer.body(structure.main())?;
     let outputs = writer.outputs(&inputs)?;
+    writer.assign_variables(&handles)?;
     let file = writer.finish(model, &inputs, &outputs, limit)?;
     append_archive(file, &model.appended_files)
         .map_err(|error| Error::model(format!("the model's appended files cannot be stored: {error}")))
@@ -54,104 +57,205 @@ fn export_within(model: &Module, options: &ExportOptions, limit: usize) -> Resul
 
 struct Writer<'g> {
     graph: &'g Graph,
+    structure: &'g Structure<'g>,
     builder: Builder,
     buffers: Buffers,
-    tensors: Tensors,
     names: Names,
-    /// For each value, its tensor once it is written.
-    written: Vec<Option<i32>>,
-    operators: Vec<Offset<tflite::Operator>>,
+    /// The one that is being written.
+    subgraph: Subgraph,
+    /// Those that are done. They follow the main one.
+    inner_subgraphs: Vec<Offset<tflite::SubGraph>>,
     /// The builtins in use, each with the highest version that an operator needs.
     builtins: Vec<(&'static str, i32)>,
     runtime: RuntimeVersion,
     locations: Option<Locations>,
 }
 
+#[derive(Default)]
+struct Subgraph {
+    tensors: Tensors,
+    /// The tensor of each value that has one.
+    written: HashMap<ValueId, i32>,
+    operators: Vec<Offset<tflite::Operator>>,
+}
+
+/// One operator of the file.
+#[derive(Default)]
+struct Operator {
+    name: &'static str,
+    inputs: Vec<i32>,
+    outputs: Vec<i32>,
+    intermediates: Option<Vec<i32>>,
+    options: Option<tflite::BuiltinOptions>,
+}
+
 impl<'g> Writer<'g> {
-    fn new(graph: &'g Graph, options: &ExportOptions) -> Self {
+    fn new(graph: &'g Graph, structure: &'g Structure<'g>, options: &ExportOptions) -> Self {
         Self {
             graph,
+            structure,
             builder: Builder::new(),
             buffers: Buffers::default(),
-            tensors: Tensors::default(),
             names: Names::new(graph, options.strip_traces),
-            written: vec![None; graph.value_count()],
-            operators: Vec::new(),
+            subgraph: Subgraph::default(),
+            inner_subgraphs: Vec::new(),
             builtins: Vec::new(),
             runtime: RuntimeVersion::OLDEST,
             locations: (!options.strip_traces).then(Locations::default),
         }
     }
 
+    fn body(&mut self, body: &Body) -> Result<()> {
+        for node in body.nodes.iter().map(|&node| self.graph.node(node)) {
+            let written = match node.op {
+                Op::LoopStart => Ok(()),
+                Op::LoopEnd { .. } => self.write_loop(node),
+                Op::If => self.write_branch(node),
+                Op::Lstm { .. } => self.write_lstm(node),
+                Op::Rfft => self.write_transform(node),
+                _ => self.write_plain(node),
+            };
+            written.map_err(|error| error.at(&node.trace))?;
+        }
+        Ok(())
+    }
+
+    fn write_plain(&mut self, node: &Node) -> Result<()> {
+        let outputs = self.tensors_of(node.outputs.iter().copied())?;
+        let operator = self.operator(&node.op, &node.inputs, node.output(), outputs)?;
+        self.push_for(node, operator);
+        Ok(())
+    }
+
     fn tensor(&mut self, value: ValueId) -> Result<i32> {
-        if let Some(index) = self.written[value.index()] {
+        if let Some(&index) = self.subgraph.written.get(&value) {
             return Ok(index);
         }
         let name = self.names.of_value(value);
         let index = match self.graph.constant(value) {
-            Some(tensor) => {
-                self.tensors.constant(&mut self.builder, &mut self.buffers, &mut self.names, &name, tensor)?
-            }
-            None => self.tensors.variable(&mut self.builder, &name, self.graph.ty(value)),
+            Some(tensor) => self.named_constant(&name, tensor)?,
+            None => self.subgraph.tensors.computed(&mut self.builder, &name, self.graph.ty(value)),
         };
-        Ok(*self.written[value.index()].insert(index))
+        self.subgraph.written.insert(value, index);
+        Ok(index)
     }
 
-    fn inputs(&mut self) -> Result<Vec<i32>> {
-        self.graph.inputs().iter().map(|port| self.tensor(port.value)).collect()
+    fn tensors_of(&mut self, values: impl IntoIterator<Item = ValueId>) -> Result<Vec<i32>> {
+        values.into_iter().map(|value| self.tensor(value)).collect()
+    }
+
+    fn named_constant(&mut self, name: &str, tensor: &Tensor) -> Result<i32> {
+        self.subgraph.tensors.constant(&mut self.builder, &mut self.buffers, &mut self.names, name, tensor)
+    }
+
+    /// A constant that is no value of the graph.
+    fn extra_constant(&mut self, name: &str, tensor: &Tensor) -> Result<i32> {
+        let name = self.names.of_extra(name);
+        self.named_constant(&name, tensor)
+    }
+
+    /// A further tensor of the type of `like`.
+    fn extra_tensor(&mut self, name: &str, like: ValueId) -> i32 {
+        self.subgraph.tensors.computed(&mut self.builder, &self.names.of_extra(name), self.graph.ty(like))
     }
 
     /// Each output needs a computed tensor of its own to bear its name. A RESHAPE makes one where none is.
     fn outputs(&mut self, inputs: &[i32]) -> Result<Vec<i32>> {
-        let mut taken: std::collections::HashSet<i32> = inputs.iter().copied().collect();
+        let mut taken: HashSet<i32> = inputs.iter().copied().collect();
         let mut outputs = Vec::new();
-        for Port { name, value, .. } in self.graph.outputs() {
+        for Port { name, value, .. } in self.graph.visible_outputs() {
             let mut index = self.tensor(*value)?;
             if self.graph.producer(*value).is_none() || !taken.insert(index) {
-                let ty = self.graph.ty(*value);
-                index = self.tensors.variable(&mut self.builder, &self.names.of_port(name), ty);
-                let copy = Op::Reshape { shape: ty.shape.clone() };
-                self.operator(&copy, &[*value], &[*value], &[index], &Trace::default())?;
+                index =
+                    self.subgraph.tensors.computed(&mut self.builder, &self.names.of_port(name), self.graph.ty(*value));
+                self.copy(*value, index)?;
             }
             outputs.push(index);
         }
         Ok(outputs)
     }
 
-    /// Writes `op`, whose `results` go to the tensors `outputs`.
-    fn operator(
-        &mut self,
-        op: &Op,
-        operands: &[ValueId],
-        results: &[ValueId],
-        outputs: &[i32],
-        trace: &Trace,
-    ) -> Result<()> {
-        let (types, result) = (self.graph.types(operands), self.graph.ty(results[0]));
+    fn copy(&mut self, value: ValueId, target: i32) -> Result<()> {
+        let reshape = Op::Reshape { shape: self.graph.shape(value).to_vec() };
+        let operator = self.operator(&reshape, &[value], value, vec![target])?;
+        self.push(operator, 1, &Trace::default());
+        Ok(())
+    }
+
+    /// `op`, whose first result is like `result`, and whose results go to the tensors `outputs`.
+    fn operator(&mut self, op: &Op, operands: &[ValueId], result: ValueId, outputs: Vec<i32>) -> Result<Operator> {
+        let types = self.graph.types(operands);
         if builtin::code(op.name()).is_none() || matches!(op, Op::FakeQuant(_)) {
             return Err(Error::unsupported(format!("{} of {} has no TFLite form", op.name(), types[0])));
         }
-        let Form { operands: stored, options } = super::ops::written(op, &types, result);
+        let Form { operands: stored, options } = super::ops::written(op, &types, self.graph.ty(result));
         let mut inputs = Vec::new();
         for operand in stored {
             inputs.push(match operand {
                 Operand::Input(position) => self.tensor(operands[position])?,
                 Operand::Attribute(tensor) => {
-                    let name = self.names.of_extra(&format!("{}/argument", op.name().to_lowercase()));
-                    self.tensors.constant(&mut self.builder, &mut self.buffers, &mut self.names, &name, &tensor)?
+                    self.extra_constant(&format!("{}/argument", op.name().to_lowercase()), &tensor)?
                 }
+                Operand::Absent => -1,
             });
         }
-        let needed = Requirement::of(op, &types, result);
+        Ok(Operator { name: op.name(), inputs, outputs, intermediates: None, options })
+    }
+
+    /// Adds the `operator` that does the work of `node`.
+    fn push_for(&mut self, node: &Node, operator: Operator) {
+        let needed = Requirement::of_node(self.graph, node);
         self.runtime = self.runtime.max(needed.runtime);
-        let opcode = self.opcode(op.name(), needed.version);
+        self.push(operator, needed.version, &node.trace);
         if let Some((guard, version)) = needed.guard {
             self.opcode(guard, version);
         }
+    }
+
+    fn push(
+        &mut self,
+        Operator { name, inputs, outputs, intermediates, options }: Operator,
+        version: i32,
+        trace: &Trace,
+    ) {
+        let opcode = self.opcode(name, version);
         let location = self.locations.as_mut().and_then(|locations| locations.add(trace)).unwrap_or(-1);
-        let written = tflite::Operator::create(&mut self.builder, opcode, inputs, outputs, options, (), 0, 0, location);
-        self.operators.push(written);
-        Ok(())
+        let written = tflite::Operator::create(
+            &mut self.builder,
+            opcode,
+            inputs,
+            outputs,
+            options,
+            (),
+            intermediates,
+            0,
+            0,
+            location,
+        );
+        self.subgraph.operators.push(written);
+    }
+
+    /// Ends the subgraph that is being written, and goes on with `next`. All share one list of locations.
+    fn end_subgraph(
+        &mut self,
+        name: &str,
+        inputs: &[i32],
+        outputs: &[i32],
+        next: Subgraph,
+    ) -> Offset<tflite::SubGraph> {
+        let Subgraph { tensors, operators, .. } = std::mem::replace(&mut self.subgraph, next);
+        let debug_index = if self.locations.is_some() { 0 } else { -1 };
+        tflite::SubGraph::create(&mut self.builder, tensors.finish(), inputs, outputs, operators, name, debug_index)
+    }
+
+    /// Adds a subgraph that `write` fills, and whose inputs and outputs it returns. Gives its index.
+    fn inner_subgraph(&mut self, name: &str, write: impl FnOnce(&mut Self) -> Result<[Vec<i32>; 2]>) -> Result<i32> {
+        let outer = std::mem::take(&mut self.subgraph);
+        let [inputs, outputs] = write(self)?;
+        let name = self.names.of_extra(name);
+        let inner = self.end_subgraph(&name, &inputs, &outputs, outer);
+        self.inner_subgraphs.push(inner);
+        Ok(self.inner_subgraphs.len() as i32)
     }
 
     fn opcode(&mut self, name: &'static str, needed: i32) -> u32 {
@@ -167,9 +271,9 @@ impl<'g> Writer<'g> {
         let mut entries =
             vec![(entry::MIN_RUNTIME_VERSION, Bytes::from(format!("{:\0<16}", format!("{}.0", self.runtime))))];
         entries.extend(model.metadata.iter().map(|(name, data)| (name.as_str(), data.clone())));
-        let locations = self.locations.take().map(Locations::finish);
-        let debug_index = if locations.is_some() { 0 } else { -1 };
-        if let Some(locations) = locations {
+        let main = self.end_subgraph("main", inputs, outputs, Subgraph::default());
+        let subgraphs = [&[main], &self.inner_subgraphs[..]].concat();
+        if let Some(locations) = self.locations.take().map(Locations::finish) {
             entries.extend([(entry::TRACES, locations), (entry::TRACE_VERSION, Bytes::from_static(TRACE_VERSION))]);
         }
         let mut metadata: Vec<_> = entries.into_iter().map(|(name, data)| self.metadata(name, data)).collect();
@@ -177,9 +281,6 @@ impl<'g> Writer<'g> {
         let builder = &mut self.builder;
         let codes: Vec<_> = self.builtins.iter().map(|&(name, version)| operator_code(name, version)).collect();
         let codes = builder.create_vector(codes);
-        let tensors = self.tensors.finish();
-        let subgraph =
-            tflite::SubGraph::create(builder, tensors, inputs, outputs, &self.operators, "main", debug_index);
         let signature = tflite::SignatureDef {
             inputs: Some(signature_entries(self.graph.inputs(), inputs)),
             outputs: Some(signature_entries(self.graph.outputs(), outputs)),
@@ -195,7 +296,7 @@ impl<'g> Writer<'g> {
         }
         let (buffers, payloads) = self.buffers.write_tables(builder, outside);
         let description = concat!("quantize ", env!("CARGO_PKG_VERSION"));
-        let root = tflite::Model::create(builder, 3, codes, [subgraph], description, buffers, metadata, signatures);
+        let root = tflite::Model::create(builder, 3, codes, subgraphs, description, buffers, metadata, signatures);
         if builder.len() > FLATBUFFER_LIMIT {
             return Err(
                 Error::unsupported("even without its weights, the model is over 2 GB").help("try --strip-traces")

@@ -10,6 +10,7 @@ pub(super) struct Names {
     /// The ports' names that no tensor bears yet. Nothing else may take them.
     unclaimed: HashSet<String>,
     taken: HashSet<String>,
+    written: HashSet<ValueId>,
     /// The last number that each wanted name was given.
     repeats: HashMap<String, usize>,
     is_stripped: bool,
@@ -23,10 +24,11 @@ impl Names {
             of_values: vec![None; graph.value_count()],
             unclaimed: ports.clone(),
             taken: ports,
+            written: HashSet::new(),
             repeats: HashMap::new(),
             is_stripped,
         };
-        let computed = graph.outputs().iter().filter(|port| graph.producer(port.value).is_some());
+        let computed = graph.visible_outputs().iter().filter(|port| graph.producer(port.value).is_some());
         for port in graph.inputs().iter().chain(computed) {
             if names.of_values[port.value.index()].is_none() {
                 names.of_values[port.value.index()] = Some(names.of_port(&port.name));
@@ -39,8 +41,12 @@ impl Names {
         names
     }
 
+    /// A value has a tensor in each subgraph that reads it. The first gets the plain name.
     pub fn of_value(&mut self, value: ValueId) -> String {
-        self.of_values[value.index()].take().unwrap_or_else(|| self.of_extra("constant"))
+        match self.of_values[value.index()].clone() {
+            Some(name) if self.written.insert(value) => name,
+            name => self.of_extra(name.as_deref().unwrap_or("constant")),
+        }
     }
 
     /// The port's own name, unless the tensor of an earlier port has it.

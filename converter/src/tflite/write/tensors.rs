@@ -21,10 +21,40 @@ pub(super) struct Tensors {
     zero_points: HashMap<Vec<i32>, Offset<[i64]>>,
 }
 
+/// A tensor's table, but for its name and shape.
+struct Stored {
+    dtype: tflite::TensorType,
+    buffer: u32,
+    parameters: Option<Parameters>,
+    is_variable: bool,
+}
+
+impl Stored {
+    fn of(dtype: tflite::TensorType) -> Self {
+        Self { dtype, buffer: 0, parameters: None, is_variable: false }
+    }
+}
+
 impl Tensors {
-    pub fn variable(&mut self, builder: &mut Builder, name: &str, ty: &TensorType) -> i32 {
+    pub fn computed(&mut self, builder: &mut Builder, name: &str, ty: &TensorType) -> i32 {
+        let stored = self.stored(builder, ty);
+        self.push(builder, name, &ty.shape, stored)
+    }
+
+    /// One that keeps its value from call to call.
+    pub fn lasting(&mut self, builder: &mut Builder, name: &str, ty: &TensorType) -> i32 {
+        let stored = Stored { is_variable: true, ..self.stored(builder, ty) };
+        self.push(builder, name, &ty.shape, stored)
+    }
+
+    /// Of a type that no graph has.
+    pub fn opaque(&mut self, builder: &mut Builder, name: &str, shape: &[usize], dtype: tflite::TensorType) -> i32 {
+        self.push(builder, name, shape, Stored::of(dtype))
+    }
+
+    fn stored(&mut self, builder: &mut Builder, ty: &TensorType) -> Stored {
         let parameters = ty.quantization.as_ref().map(|quantization| self.parameters(builder, quantization));
-        self.push(builder, name, ty, 0, parameters)
+        Stored { parameters, ..Stored::of(DTYPES.write(ty.dtype)) }
     }
 
     pub fn constant(
@@ -47,7 +77,8 @@ impl Tensors {
             other => other.map(|quantization| self.parameters(builder, quantization)),
         };
         let data = if tensor.dtype() == DType::I4 { pack_nibbles(tensor.bytes()) } else { tensor.bytes().clone() };
-        Ok(self.push(builder, name, tensor.ty(), buffers.add(data), parameters))
+        let stored = Stored { buffer: buffers.add(data), parameters, ..Stored::of(DTYPES.write(tensor.dtype())) };
+        Ok(self.push(builder, name, tensor.shape(), stored))
     }
 
     pub fn finish(self) -> Vec<Offset<tflite::Tensor>> {
@@ -62,16 +93,9 @@ impl Tensors {
         tflite::QuantizationParameters::create(builder, scales, zero_points, (), axis)
     }
 
-    fn push(
-        &mut self,
-        builder: &mut Builder,
-        name: &str,
-        ty: &TensorType,
-        buffer: u32,
-        parameters: Option<Parameters>,
-    ) -> i32 {
-        let shape: Vec<i32> = ty.shape.iter().map(|&size| size as i32).collect();
-        let dtype = DTYPES.write(ty.dtype);
+    fn push(&mut self, builder: &mut Builder, name: &str, shape: &[usize], stored: Stored) -> i32 {
+        let shape: Vec<i32> = shape.iter().map(|&size| size as i32).collect();
+        let Stored { dtype, buffer, parameters, is_variable } = stored;
         self.tables.push(tflite::Tensor::create(
             builder,
             shape,
@@ -79,7 +103,7 @@ impl Tensors {
             buffer,
             name,
             parameters,
-            false,
+            is_variable,
             (),
             (),
             true,

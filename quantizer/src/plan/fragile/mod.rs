@@ -3,6 +3,7 @@
 //! Each file knows one kind of value that 256 levels cannot hold, by the graph's structure and by the extremes that
 //! calibration saw. Nothing is measured, so the rules hold at any effort, and on inputs unlike the samples.
 
+mod cells;
 mod faults;
 mod indices;
 mod poles;
@@ -39,6 +40,7 @@ pub(super) fn spare_fragile_ops(graph: &Graph, ranges: &Ranges, settings: &Setti
     sentinels::spare_discarded_branches(&mut sparing);
     readings::spare_raw_readings(&mut sparing);
     indices::spare_indices(&mut sparing);
+    cells::spare_wide_cells(&mut sparing);
     faults::spare_faulty_kernels(&mut sparing);
     poles::spare_poles(&mut sparing);
 }

@@ -9,8 +9,8 @@ mod products;
 mod tests;
 mod windows;
 
-use quantize_engine::{Kernel, Kernels, Operand};
-use quantize_graph::{Graph, Node, Op, Result, TensorType, ValueId};
+use quantize_engine::{Kernel, Kernels, Operand, Session};
+use quantize_graph::{Graph, Node, Op, Result, Tensor, TensorType, ValueId};
 use rayon::prelude::*;
 
 use crate::calibration::is_activation;
@@ -27,6 +27,12 @@ pub(super) struct Activations<'g> {
 impl<'g> Activations<'g> {
     pub fn new(graph: &'g Graph) -> Self {
         Self { graph, values: vec![Vec::new(); graph.value_count()] }
+    }
+
+    /// Runs `session`. A tensor in a loop is left as its last step had it, and one in a branch that is not taken is empty.
+    pub fn record_run(&mut self, session: &mut Session<'_>, inputs: &[Tensor]) -> Result<()> {
+        self.values.iter_mut().for_each(Vec::clear);
+        session.run_observed(inputs, &mut |value, data| self.record(value, data)).map(drop)
     }
 
     pub fn record(&mut self, value: ValueId, data: &[u8]) {
@@ -117,7 +123,7 @@ impl<'g> Backward<'g> {
         let results = graph.nodes().rev().flat_map(|node| node.outputs.iter().copied());
         for y in results.chain(graph.inputs().iter().map(|port| port.value)) {
             let mut gradient = std::mem::take(&mut gradients[y.index()]);
-            if gradient.is_empty() {
+            if gradient.is_empty() || activations.of(y).is_empty() {
                 continue;
             }
             gradient.iter_mut().for_each(|slope| {

@@ -8,8 +8,9 @@ mod masks;
 mod roots;
 mod sums;
 
-use quantize_graph::{Graph, Node, Result, Rule, rewrite};
+use quantize_graph::{Graph, Node, Op, Result, Rule, rewrite};
 
+use super::sequences;
 use crate::{Precision, Precisions, Profile};
 
 /// Gives each op the form that suits its precision. Unless some layer has integers, the graph computes the same.
@@ -18,6 +19,13 @@ pub fn expand_for_precisions(graph: &mut Graph, target: Profile, precisions: &Pr
         masks::tame_masks(graph)?;
     }
     let is_float = |_: &Graph, node: &Node| !precisions.is_integer(node);
+    if graph.nodes().any(|node| matches!(node.op, Op::LoopStart | Op::Rfft)) {
+        sequences::select_lstms_whole(graph);
+        let fuse_lstm = |graph: &Graph, end: &Node| sequences::fuse_lstm(graph, end, target, precisions);
+        let transform =
+            Rule::new(sequences::dense_for_transform).only_if(sequences::is_short_transform).unless(is_float);
+        quantize_passes::run(graph, "precision", vec![Rule::new(fuse_lstm), transform])?;
+    }
     let keeps_float_table =
         |_: &Graph, node: &Node| !matches!((precisions.of)(node), Precision::Dynamic | Precision::WeightOnly);
 

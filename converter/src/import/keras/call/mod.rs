@@ -104,6 +104,11 @@ impl<'a> Call<'a> {
         self.layer.class.starts_with("tf.")
     }
 
+    /// Tells it from the layers of other models that have the same name.
+    pub fn layer_number(&self) -> usize {
+        self.context.network.layers.iter().position(|layer| std::ptr::eq(layer, self.layer)).unwrap_or(0)
+    }
+
     pub fn recorded(&self) -> &'a Recorded {
         self.recorded
     }

@@ -1,12 +1,11 @@
-//! Recurrent layers, which are unrolled.
+//! Recurrent layers.
 
 use itertools::Itertools;
-use quantize_graph::{Binary, Build, DType, Error, Op, Result, Tensor, TensorType, ValueId};
+use quantize_graph::{Binary, Build, DType, Error, Result, Tensor, TensorType, ValueId};
 
 use super::activation::elementwise_activation;
-use super::dense::zero_where_masked;
 use super::kernels_and_bias;
-use crate::import::compose::{Cell, CellKind, expand_dims, stack, unroll, unstack};
+use crate::import::compose::{Cell, CellKind, MaskedOutput, Recurred, Sweep, recur, unstack};
 use crate::import::keras::call::{Call, INPUT, Mask, Signal};
 use crate::import::keras::kind::Kind;
 use crate::import::keras::version::Habit;
@@ -102,52 +101,37 @@ fn run(call: &mut Call, Sequence { x, mask, output_mask, mut state }: Sequence, 
     let is_overruled = role != Role::Alone && call.follows(Habit::BidirectionalZeroesMaskedSteps);
     let zeroes_masked = if is_overruled { returns_sequence } else { zeroes_masked };
     let gives_state = call.follows(Habit::MaskedStepsGiveTheState) && !call.flag("unroll", false)?;
-    let starts_from_zeros = state.is_empty();
-    if starts_from_zeros {
+    let is_stateful = call.flag("stateful", false)?;
+    let starts_from_zeros = state.is_empty() && !is_stateful;
+    if is_stateful && !state.is_empty() {
+        return Err(Error::unsupported("it is stateful, and is given an initial state too"));
+    }
+    let names = ["h", "c"].map(|part| format!("{}_{}/{part}", call.layer.name, call.layer_number()));
+    if state.is_empty() {
         let ty = TensorType::f32([call.length(x, 0)?, call.length(cell.state_weights, 1)?]);
         ty.check()?;
-        state = vec![call.literal(Tensor::zeros(ty)); 1 + usize::from(cell.kind == CellKind::Lstm)];
-    }
-    let (mut steps, state) = unroll(call, &cell, x, 1, state, backwards, mask)?;
-    if let Some(mask) = mask.filter(|_| zeroes_masked || !(starts_from_zeros || gives_state)) {
-        hide_masked_steps(call, &mut steps, mask, backwards, zeroes_masked)?;
-    }
-    let output = if returns_sequence {
-        // Keras gives the steps in the order in which they ran.
-        if backwards != (role == Role::Backward) {
-            steps.reverse();
+        for name in &names[..1 + usize::from(cell.kind == CellKind::Lstm)] {
+            let zeros = Tensor::zeros(ty.clone());
+            state.push(if is_stateful { call.builder.recall(name, &ty, zeros)? } else { call.literal(zeros) });
         }
-        Signal::new(stack(call, &steps, 1)?, output_mask)
-    } else {
-        Signal::unmasked(steps[if backwards { 0 } else { steps.len() - 1 }])
+    }
+    let masked_output = match zeroes_masked {
+        true => MaskedOutput::Zeros,
+        false if starts_from_zeros || gives_state => MaskedOutput::State,
+        false => MaskedOutput::Previous,
     };
+    let sweep = Sweep {
+        time_axis: 1,
+        is_backwards: backwards,
+        reverses_output: role == Role::Backward,
+        mask: mask.map(|mask| (mask, masked_output)),
+    };
+    let Recurred { sequence, last_output, state } = recur(call, &cell, x, &state, sweep)?;
+    for (name, &part) in names.iter().zip(&state).filter(|_| is_stateful) {
+        call.builder.remember(name, part)?;
+    }
+    let output = if returns_sequence { Signal::new(sequence, output_mask) } else { Signal::unmasked(last_output) };
     Ok(Outputs { output, state: if call.flag("return_state", false)? { state } else { Vec::new() } })
-}
-
-/// A masked step gives zeros, or else the output before it. Unlike the state, that starts from zeros.
-fn hide_masked_steps(
-    call: &mut Call,
-    steps: &mut [ValueId],
-    mask: ValueId,
-    backwards: bool,
-    zeroes: bool,
-) -> Result<()> {
-    let mut masked = steps.iter_mut().zip(unstack(call, mask, 1)?).collect_vec();
-    if backwards {
-        masked.reverse();
-    }
-    let mut previous = None;
-    for (step, mask) in masked {
-        *step = match previous.filter(|_| !zeroes) {
-            None => zero_where_masked(call, *step, mask)?,
-            Some(previous) => {
-                let mask = expand_dims(call, mask, 1)?;
-                call.add(Op::Select, &[mask, *step, previous])?
-            }
-        };
-        previous = Some(*step);
-    }
-    Ok(())
 }
 
 fn cell(call: &mut Call, features: usize) -> Result<Cell> {

@@ -19,6 +19,7 @@ mod reduce;
 mod resize;
 mod sequence;
 mod transcendental;
+mod unrolling;
 mod window;
 
 use std::collections::BTreeMap;

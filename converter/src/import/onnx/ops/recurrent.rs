@@ -1,4 +1,4 @@
-//! LSTM, GRU and RNN, unrolled.
+//! LSTM, GRU and RNN.
 
 use quantize_graph::{Build, Comparison, DType, Error, Op, Result, Tensor, TensorType, Unary, ValueId};
 
@@ -6,7 +6,7 @@ use super::Translation::Many;
 use super::arithmetic::select;
 use super::{Table, shape_of, tabulate};
 use crate::import::builder::Builder;
-use crate::import::compose::{Cell, CellKind, Nonlinearity, stack, unroll, unstack};
+use crate::import::compose::{Cell, CellKind, MaskedOutput, Nonlinearity, Recurred, Sweep, recur, stack, unstack};
 use crate::import::onnx::call::{Call, unsupported_mode};
 
 pub(super) const OPS: Table = &[
@@ -49,10 +49,25 @@ fn layer(b: &mut Builder, call: &Call<'_>, kind: CellKind) -> Result<Vec<ValueId
             Some(given) => of_direction(b, given, time_axis, direction),
             None => tabulate(b, TensorType::f32([shape[1 - time_axis], units]), |_| 0),
         });
-        let initial = initial.collect::<Result<_>>()?;
-        let (steps, last) = unroll(b, &cell, x, time_axis, initial, backwards, mask)?;
-        sequences.push(stack(b, &steps, time_axis as i64)?);
-        states.iter_mut().zip(last).for_each(|(state, last)| state.push(last));
+        let initial = initial.collect::<Result<Vec<_>>>()?;
+        let sweep = Sweep {
+            time_axis,
+            is_backwards: backwards,
+            reverses_output: backwards,
+            mask: mask.map(|mask| (mask, MaskedOutput::State)),
+        };
+        let Recurred { sequence, state: last, .. } = recur(b, &cell, x, &initial, sweep)?;
+        sequences.push(sequence);
+        for (part, (state, mut last)) in states.iter_mut().zip(last).enumerate() {
+            // In ONNX Runtime, an empty sequence leaves zeros, and not the initial state.
+            if let Some(mask) = mask.filter(|_| call.optional(5 + part).is_ok_and(|given| given.is_some())) {
+                let has_steps =
+                    b.narrow(mask, time_axis, 0, 1).and_then(|first| b.reshape(first, &[shape[1 - time_axis], 1]))?;
+                let zero = b.number(0.0, last);
+                last = select(b, has_steps, last, zero)?;
+            }
+            state.push(last);
+        }
     }
     let mut sequence = stack(b, &sequences, time_axis as i64 + 1)?;
     if let Some(mask) = mask {

@@ -6,7 +6,7 @@ use super::Table;
 use super::Translation::{Any, One};
 use super::movement::{chunks, concat};
 use crate::import::builder::Builder;
-use crate::import::compose::{MAX_STEPS, sizes, stack, unstack};
+use crate::import::compose::{MAX_UNROLLED_STEPS, sizes, stack, unstack};
 use crate::import::onnx::call::{Call, Item, required};
 
 pub(super) const OPS: Table = &[
@@ -24,7 +24,7 @@ pub(super) const OPS: Table = &[
 ];
 
 /// Each edit copies the sequence. A loop may add a tensor in every step.
-const MAX_LENGTH: usize = MAX_STEPS;
+const MAX_LENGTH: usize = MAX_UNROLLED_STEPS;
 
 fn sequence(values: Vec<ValueId>) -> Result<Vec<Item>> {
     if values.len() > MAX_LENGTH {

@@ -10,7 +10,7 @@ use super::rules::Rules;
 use super::{Call, Datum, Interpreter};
 use crate::import::builder::Builder;
 use crate::import::tensorflow::attributes::Attributes;
-use crate::import::tensorflow::tensor::{filled, from_raw, listed, stored_type};
+use crate::import::tensorflow::tensor::{complex_parts, filled, from_raw, listed, stored_type};
 
 /// A short list of values stands for a tensor of any size. This much is spelled out, in all.
 const MAX_FILLED_BYTES: usize = 1 << 29;
@@ -21,7 +21,7 @@ pub(super) const RULES: Rules = &[
     ("Const", Structure(constant)),
     (
         "Identity RefIdentity Snapshot StopGradient PreventGradient CheckNumerics EnsureShape GuaranteeConst Print \
-         PlaceholderWithDefault",
+         PlaceholderWithDefault LoopCond",
         Structure(|_, call| Ok(vec![call.operand(0)?.clone()])),
     ),
     ("IdentityN", Structure(|_, call| Ok(call.operands.clone()))),
@@ -47,6 +47,9 @@ fn constant<'m>(run: &mut Interpreter<'m>, call: &Call<'m, '_>) -> Result<Vec<Da
     let proto: &TensorProto = call.def.required("value")?;
     if proto.dtype() == DataType::DtString {
         return Ok(vec![Datum::Strings(&proto.string_val)]);
+    }
+    if proto.dtype() == DataType::DtComplex64 {
+        return Ok(vec![Datum::Complex(complex_parts(proto)?.map(|part| run.builder.literal(part)))]);
     }
     let Interpreter { builder, constants, .. } = run;
     let value = match constants.made.get(&std::ptr::from_ref(proto)) {

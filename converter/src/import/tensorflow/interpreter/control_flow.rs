@@ -1,15 +1,17 @@
-//! Calls are inlined, conditions on constants take their branch, and loops are unrolled.
+//! Calls are inlined, and conditions on constants take their branch. Other branches, and loops, stay what they are.
 
 use std::rc::Rc;
 
-use quantize_graph::{Build, Error, Result, Tensor};
+use quantize_graph::{Build, Comparison, Error, Op, Result, Tensor, ValueId};
 use quantize_schemas::tensorflow::FunctionDef;
 use quantize_schemas::tensorflow::attr_value::{ListValue, Value};
 
+use super::lists::List;
 use super::rules::Rule::Structure;
 use super::rules::Rules;
 use super::{Call, Datum, Interpreter};
-use crate::import::compose::MAX_STEPS;
+use crate::import::builder::Builder;
+use crate::import::compose::{self, Importer, MAX_UNROLLED_STEPS, Stepped};
 use crate::import::tensorflow::attributes::{Attributes, FunctionName};
 use crate::import::tensorflow::body::Body;
 
@@ -26,9 +28,7 @@ pub(super) const RULES: Rules = &[
     ),
     ("If StatelessIf", Structure(branch)),
     ("Case StatelessCase", Structure(case)),
-    ("While StatelessWhile", Structure(unroll)),
-    ("Switch RefSwitch", Structure(switch)),
-    ("Merge RefMerge", Structure(merge)),
+    ("While StatelessWhile", Structure(repeat)),
 ];
 
 impl<'m> Interpreter<'m> {
@@ -64,66 +64,140 @@ impl<'m> Interpreter<'m> {
         results
     }
 
-    /// The integer that steers a branch or a loop; `what` names it in the error.
-    fn decision(&mut self, datum: &Datum<'m>, what: &str) -> Result<i64> {
+    /// Runs `steer`, whose own ops stand for the node of `call`.
+    pub(super) fn steering<T>(&mut self, call: &Call<'m, '_>, steer: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let outer = self.builder.set_trace(call.trace.clone());
+        let steered = steer(self);
+        self.builder.set_trace(outer);
+        steered
+    }
+
+    /// One boolean, which may be constant.
+    pub(super) fn condition(&mut self, datum: &Datum<'m>) -> Result<ValueId> {
         let value = self.load(datum)?.tensor()?;
-        match self.builder.constant_of(value) {
-            Some(tensor) if tensor.elements() != 1 => Err(Error::unsupported(format!("its {what} is not a scalar"))),
-            Some(tensor) if tensor.dtype().is_float() => Ok((tensor.to_f32()[0] != 0.0).into()),
-            Some(tensor) => Ok(tensor.to_i64()[0]),
-            None => Err(Error::unsupported(format!("its {what} is computed at run time"))
-                .help("export the model with constant conditions and trip counts, or choose with tf.where")),
+        compose::condition(&mut self.builder, value)
+    }
+
+    /// Takes the side that a constant `condition` says, or else both.
+    fn choose(&mut self, condition: ValueId, side: &dyn Fn(&mut Self, bool) -> Results<'m>) -> Results<'m> {
+        match self.builder.graph().truth(condition) {
+            Some(taken) => side(self, taken),
+            None => compose::choose(self, condition, side),
         }
     }
 }
 
-fn branch<'m>(run: &mut Interpreter<'m>, call: &Call<'m, '_>) -> Result<Vec<Datum<'m>>> {
-    let taken = if run.decision(call.operand(0)?, "condition")? != 0 { "then_branch" } else { "else_branch" };
-    run.invoke(call.def.required::<FunctionName<'_>>(taken)?.0, &call.operands[1..], call.scope)
+type Results<'m> = Result<Vec<Datum<'m>>>;
+
+impl<'m> Importer for Interpreter<'m> {
+    type Datum = Datum<'m>;
+
+    fn builder(&mut self) -> &mut Builder {
+        &mut self.builder
+    }
+
+    fn is_same(&mut self, a: &Datum<'m>, b: &Datum<'m>) -> bool {
+        match (a, b) {
+            (Datum::Tensor(a), Datum::Tensor(b)) => self.builder.is_same(a, b),
+            (Datum::Variable(a), Datum::Variable(b)) => a == b,
+            (Datum::Strings(a), Datum::Strings(b)) => a == b,
+            (Datum::Complex(a), Datum::Complex(b)) => a == b,
+            (Datum::List(a), Datum::List(b)) => Rc::ptr_eq(a, b),
+            _ => false,
+        }
+    }
+
+    fn is_lost(datum: &Datum<'m>) -> bool {
+        datum.failure().is_some()
+    }
+
+    fn packed(&mut self, datum: &Datum<'m>, other: &Datum<'m>) -> Result<ValueId> {
+        match (datum, other) {
+            (Datum::List(list), Datum::List(other)) => {
+                let hint = other.item_type(&self.builder);
+                list.stacked(&mut self.builder, hint)
+            }
+            _ => datum.tensor(),
+        }
+    }
+
+    fn unpacked(value: ValueId, like: &Datum<'m>) -> Datum<'m> {
+        if let Datum::List(_) = like { Datum::List(Rc::new(List::Stacked(value))) } else { Datum::Tensor(value) }
+    }
 }
 
-/// An index out of range takes the last branch.
-fn case<'m>(run: &mut Interpreter<'m>, call: &Call<'m, '_>) -> Result<Vec<Datum<'m>>> {
+fn branch<'m>(run: &mut Interpreter<'m>, call: &Call<'m, '_>) -> Results<'m> {
+    run.steering(call, |run| {
+        let condition = run.condition(call.operand(0)?)?;
+        run.choose(condition, &|run, taken| {
+            let FunctionName(side) = call.def.required(if taken { "then_branch" } else { "else_branch" })?;
+            run.invoke(side, &call.operands[1..], call.scope)
+        })
+    })
+}
+
+fn case<'m>(run: &mut Interpreter<'m>, call: &Call<'m, '_>) -> Results<'m> {
+    let index = run.load(call.operand(0)?)?.tensor()?;
+    run.steering(call, |run| case_from(run, call, index, 0))
+}
+
+/// Chooses among the branches from `first` on. An index out of range takes the last.
+fn case_from<'m>(run: &mut Interpreter<'m>, call: &Call<'m, '_>, index: ValueId, first: usize) -> Results<'m> {
     let branches = &call.def.required::<&ListValue>("branches")?.func;
-    let index = usize::try_from(run.decision(call.operand(0)?, "branch index")?).ok();
-    let taken = index.and_then(|index| branches.get(index)).or(branches.last());
-    run.invoke(&taken.ok_or_else(|| Error::model("it has no branches"))?.name, &call.operands[1..], call.scope)
+    let invoke = |run: &mut Interpreter<'m>, place: usize| {
+        let taken = branches.get(place).or(branches.last()).ok_or_else(|| Error::model("it has no branches"))?;
+        run.invoke(&taken.name, &call.operands[1..], call.scope)
+    };
+    if let Some(&[known]) = run.builder.constant_of(index).map(Tensor::to_i64).as_deref() {
+        return invoke(run, usize::try_from(known).unwrap_or(usize::MAX));
+    }
+    if first + 1 >= branches.len() {
+        return invoke(run, first);
+    }
+    if first == MAX_CALL_DEPTH {
+        return Err(Error::unsupported(format!("it chooses among more than {MAX_CALL_DEPTH} branches at run time")));
+    }
+    let number = run.builder.number(first as f64, index);
+    let is_first = run.builder.add(Op::Compare(Comparison::Equal), &[index, number])?;
+    run.choose(is_first, &|run, taken| if taken { invoke(run, first) } else { case_from(run, call, index, first + 1) })
 }
 
-fn unroll<'m>(run: &mut Interpreter<'m>, call: &Call<'m, '_>) -> Result<Vec<Datum<'m>>> {
+/// Where loops are unrolled, that goes on for as long as the condition is constant.
+fn repeat<'m>(run: &mut Interpreter<'m>, call: &Call<'m, '_>) -> Results<'m> {
     let (FunctionName(condition), FunctionName(body)) = (call.def.required("cond")?, call.def.required("body")?);
-    let mut state = call.operands.clone();
-    for iteration in 0..=MAX_STEPS {
-        let before = run.builder.constant_kilobytes();
-        match &run.invoke(condition, &state, call.scope)?[..] {
-            [failed @ Datum::Failed(_)] => return Ok(vec![failed.clone(); state.len()]),
-            [goes_on] if run.decision(goes_on, "trip count")? == 0 => return Ok(state),
-            [_] => state = run.invoke(body, &state, call.scope)?,
-            _ => return Err(Error::model("its condition does not give one value")),
+    let mut lost = None;
+    let mut ask = |run: &mut Interpreter<'m>, state: &[Datum<'m>]| match &run.invoke(condition, state, call.scope)?[..]
+    {
+        [answer] => {
+            lost = answer.failure().or(lost);
+            run.condition(answer)
         }
-        // The first iteration also loads the weights.
-        if iteration > 0 {
-            run.spend(run.builder.constant_kilobytes() - before);
+        _ => Err(Error::model("its condition does not give one value")),
+    };
+    let results = run.steering(call, |run| {
+        let mut state = call.operands.clone();
+        for iteration in 0..=MAX_UNROLLED_STEPS {
+            let (before, goes_on) = (run.builder.constant_kilobytes(), ask(run, &state)?);
+            match run.builder.graph().truth(goes_on) {
+                Some(false) => return Ok(state),
+                Some(true) if run.options.unrolls_loops => state = run.invoke(body, &state, call.scope)?,
+                _ => {
+                    let step = |run: &mut Interpreter<'m>, _, current: &[Datum<'m>]| {
+                        let next = run.invoke(body, current, call.scope)?;
+                        Ok(Stepped { goes_on: Some(ask(run, &next)?), next, rows: Vec::new() })
+                    };
+                    return compose::repeat(run, Some(goes_on), None, &state, step).map(|(last, _)| last);
+                }
+            }
+            // The first iteration also loads the weights.
+            if iteration > 0 {
+                run.spend(run.builder.constant_kilobytes() - before);
+            }
         }
-    }
-    Err(Error::unsupported(format!("it loops more than {MAX_STEPS} times"))
-        .help("convert the model for a shorter sequence, and carry the state from call to call"))
-}
-
-fn switch<'m>(run: &mut Interpreter<'m>, call: &Call<'m, '_>) -> Result<Vec<Datum<'m>>> {
-    let mut sides = vec![Datum::Dead; 2];
-    sides[usize::from(run.decision(call.operand(1)?, "condition")? != 0)] = call.operand(0)?.clone();
-    Ok(sides)
-}
-
-fn merge<'m>(run: &mut Interpreter<'m>, call: &Call<'m, '_>) -> Result<Vec<Datum<'m>>> {
-    let mut live = call.operands.iter().zip(0i32..).filter(|(datum, _)| !matches!(datum, Datum::Dead));
-    match (live.next(), live.next()) {
-        (Some((datum, index)), None) => {
-            Ok(vec![datum.clone(), Datum::Tensor(run.builder.literal(Tensor::scalar(index)))])
-        }
-        _ => Err(Error::unsupported("its branch is chosen at run time")),
-    }
+        Err(Error::unsupported(format!("it has to be unrolled, and loops more than {MAX_UNROLLED_STEPS} times"))
+            .help("convert the model for a shorter sequence, and carry the state from call to call"))
+    });
+    lost.map_or(results, |failure| Ok(vec![Datum::Failed(failure); call.operands.len()]))
 }
 
 fn is_stand_in(function: &FunctionDef) -> bool {

@@ -78,16 +78,21 @@ pub(super) struct Cuts<'m> {
 }
 
 impl<'m> Interpreter<'m> {
-    pub fn convert(mut self, interface: Interface) -> Result<Module> {
-        self.choose_cuts(&interface);
+    /// Returns the variables that the model assigns. Unless they were [expected](Self::expect_assignments), it must run again.
+    pub fn follow(&mut self, interface: &Interface) -> Result<&BTreeSet<&'m str>> {
+        self.choose_cuts(interface);
         let searches = self.cuts.inner_names.is_some();
         let needed = self.cuts.all.iter().filter(|cut| !cut.is_input || cut.option.is_some() || interface.is_stated);
         let targets = needed.map(|cut| &cut.end).chain(interface.outputs.iter().filter(|_| searches)).map(End::node);
         self.run(&Body::of_graph(self.graph, targets)?, &[], "")?;
+        Ok(&self.variables.assigned)
+    }
 
+    /// The model that was [followed](Self::follow).
+    pub fn finish(mut self, interface: &Interface) -> Result<Module> {
         let cuts = std::mem::take(&mut self.cuts);
-        cuts.all.iter().try_for_each(|cut| self.check_cut(cut, &cuts, &interface))?;
-        self.add_outputs(&cuts, &interface)?;
+        cuts.all.iter().try_for_each(|cut| self.check_cut(cut, &cuts, interface))?;
+        self.add_outputs(&cuts, interface)?;
         let mut graph = self.builder.finish()?;
         let is_cut = cuts.all.iter().any(|cut| cut.option.is_some() && (!cut.is_input || cut.end.dtype.is_none()));
         let inputs = cuts.all.iter().filter(|cut| cut.is_input);

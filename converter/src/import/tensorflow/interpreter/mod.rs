@@ -1,9 +1,10 @@
 //! Runs a graph once, with our IR's values in place of numbers.
 //!
-//! Constants fold as they are met, so conditions and trip counts are known by the time they matter.
+//! Constants fold as they are met, so shapes and constant conditions are known by the time they matter.
 //! A node that cannot be converted does not stop the run: it gives a [`Datum::Failed`], which spreads
 //! to its readers. Only failures that reach an output count, and they are reported together.
 
+mod complex;
 mod constants;
 mod control_flow;
 mod ends;
@@ -12,6 +13,7 @@ mod lists;
 mod norms;
 mod rules;
 mod spectra;
+mod switches;
 mod variables;
 
 use std::collections::HashMap;
@@ -19,6 +21,7 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 pub(super) use ends::{End, Interface};
+use itertools::Itertools;
 use quantize_graph::{Build, Error, Result, Trace, ValueId};
 use quantize_schemas::tensorflow::{GraphDef, NodeDef};
 #[cfg(test)]
@@ -29,6 +32,7 @@ use self::ends::Cuts;
 use self::failures::{FailureId, Failures, Site};
 use self::norms::Norms;
 use self::rules::Rule;
+use self::switches::Guard;
 use self::variables::{Saved, Variables};
 use super::attributes::{Attributes, TypeCode};
 use super::body::{Body, Edge, Library, Step, library, tensor_name};
@@ -43,7 +47,7 @@ const MAX_EXPANDED_NODES: usize = 1 << 20;
 
 /// What flows along an edge.
 #[derive(Clone)]
-enum Datum<'m> {
+pub(super) enum Datum<'m> {
     Tensor(ValueId),
     /// A constant; strings only serve to address the checkpoint.
     Strings(&'m [Bytes]),
@@ -78,16 +82,28 @@ impl Datum<'_> {
 }
 
 /// All that a node gives.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 struct Outputs<'m> {
     listed: Vec<Datum<'m>>,
     /// What every other output is, when the node failed or never ran.
     rest: Option<Datum<'m>>,
+    /// What must hold for the node to run.
+    guards: Vec<Guard>,
+    /// Of a `Switch`: the condition that says which of its outputs exists.
+    condition: Option<ValueId>,
 }
 
 impl<'m> Outputs<'m> {
     fn all(datum: Datum<'m>) -> Self {
-        Self { listed: Vec::new(), rest: Some(datum) }
+        Self { rest: Some(datum), ..Self::default() }
+    }
+
+    fn guards_of(&self, index: usize) -> Vec<Guard> {
+        self.guards
+            .iter()
+            .copied()
+            .chain(self.condition.map(|condition| Guard { condition, side: index == 1 }))
+            .collect()
     }
 
     fn get(&self, index: usize) -> Option<&Datum<'m>> {
@@ -99,6 +115,8 @@ impl<'m> Outputs<'m> {
 struct Call<'m, 'c> {
     def: &'m NodeDef,
     operands: Vec<Datum<'m>>,
+    /// Those of each operand, then of each node that it waits for.
+    guards: &'c [Vec<Guard>],
     /// What the names of the nodes around it start with.
     scope: &'c str,
     trace: &'c Trace,
@@ -141,7 +159,7 @@ impl<'m> Interpreter<'m> {
             debug_info,
             library: library(graph),
             functions: HashMap::new(),
-            builder: Builder::default(),
+            builder: Builder::new(options),
             constants: Constants::default(),
             variables: Variables::default(),
             cuts: Cuts::default(),
@@ -168,7 +186,8 @@ impl<'m> Interpreter<'m> {
         let def = &frame.body.nodes[step.node];
         let name = format!("{}{}", frame.scope, def.name);
         let trace = Trace::new(&name, &def.op, self.debug_info.frames(def, frame.body.function));
-        let mut call = Call { def, operands: Vec::new(), scope: frame.scope, trace: &trace };
+        let guards = &frame.guards(step);
+        let mut call = Call { def, operands: Vec::new(), guards, scope: frame.scope, trace: &trace };
         let read = step.inputs.iter().try_for_each(|&edge| frame.read(edge).map(|datum| call.operands.push(datum)));
         self.charge(&call, &name);
         if frame.is_dead(step, &call) {
@@ -177,7 +196,7 @@ impl<'m> Interpreter<'m> {
         let rule = rules::find(&def.op).or_else(|| self.library.contains_key(&*def.op).then_some(rules::CALL_BY_NAME));
         let result = read.and_then(|()| self.apply(rule.ok_or_else(|| rules::refusal(&def.op))?, &call));
         let mut outputs = match result {
-            Ok(listed) => Outputs { listed, rest: None },
+            Ok(listed) => Outputs { listed, ..Outputs::default() },
             Err(error) => {
                 let causes: Vec<_> = call.operands.iter().filter_map(Datum::failure).collect();
                 // An op that we know is not to blame for operands that failed.
@@ -190,6 +209,10 @@ impl<'m> Interpreter<'m> {
                 Outputs::all(Datum::Failed(failure))
             }
         };
+        // Where the two sides of a condition meet, both drop out.
+        let all = guards.concat();
+        outputs.guards = all.iter().copied().filter(|guard| !all.contains(&guard.opposite())).unique().collect();
+        outputs.condition = switches::open_condition(self, &call);
         self.note_norm(&name, &call);
         self.apply_cuts(&name, &call, &mut outputs);
         outputs
@@ -204,7 +227,13 @@ impl<'m> Interpreter<'m> {
             }
             Rule::Tensors(translate) => translate,
         };
-        let operands = self.load_all(&call.operands)?.iter().map(Datum::tensor).collect::<Result<_>>()?;
+        let operands = self.load_all(&call.operands)?;
+        if let Some(result) =
+            self.within(call.trace, |builder| complex::apply(builder, call.def, &operands, translate))?
+        {
+            return Ok(vec![result]);
+        }
+        let operands = operands.iter().map(Datum::tensor).collect::<Result<_>>()?;
         let node = Node::new(call.def, operands);
         let values = self.within(call.trace, |builder| match translate {
             Translate::One(translate) => translate(builder, &node).map(|value| vec![value]),
@@ -234,7 +263,7 @@ impl<'m> Interpreter<'m> {
 
     /// Counts a node inside a function towards the limit. One that is costly to copy counts as several.
     fn charge(&mut self, call: &Call<'m, '_>, name: &str) {
-        let items = |datum: &Datum<'m>| if let Datum::List(list) = datum { list.len() } else { 16 };
+        let items = |datum: &Datum<'m>| if let Datum::List(list) = datum { list.cost() } else { 16 };
         if self.depth > 0 {
             self.spend(1 + (name.len() + call.operands.iter().map(items).sum::<usize>()) / 512);
         }
@@ -272,6 +301,18 @@ impl<'m> Frame<'m, '_> {
             }),
             Edge::Dangling(name) => Err(Error::model(format!("its input {name} is not in the graph"))),
         }
+    }
+
+    fn guards(&self, step: &Step<'m>) -> Vec<Vec<Guard>> {
+        let of_operand = |edge: &Edge<'m>| match *edge {
+            Edge::Output { node, index } => self.outputs[node].guards_of(index),
+            Edge::Argument(_) | Edge::Dangling(_) => Vec::new(),
+        };
+        step.inputs
+            .iter()
+            .map(of_operand)
+            .chain(step.after.iter().map(|&node| self.outputs[node].guards.clone()))
+            .collect()
     }
 
     /// Whether the node lies in a branch that was not taken. `Merge` is where such branches end.

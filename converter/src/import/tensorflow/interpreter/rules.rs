@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use quantize_graph::{Error, Result};
 
-use super::{Call, Datum, Interpreter, constants, control_flow, lists, spectra, variables};
+use super::{Call, Datum, Interpreter, constants, control_flow, lists, spectra, switches, variables};
 use crate::import::builder::Builder;
 use crate::import::tensorflow::ops::{self, Translate};
 
@@ -26,7 +26,7 @@ pub(super) type Rules = &'static [(&'static str, Rule)];
 pub(super) const CALL_BY_NAME: Rule = Rule::Structure(|run, call| run.call(&call.def.op, call));
 
 static RULES: LazyLock<BTreeMap<&str, Rule>> = LazyLock::new(|| {
-    let own = [constants::RULES, control_flow::RULES, lists::RULES, spectra::RULES, variables::RULES];
+    let own = [constants::RULES, control_flow::RULES, lists::RULES, spectra::RULES, switches::RULES, variables::RULES];
     let all = ops::all().map(|&(names, translate)| (names, Rule::Tensors(translate))).chain(own.concat());
     all.flat_map(|(names, rule)| names.split_whitespace().map(move |name| (name, rule))).collect()
 });
@@ -44,7 +44,7 @@ pub(super) fn find(op: &str) -> Option<Rule> {
 /// Why an op has no rule, where there is more to say than that.
 pub(super) fn refusal(op: &str) -> Error {
     match op.trim_start_matches("Ref").trim_start_matches("Stateless") {
-        "Enter" | "Exit" | "NextIteration" | "LoopCond" => Error::unsupported("a TensorFlow 1 loop")
+        "Enter" | "Exit" | "NextIteration" => Error::unsupported("part of a TensorFlow 1 loop that is not whole")
             .help("export a TensorFlow 2 SavedModel, or freeze with lower_control_flow=False"),
         "XlaCallModule" => Error::unsupported("a StableHLO program").help("export the model as TensorFlow ops or ONNX"),
         op if op.starts_with("Random") => {

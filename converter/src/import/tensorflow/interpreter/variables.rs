@@ -1,16 +1,19 @@
 //! Variables get their values as they do in TensorFlow: by running the restore op.
 //!
+//! One that a call assigns is state, which the model keeps.
+//!
 //! Names cannot tell. Of two variables that are both called `w`, either may be saved under that name.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 
-use quantize_graph::{Build, Error, Result, Tensor, ValueId};
+use quantize_graph::{Binary, Build, Error, Result, Tensor, ValueId};
 
 use super::failures::FailureId;
 use super::rules::Rule::{Data, Structure};
 use super::rules::Rules;
 use super::{Call, Datum, Interpreter};
+use crate::import::builder::Builder;
 use crate::import::tensorflow::body::{Body, split_name};
 use crate::import::tensorflow::checkpoint::{Checkpoint, piece_ranges};
 
@@ -20,11 +23,13 @@ pub(super) const RULES: Rules = &[
     ("VarIsInitializedOp IsVariableInitialized", Data(|b, _| Ok(vec![Datum::Tensor(b.literal(truth()))]))),
     ("RestoreV2", Structure(restore)),
     ("Assign AssignVariableOp", Structure(assign)),
+    ("AssignAdd AssignAddVariableOp", Structure(|run, call| update(run, call, Binary::Add))),
+    ("AssignSub AssignSubVariableOp", Structure(|run, call| update(run, call, Binary::Sub))),
 ];
 
 /// A tensor's address in the checkpoint.
 #[derive(Clone, Copy)]
-pub(super) struct Saved<'m> {
+pub(in crate::import::tensorflow) struct Saved<'m> {
     key: &'m [u8],
     /// Which part of it; empty for the whole.
     piece: &'m [u8],
@@ -38,6 +43,8 @@ pub(super) struct Variables<'m> {
     is_restoring: bool,
     values: HashMap<&'m str, Datum<'m>>,
     uses: BTreeMap<&'m str, Uses>,
+    /// Those that a call is known to assign. One that was read before that was known has been taken for a constant.
+    pub assigned: BTreeSet<&'m str>,
 }
 
 #[derive(Default)]
@@ -64,7 +71,7 @@ impl<'m> Variables<'m> {
 
 impl<'m> Interpreter<'m> {
     pub fn restore(&mut self, restore_op: &str, checkpoint: Result<Checkpoint>) -> Result<()> {
-        self.variables = Variables { checkpoint: Some(checkpoint), is_restoring: true, ..Variables::default() };
+        (self.variables.checkpoint, self.variables.is_restoring) = (Some(checkpoint), true);
         self.run(&Body::of_graph(self.graph, [split_name(restore_op).0])?, &[], "")?;
         self.variables.is_restoring = false;
         self.variables.uses.clear();
@@ -74,14 +81,44 @@ impl<'m> Interpreter<'m> {
 
     /// `datum`, or its value if it is a variable.
     pub(super) fn load(&mut self, datum: &Datum<'m>) -> Result<Datum<'m>> {
-        let datum = match datum {
+        match *datum {
             Datum::Variable(name) => {
                 self.variables.uses.entry(name).or_default().is_read = true;
-                self.variables.values.get(name).ok_or_else(|| self.no_value(name))?
+                let stored = self.variables.values.get(name).ok_or_else(|| self.no_value(name))?.clone();
+                let stored =
+                    if let Datum::Saved(saved) = stored { Datum::Tensor(self.load_saved(saved)?) } else { stored };
+                if self.variables.is_restoring || !self.variables.assigned.contains(name) {
+                    return Ok(stored);
+                }
+                let initial = self.builder.known(stored.tensor()?, "variable's first value")?;
+                self.builder.recall(name, &initial.ty().clone(), initial).map(Datum::Tensor)
             }
-            other => other,
+            Datum::Saved(saved) => self.load_saved(saved).map(Datum::Tensor),
+            _ => Ok(datum.clone()),
+        }
+    }
+
+    /// Says which variables a call assigns, as an earlier run found.
+    pub fn expect_assignments(&mut self, assigned: BTreeSet<&'m str>) {
+        self.variables.assigned = assigned;
+    }
+
+    /// Gives a variable the value that `change` makes of its present one and the second operand.
+    fn change(
+        &mut self,
+        call: &Call<'m, '_>,
+        change: impl FnOnce(&mut Builder, [ValueId; 2]) -> Result<ValueId>,
+    ) -> Result<Vec<Datum<'m>>> {
+        let variable @ &Datum::Variable(name) = call.operand(0)? else {
+            return Err(Error::unsupported("it assigns to no variable"));
         };
-        if let Datum::Saved(saved) = *datum { self.load_saved(saved).map(Datum::Tensor) } else { Ok(datum.clone()) }
+        if call.guards.iter().any(|guards| !guards.is_empty()) {
+            return Err(Error::unsupported("it changes a variable inside a TensorFlow 1 branch"));
+        }
+        self.variables.assigned.insert(name);
+        let operands = [self.load(variable)?.tensor()?, self.load(call.operand(1)?)?.tensor()?];
+        let changed = self.within(call.trace, |builder| change(builder, operands))?;
+        self.builder.remember(name, changed).map(|()| vec![variable.clone()])
     }
 
     pub(super) fn load_all(&mut self, data: &[Datum<'m>]) -> Result<Vec<Datum<'m>>> {
@@ -132,7 +169,10 @@ fn assign<'m>(run: &mut Interpreter<'m>, call: &Call<'m, '_>) -> Result<Vec<Datu
             run.variables.values.insert(name, call.operand(1)?.clone());
             Ok(vec![Datum::Variable(name)])
         }
-        _ => Err(Error::unsupported("it changes a variable from call to call")
-            .help("export the model with its state as inputs and outputs, and with training=False")),
+        _ => run.change(call, |_, [_, new]| Ok(new)),
     }
+}
+
+fn update<'m>(run: &mut Interpreter<'m>, call: &Call<'m, '_>, kind: Binary) -> Result<Vec<Datum<'m>>> {
+    run.change(call, |b, [old, amount]| b.binary(kind, old, amount))
 }

@@ -33,8 +33,8 @@ fn slice(b: &mut Builder, node: &Node<'_>) -> Result<ValueId> {
 fn strided_slice(b: &mut Builder, node: &Node<'_>) -> Result<ValueId> {
     let [x, begin, end, strides] = node.operands()?;
     let slice = StridedSlice {
-        begin: b.known_integers(begin, "start")?,
-        end: b.known_integers(end, "end")?,
+        begin: Vec::new(),
+        end: Vec::new(),
         strides: b.known_integers(strides, "strides")?,
         begin_mask: node.or("begin_mask", 0)?,
         end_mask: node.or("end_mask", 0)?,
@@ -42,7 +42,7 @@ fn strided_slice(b: &mut Builder, node: &Node<'_>) -> Result<ValueId> {
         new_axis_mask: node.or("new_axis_mask", 0)?,
         shrink_axis_mask: node.or("shrink_axis_mask", 0)?,
     };
-    compose::strided_slice(b, x, &slice)
+    compose::slice_between(b, x, [begin, end], slice)
 }
 
 /// Without an axis, it gathers along the first one after the batch axes.

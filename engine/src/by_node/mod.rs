@@ -1,11 +1,13 @@
 //! Runs a graph one node at a time, for models too large to have all their weights packed at once.
 
+mod steered;
+
 use itertools::izip;
 use quantize_graph::{Error, Graph, Node, Op, Result, Tensor, TensorType, storage};
 use rayon::prelude::*;
 
 use crate::kernel::{Task, run_once};
-use crate::{Kernels, Operand, Perturbation, evaluate};
+use crate::{Kernels, Operand, Perturbation, Program, evaluate};
 
 /// The weights of a dense layer are packed in blocks of about this many.
 const BLOCK_ELEMENTS: usize = 1 << 21;
@@ -35,13 +37,22 @@ impl Held {
 
 /// The outputs for each of `samples`, as a [`Program`](crate::Program) gives them.
 pub fn run_by_node(graph: &Graph, kernels: Kernels, samples: &[Vec<Tensor>]) -> Result<Vec<Vec<Tensor>>> {
+    if graph.has_control_flow() {
+        // Each step would pack the weights anew.
+        let program = Program::new(graph, kernels)?;
+        return samples.par_iter().map(|sample| program.session().run(sample)).collect();
+    }
     Runner { graph, kernels, block_elements: BLOCK_ELEMENTS, perturbation: None }.run(samples)
 }
 
 /// Likewise, with small random errors in every float op that rounds.
 pub fn run_perturbed(graph: &Graph, perturbation: Perturbation, samples: &[Vec<Tensor>]) -> Result<Vec<Vec<Tensor>>> {
     let (kernels, perturbation) = (Kernels::Reference, Some(perturbation));
-    Runner { graph, kernels, block_elements: BLOCK_ELEMENTS, perturbation }.run(samples)
+    let runner = Runner { graph, kernels, block_elements: BLOCK_ELEMENTS, perturbation };
+    if graph.has_control_flow() {
+        return samples.par_iter().map(|sample| steered::run(&runner, sample)).collect();
+    }
+    runner.run(samples)
 }
 
 struct Runner<'g> {
@@ -67,11 +78,7 @@ impl Runner<'_> {
         for node in graph.nodes() {
             let operands: Option<Vec<_>> = node.inputs.iter().map(|input| held[input.index()].as_ref()).collect();
             let operands = operands.ok_or_else(missing)?;
-            let results = match self.perturbation {
-                Some(perturbation) => self.perturbed_node(node, &operands, perturbation, samples.len()),
-                None => self.node(node, &operands),
-            };
-            let results = results.map_err(|error| error.context(node.op.name()).at(&node.trace))?;
+            let results = self.results(node, &operands, samples.len())?;
             node.outputs.iter().zip(results).for_each(|(output, result)| held[output.index()] = Some(result));
             for input in &node.inputs {
                 reads_left[input.index()] -= 1;
@@ -81,6 +88,14 @@ impl Runner<'_> {
         let outputs: Option<Vec<_>> = graph.outputs().iter().map(|port| held[port.value.index()].as_ref()).collect();
         let outputs = outputs.ok_or_else(missing)?;
         Ok((0..samples.len()).map(|sample| outputs.iter().map(|output| output.of(sample).clone()).collect()).collect())
+    }
+
+    fn results(&self, node: &Node, operands: &[&Held], samples: usize) -> Result<Vec<Held>> {
+        let results = match self.perturbation {
+            Some(perturbation) => self.perturbed_node(node, operands, perturbation, samples),
+            None => self.node(node, operands),
+        };
+        results.map_err(|error| error.context(node.op.name()).at(&node.trace))
     }
 
     fn perturbed_node(
