@@ -42,6 +42,7 @@ class Inspection(_Facts):
 
     Attributes:
         inputs, outputs: each one's `dtype`, `shape`, `scale` and `zero_point`, by name and in the model's order.
+        states: what one call hands to the next: its `shape`, and its `input` and `output` if the app carries it.
         ops: how often each TFLite op occurs.
         arithmetic: operations in one run, where a multiply-add counts as two.
     """
@@ -50,6 +51,7 @@ class Inspection(_Facts):
     bytes: int
     inputs: dict[str, Figures]
     outputs: dict[str, Figures]
+    states: list[Figures]
     ops: dict[str, int]
     parameters: int
     arithmetic: int

@@ -15,6 +15,9 @@ pub(crate) fn spectrum(b: &mut impl Build, signal: ValueId, length: usize) -> Re
         return spectrum_by_basis(b, signal, length);
     }
     let signal = resized(b, signal, length)?;
+    if rows.last() == Some(&1) {
+        return b.add_multi(Op::Rfft, &[signal]).map(|parts| [parts[0], parts[1]]);
+    }
     let signal = b.reshape(signal, &[rows, &[1, length]].concat())?;
     let (parts, shape) = (b.add_multi(Op::Rfft, &[signal])?, [rows, &[length / 2 + 1]].concat());
     Ok([b.reshape(parts[0], &shape)?, b.reshape(parts[1], &shape)?])
