@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+import wave
 
 import numpy as np
 import pytest
@@ -35,9 +36,22 @@ def keras_network():
     return keras.Model(image, layers.Dense(4)(layers.GlobalAveragePooling2D()(backbone(image))))
 
 
+def save_voice_detector(folder):
+    body = """rate = Cast <to = 1> (sr)  gain = Div (usual, rate)  heard = MatMul (x, w)  scaled = Mul (heard, gain)
+        sum = Add (scaled, state)  stateN = Tanh (sum)  y = Sigmoid (stateN)"""
+    constants = {"w": weights(64, 4, scale=0.2), "usual": np.float32(16000)}
+    detector = onnx_graph(body, constants, ("y", "stateN"), x=(1, 64), state=(1, 4), sr=(1,))
+    shutil.copy(detector.path, folder / "vad.onnx")
+    (folder / "recordings").mkdir()
+    for index, clip in enumerate(random_samples({"x": (640,)}, count=4)["x"]):
+        with wave.open(str(folder / f"recordings/{index}.wav"), "wb") as file:
+            file.setparams((1, 2, 16000, 0, "NONE", ""))
+            file.writeframes(np.int16(clip * 30000).tobytes())
+
+
 @pytest.fixture(scope="module")
 def stand_ins():
-    """Classifiers of any size of image, with the names that the examples use, and samples that fit them all."""
+    """A voice detector and classifiers of any size of image, with the names that the examples use, and samples."""
     folder = scratch("examples")
     (folder / "photos").mkdir(parents=True)
     (folder / "testdata").symlink_to(REPOSITORY / "testdata")
@@ -60,6 +74,7 @@ def stand_ins():
     onnx = onnx_graph(body, {"kernel": weights(4, 3, 3, 3)}, image=images[:, None])
     shutil.copy(onnx.path, folder / "model.onnx")
     shutil.copy(convert(onnx).path, folder / "model.tflite")
+    save_voice_detector(folder)
     return folder
 
 
