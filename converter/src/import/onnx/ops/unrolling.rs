@@ -72,7 +72,7 @@ fn too_many_steps(stated: Option<i64>) -> Error {
         .help("export it for a shorter sequence, and carry the state from call to call")
 }
 
-pub(super) fn refused(call: &Call<'_>) -> Result<Vec<Item>> {
+fn refused(call: &Call<'_>) -> Result<Vec<Item>> {
     Ok(vec![Item::Refused; call.node.output.len()])
 }
 

@@ -8,7 +8,7 @@ use quantize_schemas::tensorflow::attr_value::{ListValue, Value};
 
 use super::lists::List;
 use super::rules::Rule::Structure;
-use super::rules::Rules;
+use super::rules::{Made, Rules};
 use super::{Call, Datum, Interpreter};
 use crate::import::builder::Builder;
 use crate::import::compose::{self, Importer, MAX_UNROLLED_STEPS, Stepped};
@@ -79,15 +79,13 @@ impl<'m> Interpreter<'m> {
     }
 
     /// Takes the side that a constant `condition` says, or else both.
-    fn choose(&mut self, condition: ValueId, side: &dyn Fn(&mut Self, bool) -> Results<'m>) -> Results<'m> {
+    fn choose(&mut self, condition: ValueId, side: &dyn Fn(&mut Self, bool) -> Made<'m>) -> Made<'m> {
         match self.builder.graph().truth(condition) {
             Some(taken) => side(self, taken),
             None => compose::choose(self, condition, side),
         }
     }
 }
-
-type Results<'m> = Result<Vec<Datum<'m>>>;
 
 impl<'m> Importer for Interpreter<'m> {
     type Datum = Datum<'m>;
@@ -126,7 +124,7 @@ impl<'m> Importer for Interpreter<'m> {
     }
 }
 
-fn branch<'m>(run: &mut Interpreter<'m>, call: &Call<'m, '_>) -> Results<'m> {
+fn branch<'m>(run: &mut Interpreter<'m>, call: &Call<'m, '_>) -> Made<'m> {
     run.steering(call, |run| {
         let condition = run.condition(call.operand(0)?)?;
         run.choose(condition, &|run, taken| {
@@ -136,13 +134,13 @@ fn branch<'m>(run: &mut Interpreter<'m>, call: &Call<'m, '_>) -> Results<'m> {
     })
 }
 
-fn case<'m>(run: &mut Interpreter<'m>, call: &Call<'m, '_>) -> Results<'m> {
+fn case<'m>(run: &mut Interpreter<'m>, call: &Call<'m, '_>) -> Made<'m> {
     let index = run.load(call.operand(0)?)?.tensor()?;
     run.steering(call, |run| case_from(run, call, index, 0))
 }
 
 /// Chooses among the branches from `first` on. An index out of range takes the last.
-fn case_from<'m>(run: &mut Interpreter<'m>, call: &Call<'m, '_>, index: ValueId, first: usize) -> Results<'m> {
+fn case_from<'m>(run: &mut Interpreter<'m>, call: &Call<'m, '_>, index: ValueId, first: usize) -> Made<'m> {
     let branches = &call.def.required::<&ListValue>("branches")?.func;
     let invoke = |run: &mut Interpreter<'m>, place: usize| {
         let taken = branches.get(place).or(branches.last()).ok_or_else(|| Error::model("it has no branches"))?;
@@ -163,7 +161,7 @@ fn case_from<'m>(run: &mut Interpreter<'m>, call: &Call<'m, '_>, index: ValueId,
 }
 
 /// Where loops are unrolled, that goes on for as long as the condition is constant.
-fn repeat<'m>(run: &mut Interpreter<'m>, call: &Call<'m, '_>) -> Results<'m> {
+fn repeat<'m>(run: &mut Interpreter<'m>, call: &Call<'m, '_>) -> Made<'m> {
     let (FunctionName(condition), FunctionName(body)) = (call.def.required("cond")?, call.def.required("body")?);
     let mut lost = None;
     let mut ask = |run: &mut Interpreter<'m>, state: &[Datum<'m>]| match &run.invoke(condition, state, call.scope)?[..]

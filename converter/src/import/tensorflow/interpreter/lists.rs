@@ -6,7 +6,7 @@ use itertools::Itertools;
 use quantize_graph::{Build, DType, Error, MAX_COUNTED_STEPS, Result, TensorType, ValueId};
 
 use super::rules::Rule::Data;
-use super::rules::Rules;
+use super::rules::{Made, Rules, one};
 use super::{Call, Datum};
 use crate::import::builder::Builder;
 use crate::import::compose::{expand_dims, row, sizes, squeeze, stack, unstack};
@@ -53,8 +53,6 @@ pub(in crate::import::tensorflow) enum List {
     /// Along the first axis of one tensor, as a loop needs them.
     Stacked(ValueId),
 }
-
-type Made<'m> = Result<Vec<Datum<'m>>>;
 
 impl List {
     fn unset(length: usize, item: Option<TensorType>) -> Self {
@@ -178,10 +176,6 @@ impl List {
     fn no_item(&self, b: &Builder, index: usize) -> Error {
         Error::model(format!("a list of {} tensors has no item {index}", self.len(b)))
     }
-}
-
-fn one<'m>(value: Result<ValueId>) -> Made<'m> {
-    Ok(vec![Datum::Tensor(value?)])
 }
 
 /// The type of the items, if the operand at `shape_at` states all of their shape.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use quantize_graph::{Error, Result};
+use quantize_graph::{Error, Result, ValueId};
 
 use super::{Call, Datum, Interpreter, constants, control_flow, lists, spectra, switches, variables};
 use crate::import::builder::Builder;
@@ -24,6 +24,13 @@ pub(super) type Rules = &'static [(&'static str, Rule)];
 
 /// For a node whose op is the name of a function.
 pub(super) const CALL_BY_NAME: Rule = Rule::Structure(|run, call| run.call(&call.def.op, call));
+
+/// What a rule gives for its node.
+pub(super) type Made<'m> = Result<Vec<Datum<'m>>>;
+
+pub(super) fn one<'m>(value: Result<ValueId>) -> Made<'m> {
+    Ok(vec![Datum::Tensor(value?)])
+}
 
 static RULES: LazyLock<BTreeMap<&str, Rule>> = LazyLock::new(|| {
     let own = [constants::RULES, control_flow::RULES, lists::RULES, spectra::RULES, switches::RULES, variables::RULES];

@@ -4,7 +4,7 @@ use quantize_graph::{Binary, Build, Result, Unary, ValueId, shape};
 
 use super::complex::parts;
 use super::rules::Rule::Data;
-use super::rules::Rules;
+use super::rules::{Made, Rules, one};
 use super::{Call, Datum};
 use crate::import::builder::Builder;
 use crate::import::compose::{self, sizes};
@@ -14,18 +14,12 @@ pub(super) const RULES: Rules = &[
     ("RFFT", Data(|b, call| complex(length(b, call).and_then(|length| compose::spectrum(b, call.tensor(0)?, length))))),
     ("IRFFT", Data(inverse_transform)),
     ("Complex", Data(join)),
-    ("Real", Data(|b, call| real(operand(b, call).map(|[real, _]| real)))),
-    ("Imag", Data(|b, call| real(operand(b, call).map(|[_, imaginary]| imaginary)))),
-    ("ComplexAbs", Data(|b, call| real(operand(b, call).and_then(|parts| compose::magnitude(b, parts))))),
-    ("Angle", Data(|b, call| real(operand(b, call).and_then(|[x, y]| b.binary(Binary::Atan2, y, x))))),
+    ("Real", Data(|b, call| one(operand(b, call).map(|[real, _]| real)))),
+    ("Imag", Data(|b, call| one(operand(b, call).map(|[_, imaginary]| imaginary)))),
+    ("ComplexAbs", Data(|b, call| one(operand(b, call).and_then(|parts| compose::magnitude(b, parts))))),
+    ("Angle", Data(|b, call| one(operand(b, call).and_then(|[x, y]| b.binary(Binary::Atan2, y, x))))),
     ("Conj", Data(|b, call| complex(operand(b, call).and_then(|[x, y]| Ok([x, b.unary(Unary::Neg, y)?]))))),
 ];
-
-type Made<'m> = Result<Vec<Datum<'m>>>;
-
-fn real<'m>(value: Result<ValueId>) -> Made<'m> {
-    Ok(vec![Datum::Tensor(value?)])
-}
 
 fn complex<'m>(parts: Result<[ValueId; 2]>) -> Made<'m> {
     Ok(vec![Datum::Complex(parts?)])
@@ -41,7 +35,7 @@ fn length(b: &Builder, call: &Call<'_, '_>) -> Result<usize> {
 
 fn inverse_transform<'m>(b: &mut Builder, call: &Call<'m, '_>) -> Made<'m> {
     let (spectrum, length) = (operand(b, call)?, length(b, call)?);
-    real(compose::inverse_spectrum(b, spectrum, length))
+    one(compose::inverse_spectrum(b, spectrum, length))
 }
 
 fn join<'m>(b: &mut Builder, call: &Call<'m, '_>) -> Made<'m> {
