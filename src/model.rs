@@ -77,10 +77,10 @@ impl Model {
             inputs: options.input.iter().map(spec).collect(),
             outputs: options.output.clone(),
             values: options.value.iter().map(value).collect(),
-            unrolls_loops: false,
             signature: options.signature.clone(),
             debug_info: options.debug_info.clone(),
             shape_hint: Some(&|name, declared| samples.shape_hint(name, declared)),
+            ..ImportOptions::default()
         };
         let mut model = converter::import(&self.0, &import_options)?;
         states::declare(&mut model.graph, options).map(|()| model)

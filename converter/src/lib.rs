@@ -7,7 +7,8 @@ mod module;
 mod tflite;
 
 pub use import::{
-    Format, ImportOptions, InputSpec, InputValue, ModelSource, ShapeHint, companions, import, stated_release,
+    DeclaredAxis, DeclaredInput, DeclaredInputs, Dimension, Format, ImportOptions, InputAxis, InputSpec, InputValue,
+    ModelSource, ShapeHint, companions, import, stated_release,
 };
 pub use module::Module;
 pub use tflite::write::{ExportOptions, export};

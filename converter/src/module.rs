@@ -3,6 +3,8 @@
 use bytes::Bytes;
 use quantize_graph::{Graph, SpelledOutNorm, Warning};
 
+use crate::DeclaredInputs;
+
 #[derive(Clone, Debug, Default)]
 pub struct Module {
     pub graph: Graph,
@@ -10,6 +12,8 @@ pub struct Module {
     pub signature_key: Option<String>,
     /// The source's other signatures, unless the user chose this one. Those that only repeat it do not count.
     pub unread_signatures: Vec<String>,
+    /// Its inputs as the source has them, before any size was chosen.
+    pub declared_inputs: DeclaredInputs,
     /// Named buffers of a `.tflite` source that still hold after conversion.
     pub metadata: Vec<(String, Bytes)>,
     /// Files in the archive that was appended to a `.tflite` source, such as labels.

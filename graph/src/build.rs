@@ -13,6 +13,11 @@ pub trait Build {
     /// Adds `op`, and returns all of its outputs.
     fn add_multi(&mut self, op: Op, inputs: &[ValueId]) -> Result<Vec<ValueId>>;
 
+    /// Whether the same ops are wanted at other sizes too. One that does nothing at this size is then added all the same.
+    fn has_open_sizes(&self) -> bool {
+        false
+    }
+
     fn add(&mut self, op: Op, inputs: &[ValueId]) -> Result<ValueId> {
         Ok(self.add_multi(op, inputs)?[0])
     }
@@ -73,7 +78,10 @@ pub trait Build {
     }
 
     fn reshape(&mut self, x: ValueId, shape: &[usize]) -> Result<ValueId> {
-        if self.type_of(x).shape == shape { Ok(x) } else { self.add(Op::Reshape { shape: shape.to_vec() }, &[x]) }
+        if self.type_of(x).shape == shape && !self.has_open_sizes() {
+            return Ok(x);
+        }
+        self.add(Op::Reshape { shape: shape.to_vec() }, &[x])
     }
 
     fn transpose(&mut self, x: ValueId, permutation: &[usize]) -> Result<ValueId> {
@@ -94,7 +102,7 @@ pub trait Build {
     }
 
     fn slice(&mut self, x: ValueId, begin: &[usize], size: &[usize]) -> Result<ValueId> {
-        if self.type_of(x).shape == size && begin.iter().all(|&first| first == 0) {
+        if self.type_of(x).shape == size && begin.iter().all(|&first| first == 0) && !self.has_open_sizes() {
             return Ok(x);
         }
         self.add(Op::Slice { begin: begin.to_vec(), size: size.to_vec(), step: vec![1; size.len()] }, &[x])
@@ -130,14 +138,17 @@ pub trait Build {
     }
 
     fn pad(&mut self, x: ValueId, amounts: &[[usize; 2]], mode: PadMode) -> Result<ValueId> {
-        if amounts.iter().all(|&amount| amount == [0, 0]) {
+        if amounts.iter().all(|&amount| amount == [0, 0]) && !self.has_open_sizes() {
             return Ok(x);
         }
         self.add(Op::Pad { amounts: amounts.to_vec(), mode }, &[x])
     }
 
     fn broadcast_to(&mut self, x: ValueId, shape: &[usize]) -> Result<ValueId> {
-        if self.type_of(x).shape == shape { Ok(x) } else { self.add(Op::BroadcastTo { shape: shape.to_vec() }, &[x]) }
+        if self.type_of(x).shape == shape && !self.has_open_sizes() {
+            return Ok(x);
+        }
+        self.add(Op::BroadcastTo { shape: shape.to_vec() }, &[x])
     }
 }
 

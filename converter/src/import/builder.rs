@@ -21,6 +21,9 @@ pub(crate) struct Builder {
     values: Vec<InputValue>,
     /// In the order in which they were first read.
     kept: Vec<Kept>,
+    has_open_sizes: bool,
+    /// With open sizes, the result of an op on constants is only known here. The graph gets the op, whose result this gives.
+    unfolded: HashMap<ValueId, ValueId>,
 }
 
 /// A state that the model keeps.
@@ -33,7 +36,7 @@ struct Kept {
 
 impl Builder {
     pub fn new(options: &ImportOptions<'_>) -> Self {
-        Self { values: options.values.clone(), ..Self::default() }
+        Self { values: options.values.clone(), has_open_sizes: options.has_open_sizes, ..Self::default() }
     }
 
     /// As far as it is built.
@@ -98,12 +101,24 @@ impl Builder {
     }
 
     pub fn output(&mut self, name: &str, value: ValueId) {
-        self.graph.add_output(name, value);
+        self.graph.add_output(name, self.in_graph(value));
     }
 
     /// Adds an op with stated output types, and never folds it.
     pub fn add_typed(&mut self, op: Op, inputs: &[ValueId], types: Vec<TensorType>) -> Result<Vec<ValueId>> {
-        self.graph.add_typed_node(op, inputs, types, self.trace.clone())
+        self.graph.add_typed_node(op, &self.operands(inputs), types, self.trace.clone())
+    }
+
+    fn add_node(&mut self, op: Op, inputs: &[ValueId]) -> Result<Vec<ValueId>> {
+        self.graph.add_node(op, &self.operands(inputs), self.trace.clone())
+    }
+
+    fn operands(&self, inputs: &[ValueId]) -> Vec<ValueId> {
+        inputs.iter().map(|&input| self.in_graph(input)).collect()
+    }
+
+    fn in_graph(&self, value: ValueId) -> ValueId {
+        self.unfolded.get(&value).copied().unwrap_or(value)
     }
 
     /// A transpose that only adapts the source's layout to TFLite's. It has no trace, so that it
@@ -134,7 +149,9 @@ impl Builder {
             return Err(Error::options(format!("--value names {name}, but the model has no such input"))
                 .help(format!("its inputs are {inputs}")));
         }
-        self.kept.into_iter().for_each(|kept| self.graph.keep_state(kept.input, kept.current, kept.initial));
+        for kept in std::mem::take(&mut self.kept) {
+            self.graph.keep_state(kept.input, self.in_graph(kept.current), kept.initial);
+        }
         self.graph.drop_idle_states()?;
         self.graph.prune()?;
         Structure::of(&self.graph)?;
@@ -143,6 +160,10 @@ impl Builder {
 }
 
 impl Build for Builder {
+    fn has_open_sizes(&self) -> bool {
+        self.has_open_sizes
+    }
+
     fn type_of(&self, value: ValueId) -> &TensorType {
         self.graph.ty(value)
     }
@@ -158,14 +179,19 @@ impl Build for Builder {
 
     fn add_multi(&mut self, op: Op, inputs: &[ValueId]) -> Result<Vec<ValueId>> {
         let constants: Option<Vec<_>> = inputs.iter().map(|&input| self.graph.constant(input)).collect();
-        let Some(constants) = constants else { return self.graph.add_node(op, inputs, self.trace.clone()) };
+        let Some(constants) = constants else { return self.add_node(op, inputs) };
         let key = (format!("{op:?}"), inputs.to_vec());
         if let Some(results) = self.folded.get(&key) {
             return Ok(results.clone());
         }
-        let Some(results) = fold(&op, &constants)? else { return self.graph.add_node(op, inputs, self.trace.clone()) };
+        let Some(results) = fold(&op, &constants)? else { return self.add_node(op, inputs) };
         let results: Vec<_> = results.into_iter().map(|tensor| self.literal(tensor)).collect();
-        self.folded.insert(key, results.clone());
+        if self.has_open_sizes {
+            let computed = self.add_node(op, inputs)?;
+            self.unfolded.extend(results.iter().copied().zip(computed));
+        } else {
+            self.folded.insert(key, results.clone());
+        }
         Ok(results)
     }
 }

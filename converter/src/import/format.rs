@@ -5,7 +5,7 @@ use std::fmt;
 use prost::encoding::{WireType, decode_key, decode_varint};
 use quantize_graph::{Error, Result};
 
-use super::ModelSource;
+use super::{ModelSource, torch};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -15,9 +15,10 @@ pub enum Format {
     SavedModel,
     Keras,
     Onnx,
+    PyTorch,
 }
 
-const FORMATS: &str = "give a SavedModel folder, a frozen graph, or a .tflite, .keras, .h5 or .onnx file";
+const FORMATS: &str = "give a SavedModel folder, a frozen graph, or a .pt2, .tflite, .keras, .h5 or .onnx file";
 
 impl Format {
     pub fn of(source: &ModelSource) -> Result<Self> {
@@ -34,20 +35,15 @@ impl Format {
             };
         }
         let head = &bytes[..bytes.len().min(4096)];
-        let is_torch = head.starts_with(b"PK") && head.windows(8).any(|word| word == b"data.pkl");
         let text = text_of(head).map(|text| text.trim_start_matches('\u{feff}').trim_start());
         match (head, text) {
             ([], _) => refuse("empty", "copy or download the model again"),
             ([_, _, _, _, b'T', b'F', b'L', b'3', ..], _) => Ok(Self::TfLite),
-            _ if is_torch || matches!(head, [0x80, 2..=5, ..]) => refuse(
-                "a PyTorch checkpoint or a Python pickle, which only its own code can run",
-                "export it with torch.onnx.export, and convert the .onnx file",
-            ),
+            ([0x80, 2..=5, ..], _) => Err(torch::needs_export(&name, "a PyTorch checkpoint or a Python pickle")),
+            ([b'P', b'K', 3, 4, ..], _) if torch::is_own_archive(source)? => Ok(Self::PyTorch),
             ([b'P', b'K', 3, 4, ..] | [0x89, b'H', b'D', b'F', ..], _) => Ok(Self::Keras),
             ([0x1f, 0x8b, ..], _) => refuse("a gzip archive", "unpack it, and give the model inside"),
-            ([_, _, _, _, 0, 0, 0, 0, b'{', b'"', ..], _) => {
-                refuse("a safetensors file, which holds weights but no graph", "export the model to ONNX")
-            }
+            ([_, _, _, _, 0, 0, 0, 0, b'{', b'"', ..], _) => Err(torch::needs_export(&name, "a safetensors file")),
             (_, Some(text)) if text.starts_with("version https://git-lfs") => {
                 refuse("a Git LFS pointer, not the model itself", "fetch the model with `git lfs pull`")
             }
@@ -103,6 +99,7 @@ impl fmt::Display for Format {
             Self::SavedModel => "SavedModel",
             Self::Keras => "Keras",
             Self::Onnx => "ONNX",
+            Self::PyTorch => "PyTorch",
         })
     }
 }

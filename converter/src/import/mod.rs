@@ -1,8 +1,10 @@
 //! One importer for each source format. They translate literally, and leave cleverness to the passes.
 
+mod archive;
 pub(crate) mod builder;
 pub(crate) mod compose;
 mod format;
+mod interface;
 mod keras;
 mod onnx;
 #[cfg(test)]
@@ -11,11 +13,14 @@ pub(crate) mod options;
 pub(crate) mod signatures;
 mod source;
 mod tensorflow;
+mod torch;
+mod traceback;
 pub(crate) mod unsupported;
 
 use std::path::PathBuf;
 
 pub use format::Format;
+pub use interface::{DeclaredAxis, DeclaredInput, DeclaredInputs, Dimension, InputAxis};
 pub use options::{ImportOptions, InputSpec, InputValue, ShapeHint};
 use quantize_graph::{Error, ErrorKind, Result};
 use quantize_targets::RuntimeVersion;
@@ -32,17 +37,22 @@ pub fn stated_release(source: &ModelSource) -> Option<RuntimeVersion> {
 /// Reads a model of any format, telling which from its content.
 pub fn import(source: &ModelSource, options: &ImportOptions<'_>) -> Result<Module> {
     let format = Format::of(source)?;
-    let import = |options: &ImportOptions<'_>| match format {
+    let read = |options: &ImportOptions<'_>| match format {
         Format::TfLite => tflite::import(source, options),
         Format::GraphDef => tensorflow::import_graph_def(source, options),
         Format::TextGraphDef => tensorflow::import_text_graph_def(source, options),
         Format::SavedModel => tensorflow::import_saved_model(source, options),
         Format::Keras => keras::import(source, options),
         Format::Onnx => onnx::import(source, options),
+        Format::PyTorch => torch::import(source, options),
+    };
+    let import = |options: &ImportOptions<'_>| {
+        let options = ImportOptions { seen: Default::default(), ..options.clone() };
+        read(&options).map(|model| Module { declared_inputs: options.seen.declared(), ..model })
     };
     // A step's number may decide a shape, or a list's length. Then only unrolling can follow the loop.
     let may_unroll = |error: &Error| {
-        !matches!(format, Format::TfLite | Format::Keras)
+        !matches!(format, Format::TfLite | Format::Keras | Format::PyTorch)
             && matches!(error.kind, ErrorKind::Unsupported | ErrorKind::Model)
     };
     let imported = match import(options) {

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::{keras, onnx, tensorflow};
+use super::{keras, onnx, tensorflow, torch};
 use crate::tflite::read as tflite;
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/operators.md");
@@ -36,6 +36,7 @@ fn the_page_lists_what_the_importers_read() {
         section("TensorFlow: SavedModel and frozen graph", tensorflow::supported_ops()),
         section("Keras", keras::supported_ops()),
         section("ONNX", onnx::supported_ops()),
+        section("PyTorch", torch::supported_ops()),
         section("TFLite", tflite::supported_ops()),
     ]
     .concat();

@@ -1,9 +1,14 @@
 //! How the user shapes and cuts a model, and the rules for it that all importers share.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::path::PathBuf;
+use std::rc::Rc;
 
 use itertools::Itertools;
 use quantize_graph::{Error, Result, Tensor, TensorType, nearest_name};
+
+use super::interface::{DeclaredAxis, DeclaredInput, DeclaredInputs, Dimension, InputAxis};
 
 /// One `--input NAME[=SHAPE]`.
 #[derive(Clone, Debug, PartialEq)]
@@ -61,9 +66,53 @@ pub struct ImportOptions<'a> {
     pub values: Vec<InputValue>,
     /// Whether a loop is followed step by step where it can be, so that all that its counters decide is constant.
     pub unrolls_loops: bool,
+    /// Sizes to fix in every input that has them. They overrule `inputs`, and later ones overrule earlier ones.
+    pub sizes: Vec<(Dimension, usize)>,
+    /// Whether the model is also imported at other sizes, and all those graphs are to have the same ops.
+    pub has_open_sizes: bool,
     pub signature: Option<String>,
     pub debug_info: Option<PathBuf>,
     pub shape_hint: Option<&'a ShapeHint<'a>>,
+    pub seen: SeenInputs,
+}
+
+/// What one import has learned of the inputs.
+#[derive(Clone, Default)]
+pub struct SeenInputs(Rc<RefCell<Seen>>);
+
+#[derive(Default)]
+struct Seen {
+    declared: DeclaredInputs,
+    /// The sizes that were chosen for named axes.
+    chosen: HashMap<String, usize>,
+}
+
+impl SeenInputs {
+    /// An importer that names sizes declares all its inputs before it asks for any shape.
+    pub(crate) fn declare(&self, inputs: impl IntoIterator<Item = DeclaredInput>) {
+        self.0.borrow_mut().declared.0.extend(inputs);
+    }
+
+    /// What a size was when the model was saved may follow from the inputs before it.
+    pub(crate) fn set_example(&self, at: InputAxis, example: usize) {
+        self.0.borrow_mut().declared.0[at.input].axes[at.axis].example = Some(example);
+    }
+
+    pub(crate) fn declared(&self) -> DeclaredInputs {
+        self.0.borrow().declared.clone()
+    }
+
+    /// The place of an input, which is declared with unnamed axes if it is new.
+    fn place_of(&self, name: &str, sizes: &[Option<usize>]) -> usize {
+        let inputs = &mut self.0.borrow_mut().declared;
+        inputs.position(name).filter(|&place| inputs.0[place].axes.len() == sizes.len()).unwrap_or_else(|| {
+            inputs.0.push(DeclaredInput {
+                name: name.to_owned(),
+                axes: sizes.iter().copied().map(DeclaredAxis::unnamed).collect(),
+            });
+            inputs.0.len() - 1
+        })
+    }
 }
 
 impl ImportOptions<'_> {
@@ -72,32 +121,62 @@ impl ImportOptions<'_> {
         self.inputs.iter().find(|spec| plain_name(&spec.name) == plain_name(name))
     }
 
-    /// The shape of an input: as the user gave it, else as `declared`, with an unknown batch as 1 and
-    /// other unknown sizes from the samples.
+    /// The shape of an input. Each size is the first that there is of these: what the user gave for it, what is `declared`,
+    /// what the user gave for a size that is tied to it, 1 for a batch, what the samples have, what a tied size came to,
+    /// and what it was when the model was saved.
     pub(crate) fn input_shape(&self, name: &str, declared: Option<&[Option<usize>]>) -> Result<Vec<usize>> {
-        let show = |sizes: &[Option<usize>]| {
-            sizes.iter().map(|size| size.map_or("?".into(), |size| size.to_string())).join(",")
+        let mut given = self.input(name).and_then(|spec| spec.shape.clone());
+        let declared = match (declared, &given) {
+            (Some(declared), Some(shape)) if declared.len() != shape.len() => {
+                let message = format!("input {name} has {} axes, but --input gives it {}", declared.len(), shape.len());
+                return Err(Error::options(message).help(format!("give a shape like {}", spelled(declared))));
+            }
+            (Some(declared), _) => declared.to_vec(),
+            (None, Some(shape)) => vec![None; shape.len()],
+            (None, None) => {
+                given = self.shape_hint.and_then(|hint| hint(name, None));
+                vec![None; given.as_ref().ok_or_else(|| unknown_shape(name, "1,224,224,3"))?.len()]
+            }
         };
-        if let Some(shape) = self.input(name).and_then(|spec| spec.shape.as_ref()) {
-            return match declared {
-                Some(declared) if declared.len() != shape.len() => Err(Error::options(format!(
-                    "input {name} has {} axes, but --input gives it {}",
-                    declared.len(),
-                    shape.len()
-                ))
-                .help(format!("give a shape like {}", show(declared)))),
-                _ => Ok(shape.clone()),
-            };
-        }
-        let batched = declared
-            .map(|sizes| sizes.iter().enumerate().map(|(axis, size)| size.or((axis == 0).then_some(1))).collect_vec());
-        let known = batched.as_ref().and_then(|sizes| sizes.iter().copied().collect());
-        known.or_else(|| self.shape_hint?(name, batched.as_deref())).ok_or_else(|| {
-            let example = batched.as_deref().map_or("1,224,224,3".into(), show);
-            Error::options(format!("the shape of input {name} is not fully known"))
-                .help(format!("state it, as in --input {name}={example}, or give samples with --data"))
-        })
+        let input = self.seen.place_of(name, &declared);
+        let Seen { declared: inputs, chosen } = &mut *self.seen.0.borrow_mut();
+        let axes = (0..declared.len()).map(|axis| InputAxis { input, axis }).collect_vec();
+        let stated = |&at: &InputAxis| {
+            let own = given.as_ref().map(|shape| shape[at.axis]);
+            let size = self.fixed_size(inputs, at).or(own).or(declared[at.axis]);
+            size.or_else(|| self.size_of_tied_input(inputs, at)).or(inputs.is_batch(at).then_some(1))
+        };
+        let stated = axes.iter().map(stated).collect_vec();
+        let follows = |&at: &InputAxis| {
+            let DeclaredAxis { name, example, .. } = inputs.axis(at);
+            stated[at.axis].or_else(|| chosen.get(name.as_ref()?).copied()).or(*example)
+        };
+        let shape: Option<Vec<_>> = stated.iter().copied().collect();
+        let shape =
+            shape.or_else(|| self.shape_hint?(name, Some(&stated))).or_else(|| axes.iter().map(follows).collect());
+        let shape = shape.ok_or_else(|| unknown_shape(name, &spelled(&stated)))?;
+        chosen.extend(axes.iter().zip(&shape).filter_map(|(&at, &size)| Some((inputs.axis(at).name.clone()?, size))));
+        Ok(shape)
     }
+
+    fn fixed_size(&self, inputs: &DeclaredInputs, at: InputAxis) -> Option<usize> {
+        self.sizes.iter().rev().find(|(dimension, _)| inputs.means(dimension, at)).map(|&(_, size)| size)
+    }
+
+    fn size_of_tied_input(&self, inputs: &DeclaredInputs, at: InputAxis) -> Option<usize> {
+        inputs
+            .tied_to(at)
+            .find_map(|tied| self.input(&inputs.0[tied.input].name)?.shape.as_ref()?.get(tied.axis).copied())
+    }
+}
+
+fn spelled(sizes: &[Option<usize>]) -> String {
+    sizes.iter().map(|size| size.map_or("?".into(), |size| size.to_string())).join(",")
+}
+
+fn unknown_shape(name: &str, example: &str) -> Error {
+    Error::options(format!("the shape of input {name} is not fully known"))
+        .help(format!("state it, as in --input {name}={example}, or give samples with --data"))
 }
 
 /// `NAME` and `NAME:0` are the same tensor.

@@ -22,3 +22,17 @@ pub(crate) fn l2_normalize(b: &mut impl Build, x: ValueId, axes: &[usize], least
     let factor = b.unary(Unary::Rsqrt, sum)?;
     b.binary(Binary::Mul, x, factor)
 }
+
+pub(crate) fn mean_square(b: &mut impl Build, x: ValueId, axes: &[usize]) -> Result<ValueId> {
+    b.binary(Binary::Mul, x, x).and_then(|squares| b.reduce(Reduction::Mean, squares, axes, true))
+}
+
+pub(crate) fn inverse_root_mean_square(
+    b: &mut impl Build,
+    x: ValueId,
+    axes: &[usize],
+    epsilon: f32,
+) -> Result<ValueId> {
+    let mean = mean_square(b, x, axes)?;
+    b.binary_number(Binary::Add, mean, epsilon.into()).and_then(|sum| b.unary(Unary::Rsqrt, sum))
+}

@@ -79,8 +79,7 @@ pub(crate) fn recur(b: &mut impl Build, cell: &Cell, x: ValueId, state: &[ValueI
     }
     let open = OpenLoop::new(b, None, &initial)?;
     let time = if is_backwards { from_the_end(b, open.step, shape[time_axis])? } else { open.step };
-    let from_input = row(b, x, time_axis, time).and_then(|x| dense(b, x, cell.input_weights, cell.input_bias))?;
-    let mut next = cell.step(b, from_input, &open.current[..state.len()])?;
+    let mut next = row(b, x, time_axis, time).and_then(|x| cell.apply(b, x, &open.current[..state.len()]))?;
     let mut output_place = 0;
     if let Some((mask, output)) = mask {
         let mut old = open.current.clone();
@@ -103,6 +102,12 @@ pub(crate) fn recur(b: &mut impl Build, cell: &Cell, x: ValueId, state: &[ValueI
 }
 
 impl Cell {
+    /// The state after one step on `x`.
+    pub fn apply(&self, b: &mut impl Build, x: ValueId, state: &[ValueId]) -> Result<Vec<ValueId>> {
+        let from_input = dense(b, x, self.input_weights, self.input_bias)?;
+        self.step(b, from_input, state)
+    }
+
     fn step(&self, b: &mut impl Build, from_input: ValueId, state: &[ValueId]) -> Result<Vec<ValueId>> {
         if let CellKind::Gru { reset_after } = self.kind {
             return Ok(vec![self.gru_step(b, from_input, state[0], reset_after)?]);

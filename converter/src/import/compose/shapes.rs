@@ -1,5 +1,6 @@
 //! Ops that make or change shapes.
 
+use itertools::Itertools;
 use quantize_graph::{Build, DType, Error, Result, Tensor, TensorType, ValueId, shape};
 
 /// Longer ranges and unstackings than any real model has.
@@ -24,6 +25,11 @@ pub(crate) fn shape_tensor(b: &mut impl Build, x: ValueId, dtype: DType) -> Valu
 
 /// Reshapes to `wanted`, where one size may be −1.
 pub(crate) fn reshape_inferring(b: &mut impl Build, x: ValueId, wanted: &[i64]) -> Result<ValueId> {
+    b.reshape(x, &inferred_shape(b, x, wanted)?)
+}
+
+/// `wanted`, with what the elements of `x` leave for a size of −1.
+pub(crate) fn inferred_shape(b: &impl Build, x: ValueId, wanted: &[i64]) -> Result<Vec<usize>> {
     let mut wanted = wanted.to_vec();
     let unknown = wanted.iter().position(|&size| size == -1).inspect(|&axis| wanted[axis] = 1);
     let mut shape = sizes(&wanted, "shape")?;
@@ -31,7 +37,7 @@ pub(crate) fn reshape_inferring(b: &mut impl Build, x: ValueId, wanted: &[i64]) 
         let rest = shape.iter().fold(1usize, |count, &size| count.saturating_mul(size));
         shape[axis] = b.type_of(x).elements().checked_div(rest).unwrap_or(0);
     }
-    b.reshape(x, &shape)
+    Ok(shape)
 }
 
 /// Drops `axes`, or every axis of size 1 if there are none.
@@ -117,4 +123,19 @@ fn range_length(steps: f64) -> Result<usize> {
         return Err(Error::unsupported(format!("its range has {count} elements; the limit is {MAX_RANGE}")));
     }
     Ok(count as usize)
+}
+
+/// Leaves out empty parts, such as the cache of a first step.
+pub(crate) fn concat(b: &mut impl Build, parts: &[ValueId], axis: usize) -> Result<ValueId> {
+    let filled = parts.iter().copied().filter(|&part| b.type_of(part).elements() > 0).collect_vec();
+    b.concat(if filled.is_empty() { parts } else { &filled }, axis)
+}
+
+/// The lengths of the pieces of `length`, all but the last being `chunk`.
+pub(crate) fn chunks(length: usize, chunk: usize) -> Result<Vec<usize>> {
+    if chunk == 0 {
+        return Err(Error::model("it cuts a tensor into pieces of length 0"));
+    }
+    check_parts(length.div_ceil(chunk).max(1))?;
+    Ok((0..length).step_by(chunk).map(|first| chunk.min(length - first)).collect())
 }

@@ -16,7 +16,7 @@ impl Span {
     pub const ALL: Self = Self { start: None, stop: None, step: 1 };
 
     /// The lowest index taken from an axis of `size`, and how many are taken.
-    fn resolve(self, size: usize) -> (usize, usize) {
+    pub fn resolve(self, size: usize) -> (usize, usize) {
         let (size, stride) = (size as i64, self.step.unsigned_abs());
         let (low, high) = if self.step > 0 { (0, size) } else { (-1, size - 1) };
         let bound = |index: i64| if index < 0 { index + size } else { index }.clamp(low, high);
@@ -37,10 +37,12 @@ pub(crate) fn slice_spans(b: &mut impl Build, x: ValueId, spans: &[Span]) -> Res
         return Err(Error::model(format!("a slice of shape {shape:?} has a step of 0, or the wrong number of axes")));
     }
     let (begin, size): (Vec<_>, Vec<_>) = spans.iter().zip(&shape).map(|(span, &size)| span.resolve(size)).unzip();
-    let step =
-        spans.iter().zip(&size).map(|(span, &count)| if count > 1 { span.step.unsigned_abs() as usize } else { 1 });
-    let reversed: Vec<_> = (0..shape.len()).filter(|&axis| spans[axis].step < 0 && size[axis] > 1).collect();
-    let sliced = if size == shape { x } else { b.add(Op::Slice { begin, step: step.collect(), size }, &[x])? };
+    let has_steps = |count: usize| count > 1 || b.has_open_sizes();
+    let stride = |(span, &count): (&Span, &usize)| if has_steps(count) { span.step.unsigned_abs() as usize } else { 1 };
+    let step = spans.iter().zip(&size).map(stride).collect();
+    let reversed: Vec<_> = (0..shape.len()).filter(|&axis| spans[axis].step < 0 && has_steps(size[axis])).collect();
+    let takes_all = size == shape && !b.has_open_sizes();
+    let sliced = if takes_all { x } else { b.add(Op::Slice { begin, step, size }, &[x])? };
     reversed.into_iter().try_fold(sliced, |x, axis| b.add(Op::Reverse { axis }, &[x]))
 }
 

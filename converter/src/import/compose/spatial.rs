@@ -92,7 +92,12 @@ pub(crate) fn pool(
     };
     let builtin = |padding| Op::Pool { kind, size, window: sliding.window(padding), activation: Activation::None };
     let is_dilated = sliding.dilation != [1, 1];
-    if !is_dilated && amounts != NONE && amounts == same && (kind == Pool::Max || counted == NONE) {
+    let is_same = match b.has_open_sizes() {
+        // A stride makes the amounts of SAME padding depend on the image's size.
+        true => sliding.margins == Margins::Same || (amounts == same && amounts != NONE && sliding.stride == [1, 1]),
+        false => amounts == same && amounts != NONE,
+    };
+    if !is_dilated && is_same && (kind == Pool::Max || counted == NONE) {
         return b.add(builtin(Padding::Same), &[x]);
     }
     let filler = if kind == Pool::Max { PadMode::Constant(f32::NEG_INFINITY) } else { ZEROS };

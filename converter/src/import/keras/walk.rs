@@ -6,16 +6,16 @@ use itertools::Itertools;
 use quantize_graph::{Build, Error, ErrorKind, Graph, Result, TensorType};
 
 use super::EXPORT_ADVICE;
-use super::argument::Edge;
+use super::argument::{Argument, Edge};
 use super::call::{Call, Context, Mask, Signal};
 use super::network::Network;
 use super::plan::Plan;
 use super::results::Results;
 use super::version::Habit;
-use crate::import::ImportOptions;
 use crate::import::builder::Builder;
 use crate::import::options::{no_such_tensor, plain_name};
 use crate::import::unsupported::Unsupported;
+use crate::import::{DeclaredAxis, DeclaredInput, ImportOptions};
 
 pub(super) fn import(network: &Network, plan: &Plan, options: &ImportOptions<'_>) -> Result<Graph> {
     let mut walk = Walk::new(network, plan, options);
@@ -33,7 +33,9 @@ pub(super) fn import(network: &Network, plan: &Plan, options: &ImportOptions<'_>
     let needed = walk.schedule(outputs.iter().map(|&(_, edge)| edge), &cuts)?;
     let is_needed: HashSet<_> = needed.iter().collect();
     let inputs = plan.inputs.iter().map(|edge| edge.step).filter(|step| is_whole || is_needed.contains(step));
-    walk.run(&inputs.collect_vec())?;
+    let inputs = inputs.collect_vec();
+    options.seen.declare(inputs.iter().filter_map(|&step| walk.declared_input(step)));
+    walk.run(&inputs)?;
     for (name, edge) in &cuts {
         walk.start_at(name, *edge)?;
     }
@@ -58,6 +60,20 @@ struct Walk<'a> {
 impl<'a> Walk<'a> {
     fn new(network: &'a Network, plan: &'a Plan, options: &'a ImportOptions<'a>) -> Self {
         Self { network, plan, options, builder: Builder::new(options), results: Results::default() }
+    }
+
+    /// Keras has one batch for all inputs.
+    fn declared_input(&self, step: usize) -> Option<DeclaredInput> {
+        let layer = &self.network.layers[self.plan.steps[step].layer];
+        let shape = ["batch_shape", "batch_input_shape"]
+            .map(|key| layer.config.get(key))
+            .into_iter()
+            .find(|shape| !shape.is_none())?;
+        let axis = |(axis, size): (usize, &Argument)| {
+            let name = (axis == 0 && size.is_none()).then(|| "batch".to_owned());
+            DeclaredAxis { size: size.number().map(|size| size as usize), name, example: None }
+        };
+        Some(DeclaredInput { name: layer.name.clone(), axes: shape.items().iter().enumerate().map(axis).collect() })
     }
 
     /// The outputs are named after their layers. A layer's further outputs get a number, as in Keras 2.

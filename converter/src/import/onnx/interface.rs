@@ -14,7 +14,7 @@ use super::trace::trace;
 use super::walk::Walker;
 use crate::Module;
 use crate::import::options::{no_such_tensor, plain_name};
-use crate::import::{ImportOptions, InputSpec, ModelSource};
+use crate::import::{DeclaredAxis, DeclaredInput, ImportOptions, InputSpec, ModelSource};
 
 pub(super) fn import(model: &ModelProto, source: &ModelSource, options: &ImportOptions<'_>) -> Result<Module> {
     let graph = model.graph.as_ref().ok_or_else(|| Error::model("the ONNX file holds no graph"))?;
@@ -31,6 +31,7 @@ pub(super) fn import(model: &ModelProto, source: &ModelSource, options: &ImportO
     // Shapes are looked up under the names of tensors.
     let named = options.inputs.iter().zip(&cuts);
     let inputs = named.map(|(spec, name)| InputSpec { name: name.to_string(), shape: spec.shape.clone() }).collect();
+    options.seen.declare(interface.own_inputs().into_iter().filter_map(|name| interface.declared_input(name)));
     Interface { options: &ImportOptions { inputs, ..options.clone() }, ..interface }.between(&cuts, &outputs)
 }
 
@@ -142,9 +143,19 @@ impl<'m> Interface<'m> {
         data_type(code.into()).ok().filter(|&known| known != DataType::Undefined)
     }
 
-    fn declared_shape(&self, name: &str) -> Option<Vec<Option<usize>>> {
+    fn declared_input(&self, name: &str) -> Option<DeclaredInput> {
         let shape = self.infos.get(name)?.r#type.as_ref()?.tensor_type.as_ref()?.shape.as_ref()?;
-        Some(shape.dim.iter().map(|size| usize::try_from(size.dim_value?).ok()).collect())
+        let axes = shape.dim.iter().map(|axis| {
+            let size = axis.dim_value.and_then(|size| usize::try_from(size).ok());
+            // Some exporters call every open size `?` or `None`, which ties none to another.
+            let is_name = |name: &String| name.contains(char::is_alphabetic) && name != "None" && size.is_none();
+            DeclaredAxis { size, name: axis.dim_param.clone().filter(is_name), example: None }
+        });
+        Some(DeclaredInput { name: name.to_owned(), axes: axes.collect() })
+    }
+
+    fn declared_shape(&self, name: &str) -> Option<Vec<Option<usize>>> {
+        Some(self.declared_input(name)?.axes.iter().map(|axis| axis.size).collect())
     }
 
     fn declared_type(&self, name: &str) -> Result<TensorType> {

@@ -3,6 +3,8 @@
 use quantize_graph::{Frame, Trace};
 use quantize_schemas::onnx::NodeProto;
 
+use crate::import::traceback::traceback_frames;
+
 /// The trace of `node`, inside the function call, branch or loop step that `caller` names.
 pub(super) fn trace(node: &NodeProto, caller: &Trace) -> Trace {
     let caller = caller.sources().next();
@@ -32,14 +34,7 @@ fn module(node: &NodeProto) -> Option<&str> {
 /// Innermost first.
 fn stack(node: &NodeProto) -> Vec<Frame> {
     let text = metadata(node, "pkg.torch.onnx.stack_trace").unwrap_or(node.doc_string());
-    text.lines().rev().filter_map(traceback_frame).chain(text.lines().filter_map(torchscript_frame)).collect()
-}
-
-/// `File "net.py", line 7, in forward`
-fn traceback_frame(line: &str) -> Option<Frame> {
-    let (file, rest) = line.trim_start().strip_prefix("File \"")?.split_once("\", line ")?;
-    let (number, function) = rest.split_once(", in ").unwrap_or((rest, ""));
-    Some(Frame { file: file.into(), line: number.parse().ok()?, column: 0, function: function.into() })
+    traceback_frames(text).chain(text.lines().filter_map(torchscript_frame)).collect()
 }
 
 /// `net.py(7): forward`

@@ -12,10 +12,11 @@ use quantize_schemas::onnx::{
 
 use super::call::{Call, Item};
 use super::external::ExternalData;
-use super::ops::{self, Rounded};
+use super::ops;
 use super::schedule::{Schedule, schedule};
 use super::{tensor, trace};
 use crate::import::builder::Builder;
+use crate::import::compose::Rounded;
 use crate::import::unsupported::Unsupported;
 use crate::import::{ImportOptions, ModelSource};
 

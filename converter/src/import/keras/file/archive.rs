@@ -4,24 +4,18 @@
 //! in the model. Versions of Keras differ in how it grows, so only the order of the numbers is used.
 
 use std::collections::{BTreeMap, HashMap};
-use std::io::{self, Cursor, Read};
 
 use bytes::Bytes;
 use itertools::Itertools;
 use quantize_graph::{Error, Result};
-use zip::result::ZipError;
-use zip::{CompressionMethod, ZipArchive};
 
 use super::hdf5::{Dataset, Hdf5};
 use super::weights_only;
 use crate::import::ModelSource;
+use crate::import::archive::Archive;
 use crate::import::keras::argument::Argument;
 use crate::import::keras::network::{Layer, LayerId, Network};
 use crate::import::source::read_file;
-
-/// A compressed member may be this many times the size of the archive, or else this many bytes.
-const MAX_EXPANSION: u64 = 64;
-const ALWAYS_ALLOWED_BYTES: u64 = 64 << 20;
 
 /// Where layers keep variables of their own, in the order in which they use them.
 const HOLDERS: [&str; 5] = ["cell", "querydense", "keydense", "valuedense", "outputdense"];
@@ -55,47 +49,9 @@ fn member(source: &ModelSource, name: &str) -> Result<Option<Bytes>> {
     if let Some(folder) = source.path.as_ref().filter(|path| path.is_dir()) {
         return Some(folder.join(name)).filter(|path| path.is_file()).map(|path| read_file(&path)).transpose();
     }
-    let limit = (source.bytes.len() as u64 * MAX_EXPANSION).max(ALWAYS_ALLOWED_BYTES);
-    match unzip(&source.bytes, name, limit) {
-        Ok(Member::Content(bytes)) => Ok(Some(bytes)),
-        Ok(Member::TooLarge(size)) => {
-            Err(Error::unsupported(format!("{name} unpacks to at least {size} bytes, over the limit of {limit}"))
-                .detail(format!(
-                    "the limit is {MAX_EXPANSION} times the archive, or {ALWAYS_ALLOWED_BYTES} bytes if that is more"
-                ))
-                .help("unzip the model into a folder, and convert that"))
-        }
-        Err(ZipError::FileNotFound) => Ok(None),
-        Err(error) => {
-            let reason = if let ZipError::Io(cause) = &error { cause.to_string() } else { error.to_string() };
-            Err(Error::model(format!("{} is damaged or cut short: {reason}", source.name()))
-                .help("copy or download the model again"))
-        }
-    }
-}
-
-enum Member {
-    Content(Bytes),
-    /// It has at least this many bytes.
-    TooLarge(u64),
-}
-
-/// Checks the member's checksum, and copies it only if it is compressed.
-fn unzip(bytes: &Bytes, name: &str, limit: u64) -> Result<Member, ZipError> {
-    let mut archive = ZipArchive::new(Cursor::new(&bytes[..]))?;
-    let mut member = archive.by_name(name)?;
-    if member.size() > limit {
-        return Ok(Member::TooLarge(member.size()));
-    }
-    if member.compression() == CompressionMethod::Stored {
-        let length = io::copy(&mut member, &mut io::sink())? as usize;
-        let start = (member.data_start() as usize).min(bytes.len() - length);
-        return Ok(Member::Content(bytes.slice(start..start + length)));
-    }
-    let mut content = Vec::new();
-    member.take(limit + 1).read_to_end(&mut content)?;
-    let size = content.len() as u64;
-    Ok(if size > limit { Member::TooLarge(size) } else { Member::Content(content.into()) })
+    Archive::open(source)?
+        .member(name)
+        .map_err(|error| error.or_help("unzip the model into a folder, and convert that"))
 }
 
 /// A group with variables somewhere inside it.

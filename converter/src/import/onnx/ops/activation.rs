@@ -3,10 +3,9 @@
 use quantize_graph::{Binary, Build, Comparison, DType, Op, Result, Tensor, Unary, ValueId};
 
 use super::Translation::{Any, Map, One};
-use super::arithmetic::{compare_number, select};
 use super::{Table, builtin, one, quantized, scaled};
 use crate::import::builder::Builder;
-use crate::import::compose::Nonlinearity;
+use crate::import::compose::{Nonlinearity, compare_number, select};
 use crate::import::onnx::call::{Call, unsupported_mode};
 
 pub(super) const OPS: Table = &[
@@ -123,7 +122,7 @@ fn along_axis(
     apply(b, rows, axis).and_then(|result| b.reshape(result, &shape))
 }
 
-pub(super) fn softmax(b: &mut Builder, x: ValueId, axis: usize) -> Result<ValueId> {
+fn softmax(b: &mut Builder, x: ValueId, axis: usize) -> Result<ValueId> {
     b.along_axis(Op::Softmax { beta: 1.0 }, x, axis as i64)
 }
 

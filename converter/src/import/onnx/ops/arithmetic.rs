@@ -5,7 +5,7 @@ use quantize_graph::{Binary, Build, Comparison, DType, Op, Result, Tensor, Unary
 use super::Translation::{Any, Arithmetic, One};
 use super::{Table, builtin, one, scaled};
 use crate::import::builder::Builder;
-use crate::import::compose::{add_n, remainder};
+use crate::import::compose::{add_n, compare_number, remainder, select};
 use crate::import::onnx::call::{Call, required};
 use crate::import::onnx::tensor::{data_type, is_other_float, run_time_type, type_name};
 use crate::import::onnx::walk::Walker;
@@ -39,15 +39,6 @@ pub(super) const OPS: Table = &[
     ("Where", One(|b, call| select(b, call.input(0)?, call.input(1)?, call.input(2)?))),
     ("Xor", One(|b, call| compare_inputs(b, call, Comparison::NotEqual))),
 ];
-
-pub(super) fn compare_number(b: &mut Builder, kind: Comparison, x: ValueId, number: f64) -> Result<ValueId> {
-    let number = b.number(number, x);
-    b.add(Op::Compare(kind), &[x, number])
-}
-
-pub(super) fn select(b: &mut Builder, condition: ValueId, if_true: ValueId, if_false: ValueId) -> Result<ValueId> {
-    b.add(Op::Select, &[condition, if_true, if_false])
-}
 
 fn cast(walker: &mut Walker<'_>, call: &Call<'_>) -> Result<ValueId> {
     let (x, stored) = (call.input(0)?, data_type(required(call.int("to")?, "type")?)?);

@@ -1,21 +1,16 @@
 //! The fused operators of transformers.
 
-use quantize_graph::{Binary, Build, Comparison, DType, Error, Op, Reduction, Result, TensorType, Unary, ValueId};
+use quantize_graph::{Binary, Build, Error, Op, Result, Unary, ValueId};
 
 use super::Translation::{Many, One};
-use super::activation::softmax;
-use super::arithmetic::{compare_number, select};
-use super::index::pick;
-use super::movement::concat;
-use super::{Table, number_binary, scaled, shape_of, tabulate};
+use super::{Table, scaled, shape_of};
 use crate::import::builder::Builder;
-use crate::import::compose::{expand_dims, reshape_inferring, stack};
+use crate::import::compose::{
+    band_mask, concat, expand_dims, for_each_head, masked_softmax, pick, reshape_inferring, stack,
+};
 use crate::import::onnx::call::Call;
 
 pub(super) const OPS: Table = &[("Attention", Many(attention)), ("RotaryEmbedding", One(rotary_embedding))];
-
-/// Added to a score, it leaves no weight after softmax.
-const MASKED: f64 = -1e9;
 
 /// `[batch, heads, steps, size]`, from that or from `[batch, steps, heads · size]`.
 fn by_head(b: &mut Builder, call: &Call<'_>, x: ValueId, attribute: &str) -> Result<ValueId> {
@@ -47,7 +42,12 @@ fn attention(b: &mut Builder, call: &Call<'_>) -> Result<Vec<ValueId>> {
         0.0 => raw,
         cap => scaled(b, raw, 1.0 / cap).and_then(|x| b.unary(Unary::Tanh, x)).and_then(|x| scaled(b, x, cap))?,
     };
-    let weights = masked_softmax(b, call, capped)?;
+    let [_, _, queries, steps] = shape_of(b, capped, "scores")?;
+    let mask = call.optional(3)?;
+    if mask.is_some_and(|mask| b.shape_of(mask).last() != Some(&steps)) {
+        return Err(Error::unsupported("a mask that is shorter than the keys is not supported"));
+    }
+    let weights = visible(b, call, queries, steps).and_then(|visible| masked_softmax(b, capped, visible, mask))?;
     let attended = b.add(Op::BatchMatMul { transpose_a: false, transpose_b: false }, &[weights, values])?;
     let mut results = vec![like(b, attended, call.input(0)?)?, all_keys, all_values];
     // The scores with their mask, which is mode 2, are not made.
@@ -64,58 +64,17 @@ fn attention(b: &mut Builder, call: &Call<'_>) -> Result<Vec<ValueId>> {
 fn remembered(b: &mut Builder, call: &Call<'_>, index: usize, heads: usize) -> Result<(ValueId, ValueId)> {
     let new = by_head(b, call, call.input(index)?, "kv_num_heads")?;
     let all = call.optional(index + 3)?.map_or(Ok(new), |past| concat(b, &[past, new], 2))?;
-    let [_, shared, _, _] = shape_of(b, all, "keys and values")?;
-    if heads == 0 || !heads.is_multiple_of(shared) {
-        return Err(Error::model(format!("{heads} query heads cannot share {shared} key heads")));
-    }
-    Ok((all, pick(b, all, 1, heads, |head| (head / (heads / shared)) as i64)?))
+    Ok((all, for_each_head(b, all, heads)?))
 }
 
 /// Which keys each query may see by position alone.
 fn visible(b: &mut Builder, call: &Call<'_>, queries: usize, keys: usize) -> Result<ValueId> {
     let past = call.optional(4)?.map_or(Ok([0; 4]), |past| shape_of(b, past, "past keys"))?[2];
-    let window = |name| call.int(name).map(|size| size.filter(|&size| size >= 0).unwrap_or(i64::MAX));
+    let window = |name| call.int(name).map(|size| size.filter(|&size| size >= 0));
     let (behind, ahead) = (window("left_window_size")?, window("right_window_size")?);
-    let ahead = if call.flag("is_causal", false)? { 0 } else { ahead };
-    tabulate(b, TensorType::new(DType::Bool, [queries, keys]), |at| {
-        (-behind..=ahead).contains(&((at % keys) as i64 - (past + at / keys) as i64)).into()
-    })
-}
-
-fn is_all_true(b: &Builder, x: ValueId) -> bool {
-    b.constant_of(x).is_some_and(|known| known.splat() == Some(1.0))
-}
-
-/// A query that may see no key at all gets weights of zero.
-fn masked_softmax(b: &mut Builder, call: &Call<'_>, scores: ValueId) -> Result<ValueId> {
-    let [_, _, queries, keys] = shape_of(b, scores, "scores")?;
-    let (mut allowed, mask) = (visible(b, call, queries, keys)?, call.optional(3)?);
-    let addend = mask.filter(|&mask| b.dtype_of(mask) != DType::Bool);
-    if let Some(mask) = mask {
-        if b.shape_of(mask).last() != Some(&keys) {
-            return Err(Error::unsupported("a mask that is shorter than the keys is not supported"));
-        }
-        let mask = addend.map_or(Ok(mask), |mask| compare_number(b, Comparison::Greater, mask, f64::NEG_INFINITY))?;
-        allowed = if is_all_true(b, allowed) { mask } else { b.binary(Binary::LogicalAnd, allowed, mask)? };
-    }
-    let sees_any = b.reduce(Reduction::Any, allowed, &[b.rank_of(allowed) - 1], true)?;
-    let bias = match addend {
-        _ if is_all_true(b, allowed) => addend,
-        Some(addend) => {
-            let [never, zero] = [f64::NEG_INFINITY, 0.0].map(|number| b.number(number, addend));
-            Some(select(b, sees_any, never, zero).and_then(|hidden| select(b, allowed, addend, hidden))?)
-        }
-        None => {
-            let hidden = b.cast(allowed, DType::F32).and_then(|allowed| number_binary(b, Binary::Sub, 1.0, allowed))?;
-            Some(b.binary_number(Binary::Mul, hidden, MASKED)?)
-        }
-    };
-    let scores = bias.map_or(Ok(scores), |bias| b.binary(Binary::Add, scores, bias))?;
-    let weights = softmax(b, scores, 3)?;
-    if is_all_true(b, sees_any) {
-        return Ok(weights);
-    }
-    b.cast(sees_any, DType::F32).and_then(|sees_any| b.binary(Binary::Mul, weights, sees_any))
+    let ahead = if call.flag("is_causal", false)? { Some(0) } else { ahead };
+    let band = [behind.map(|behind| past as i64 - behind), ahead.map(|ahead| ahead.saturating_add(past as i64))];
+    band_mask(b, [queries, keys], band)
 }
 
 fn rotary_embedding(b: &mut Builder, call: &Call<'_>) -> Result<ValueId> {

@@ -1,72 +1,26 @@
-//! GridSample: reads an image at positions that are computed at run time.
+//! GridSample.
 
-use itertools::iproduct;
-use quantize_graph::{Binary, Build, DType, Op, PadMode, Result, Unary, ValueId};
+use quantize_graph::{PadMode, Result, ValueId};
 
+use super::Table;
 use super::Translation::One;
-use super::window::with_channels_last;
-use super::{Table, number_binary, shape_of};
 use crate::import::builder::Builder;
-use crate::import::compose::add_n;
+use crate::import::compose::{GridSampling, sample_grid};
 use crate::import::onnx::call::{Call, unsupported_mode};
 
 pub(super) const OPS: Table = &[("GridSample", One(grid_sample))];
 
-/// The image gets a border of one pixel, which every position outside it reads.
 fn grid_sample(b: &mut Builder, call: &Call<'_>) -> Result<ValueId> {
-    let (x, grid) = (call.input(0)?, call.input(1)?);
     let border = match call.text("padding_mode", "zeros")? {
-        _ if b.rank_of(x) != 4 => return Err(unsupported_mode("rank", &b.rank_of(x).to_string())),
         "zeros" => PadMode::Constant(0.0),
         "border" => PadMode::Symmetric,
         other => return Err(unsupported_mode("padding_mode", other)),
     };
-    let ([batch, channels, height, width], [_, rows, columns, _]) =
-        (shape_of(b, x, "image")?, shape_of(b, grid, "grid")?);
-    let coordinates = b.split(grid, 3, &[1, 1])?;
-    let (across, down) = (taps(b, call, coordinates[0], width)?, taps(b, call, coordinates[1], height)?);
-    with_channels_last(b, x, |b, image| {
-        let bordered = b.pad(image, &[[0, 0], [1, 1], [1, 1], [0, 0]], border)?;
-        let pixels = b.reshape(bordered, &[batch, (height + 2) * (width + 2), channels])?;
-        let terms = iproduct!(&down, &across).map(|(row, column)| {
-            let start = b.binary_number(Binary::Mul, row.index, (width + 2) as f64)?;
-            let at =
-                b.binary(Binary::Add, start, column.index).and_then(|at| b.reshape(at, &[batch, rows, columns]))?;
-            let read = b.add(Op::Gather { axis: 1, batch_dims: 1 }, &[pixels, at])?;
-            let (Some(row), Some(column)) = (row.weight, column.weight) else { return Ok(read) };
-            b.binary(Binary::Mul, row, column).and_then(|weight| b.binary(Binary::Mul, read, weight))
-        });
-        let terms = terms.collect::<Result<Vec<_>>>()?;
-        add_n(b, &terms)
-    })
-}
-
-struct Tap {
-    /// Into the bordered image.
-    index: ValueId,
-    /// Absent if this is the only tap.
-    weight: Option<ValueId>,
-}
-
-/// The pixels that a `coordinate` in −1..1 reads, along an axis of `length`.
-fn taps(b: &mut Builder, call: &Call<'_>, coordinate: ValueId, length: usize) -> Result<Vec<Tap>> {
-    let last = length as f64 - 1.0;
-    let extent = if call.flag("align_corners", false)? { last } else { length as f64 };
-    let position = b.binary_number(Binary::Mul, coordinate, extent / 2.0)?;
-    let position = b.binary_number(Binary::Add, position, last / 2.0)?;
-    let position = b.clamp(position, -1.0, length as f32)?;
-    let tap = |b: &mut Builder, pixel, offset: f64, weight| {
-        let index = b.cast(pixel, DType::I32).and_then(|pixel| b.binary_number(Binary::Add, pixel, offset + 1.0))?;
-        Ok(Tap { index: b.clamp(index, 0.0, length as f32 + 1.0)?, weight })
+    let interpolates = match call.text("mode", "linear")? {
+        "nearest" => false,
+        "linear" | "bilinear" => true,
+        other => return Err(unsupported_mode("mode", other)),
     };
-    match call.text("mode", "linear")? {
-        "nearest" => b.unary(Unary::Round, position).and_then(|pixel| Ok(vec![tap(b, pixel, 0.0, None)?])),
-        "linear" | "bilinear" => {
-            let before = b.unary(Unary::Floor, position)?;
-            let fraction = b.binary(Binary::Sub, position, before)?;
-            let rest = number_binary(b, Binary::Sub, 1.0, fraction)?;
-            [tap(b, before, 0.0, Some(rest)), tap(b, before, 1.0, Some(fraction))].into_iter().collect()
-        }
-        other => Err(unsupported_mode("mode", other)),
-    }
+    let sampling = GridSampling { border, interpolates, align_corners: call.flag("align_corners", false)? };
+    sample_grid(b, call.input(0)?, call.input(1)?, sampling)
 }

@@ -25,16 +25,12 @@ mod window;
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use quantize_graph::{Binary, Build, Error, Result, Tensor, TensorType, Unary, ValueId};
-pub(super) use quantized::Rounded;
+use quantize_graph::{Binary, Build, Error, Result, Unary, ValueId};
 
 use super::call::{Call, Item};
 use super::walk::{Scope, Walker, is_standard};
 use crate::import::builder::Builder;
-use crate::import::compose::Nonlinearity;
-
-/// Index tables, masks and other constants that a translation makes up.
-const MAX_TABLE_ELEMENTS: usize = 1 << 27;
+use crate::import::compose::{Nonlinearity, number_binary, scaled, table_size, tabulate};
 
 #[derive(Clone, Copy)]
 pub(super) enum Translation {
@@ -116,34 +112,6 @@ const fn builtin(kind: Unary) -> Translation {
 
 fn one(value: Result<ValueId>) -> Result<Vec<Item>> {
     Ok(vec![Item::Tensor(value?)])
-}
-
-/// The number of elements in a constant of `shape` that is about to be made.
-fn table_size(shape: &[usize]) -> Result<usize> {
-    let size = shape.iter().fold(1usize, |count, &size| count.saturating_mul(size.max(1)));
-    if size > MAX_TABLE_ELEMENTS {
-        return Err(Error::unsupported(format!(
-            "it needs a constant of {size} elements, more than the limit of {MAX_TABLE_ELEMENTS}"
-        )));
-    }
-    Ok(shape.iter().product())
-}
-
-/// A constant of type `ty`, from the row-major position of each element.
-fn tabulate(b: &mut Builder, ty: TensorType, element: impl FnMut(usize) -> i64) -> Result<ValueId> {
-    let elements = (0..table_size(&ty.shape)?).map(element);
-    Ok(b.literal(Tensor::from_i64(ty, elements)))
-}
-
-/// `x · factor`, adding nothing for a factor of 1.
-fn scaled(b: &mut Builder, x: ValueId, factor: f32) -> Result<ValueId> {
-    if factor == 1.0 { Ok(x) } else { b.binary_number(Binary::Mul, x, factor.into()) }
-}
-
-/// `x` with a number on its left.
-fn number_binary(b: &mut Builder, kind: Binary, number: f64, x: ValueId) -> Result<ValueId> {
-    let number = b.number(number, x);
-    b.binary(kind, number, x)
 }
 
 /// The shape of `x`, which must have `N` axes; `what` names it in the error.

@@ -1,26 +1,27 @@
 //! Operators that reshape, cut, join and pad.
 
 use itertools::{Itertools, izip};
-use quantize_graph::{Build, DType, Error, Op, PadMode, Result, TensorType, ValueId, shape};
+use quantize_graph::{Build, DType, Error, Op, Result, TensorType, ValueId, shape};
 
+use super::Table;
 use super::Translation::{Many, Moves, One};
-use super::index::pick;
-use super::window::with_channels_last;
-use super::{Table, shape_of};
 use crate::import::builder::Builder;
-use crate::import::compose::{Span, check_parts, reshape_inferring, sizes, slice_spans, squeeze};
+use crate::import::compose::{
+    Border, Span, chunks, concat, depth_to_space, pad_or_crop, reshape_inferring, sizes, slice_spans, space_to_depth,
+    squeeze,
+};
 use crate::import::onnx::call::{Call, axes, required, unsupported_mode};
 
 pub(super) const OPS: Table = &[
     ("CenterCropPad", One(center_crop_pad)),
     ("Concat", One(|b, call| concat(b, &call.inputs()?, call.axis(b, 1)?))),
-    ("DepthToSpace", Moves(depth_to_space)),
+    ("DepthToSpace", Moves(|b, call| depth_to_space(b, call.input(0)?, block(call)?, is_channel_major(call)?))),
     ("Expand", Moves(expand)),
     ("Flatten", Moves(flatten)),
     ("Pad", One(pad)),
     ("Reshape", Moves(reshape)),
     ("Slice", Moves(slice)),
-    ("SpaceToDepth", Moves(space_to_depth)),
+    ("SpaceToDepth", Moves(|b, call| space_to_depth(b, call.input(0)?, block(call)?, is_channel_major(call)?))),
     ("Split", Many(split)),
     ("Squeeze", Moves(|b, call| squeeze(b, call.input(0)?, &call.ints_or_input(b, "axes", 1)?.unwrap_or_default()))),
     ("Tile", Moves(tile)),
@@ -66,21 +67,6 @@ fn expand(b: &mut Builder, call: &Call<'_>) -> Result<ValueId> {
 
 fn tile(b: &mut Builder, call: &Call<'_>) -> Result<ValueId> {
     b.add(Op::Tile { multiples: sizes(&call.known(b, 1, "repeats")?, "repeats")? }, &[call.input(0)?])
-}
-
-/// Leaves out empty parts, such as the cache of a first step.
-pub(super) fn concat(b: &mut Builder, parts: &[ValueId], axis: usize) -> Result<ValueId> {
-    let filled = parts.iter().copied().filter(|&part| b.type_of(part).elements() > 0).collect_vec();
-    b.concat(if filled.is_empty() { parts } else { &filled }, axis)
-}
-
-/// The lengths of the pieces of `length`, all but the last being `chunk`.
-pub(super) fn chunks(length: usize, chunk: usize) -> Result<Vec<usize>> {
-    if chunk == 0 {
-        return Err(Error::model("it cuts a tensor into pieces of length 0"));
-    }
-    check_parts(length.div_ceil(chunk).max(1))?;
-    Ok((0..length).step_by(chunk).map(|first| chunk.min(length - first)).collect())
 }
 
 fn split(b: &mut Builder, call: &Call<'_>) -> Result<Vec<ValueId>> {
@@ -131,24 +117,14 @@ fn pad(b: &mut Builder, call: &Call<'_>) -> Result<ValueId> {
     for (index, axis) in chosen_axes(b, call, 3, count)?.into_iter().enumerate() {
         amounts[axis] = [stated[index], stated[count + index]];
     }
-    let (x, amounts) = crop_negative(b, x, &amounts)?;
-    let shape = b.shape_of(x);
-    let widest = |limit: &dyn Fn(usize) -> usize| {
-        izip!(&amounts, &shape).all(|(pads, &size)| pads[0].max(pads[1]) <= limit(size))
-    };
-    let source: fn(i64, i64) -> i64 = match call.text("mode", "constant")? {
-        "constant" => return b.pad(x, &amounts, PadMode::Constant(filler(b, call)?)),
-        "reflect" if widest(&|size| size.saturating_sub(1)) => return b.pad(x, &amounts, PadMode::Reflect),
-        "edge" if widest(&|size| size.min(1)) => return b.pad(x, &amounts, PadMode::Symmetric),
-        "reflect" => |at, size| size - 1 - (at.rem_euclid((2 * size - 2).max(1)) - (size - 1)).abs(),
-        "edge" => |at, size| at.clamp(0, size - 1),
-        "wrap" => i64::rem_euclid,
+    let border = match call.text("mode", "constant")? {
+        "constant" => Border::Constant(filler(b, call)?),
+        "reflect" => Border::Reflect,
+        "edge" => Border::Edge,
+        "wrap" => Border::Wrap,
         other => return Err(unsupported_mode("mode", other)),
     };
-    izip!(0.., &amounts, shape).try_fold(x, |x, (axis, &[before, after], size)| match size {
-        0 => Err(Error::model("it has no elements to repeat")),
-        _ => pick(b, x, axis, before + size + after, |at| source(at as i64 - before as i64, size as i64)),
-    })
+    pad_or_crop(b, x, &amounts, border)
 }
 
 fn filler(b: &Builder, call: &Call<'_>) -> Result<f32> {
@@ -163,22 +139,6 @@ fn filler(b: &Builder, call: &Call<'_>) -> Result<f32> {
     Ok(number)
 }
 
-/// Negative padding crops. Returns what is left of `x`, and the padding that is left to do.
-fn crop_negative(b: &mut Builder, x: ValueId, amounts: &[[i64; 2]]) -> Result<(ValueId, Vec<[usize; 2]>)> {
-    let cropped = |amounts: &[i64; 2]| amounts.map(|amount| amount.min(0).unsigned_abs() as u128).iter().sum::<u128>();
-    if amounts.iter().zip(b.shape_of(x)).any(|(amounts, size)| cropped(amounts) > size as u128) {
-        return Err(Error::unsupported("its negative pads crop more than the whole tensor"));
-    }
-    let span = |&[before, after]: &[i64; 2]| Span {
-        start: Some(before.saturating_neg().max(0)),
-        stop: (after < 0).then_some(after),
-        step: 1,
-    };
-    let cropped = slice_spans(b, x, &amounts.iter().map(span).collect_vec())?;
-    let added = sizes(&amounts.as_flattened().iter().map(|&amount| amount.max(0)).collect_vec(), "padding")?;
-    Ok((cropped, added.as_chunks().0.to_vec()))
-}
-
 fn center_crop_pad(b: &mut Builder, call: &Call<'_>) -> Result<ValueId> {
     let (x, wanted) = (call.input(0)?, sizes(&call.known(b, 1, "shape")?, "shape")?);
     let mut amounts = vec![[0; 2]; b.rank_of(x)];
@@ -186,8 +146,7 @@ fn center_crop_pad(b: &mut Builder, call: &Call<'_>) -> Result<ValueId> {
         let growth = size as i64 - b.shape_of(x)[axis] as i64;
         amounts[axis] = [growth / 2, growth - growth / 2];
     }
-    let (x, amounts) = crop_negative(b, x, &amounts)?;
-    b.pad(x, &amounts, PadMode::Constant(0.0))
+    pad_or_crop(b, x, &amounts, Border::Constant(0.0))
 }
 
 /// Whether the pixels of a block are neighbours in the depth, as in PyTorch, rather than the channels.
@@ -199,29 +158,6 @@ fn is_channel_major(call: &Call<'_>) -> Result<bool> {
     }
 }
 
-/// Reads each pixel's depth as a matrix of `rows` rows, and transposes that.
-fn transpose_depth(b: &mut Builder, x: ValueId, rows: usize) -> Result<ValueId> {
-    let [batch, height, width, depth] = shape_of(b, x, "input")?;
-    if rows <= 1 || rows == depth {
-        return Ok(x);
-    }
-    let matrices = b.reshape(x, &[batch, height * width, rows, depth / rows])?;
-    b.transpose(matrices, &[0, 1, 3, 2]).and_then(|x| b.reshape(x, &[batch, height, width, depth]))
-}
-
-fn depth_to_space(b: &mut Builder, call: &Call<'_>) -> Result<ValueId> {
-    let (x, block) = (call.input(0)?, call.count("blocksize", None)?);
-    let [_, depth, _, _] = shape_of(b, x, "input")?;
-    with_channels_last(b, x, |b, x| {
-        let x = if is_channel_major(call)? { transpose_depth(b, x, depth / (block * block))? } else { x };
-        b.add(Op::DepthToSpace { block }, &[x])
-    })
-}
-
-fn space_to_depth(b: &mut Builder, call: &Call<'_>) -> Result<ValueId> {
-    let block = call.count("blocksize", None)?;
-    with_channels_last(b, call.input(0)?, |b, x| {
-        let deep = b.add(Op::SpaceToDepth { block }, &[x])?;
-        if is_channel_major(call)? { transpose_depth(b, deep, block * block) } else { Ok(deep) }
-    })
+fn block(call: &Call<'_>) -> Result<usize> {
+    call.count("blocksize", None)
 }

@@ -4,9 +4,8 @@ use quantize_graph::{Binary, Build, DType, Error, Op, Reduction, Result, Tensor,
 
 use super::Table;
 use super::Translation::{Many, One};
-use super::window::with_channels_last;
 use crate::import::builder::Builder;
-use crate::import::compose::{l2_normalize, standardize};
+use crate::import::compose::{inverse_root_mean_square, l2_normalize, mean_square, standardize, with_channels_last};
 use crate::import::onnx::call::{Call, axes, unsupported_mode};
 
 pub(super) const OPS: Table = &[
@@ -85,15 +84,6 @@ fn group_norm(b: &mut Builder, call: &Call<'_>) -> Result<ValueId> {
 
 fn trailing_axes(b: &Builder, call: &Call<'_>) -> Result<Vec<usize>> {
     Ok((call.axis(b, -1)?..b.rank_of(call.input(0)?)).collect())
-}
-
-fn mean_square(b: &mut Builder, x: ValueId, axes: &[usize]) -> Result<ValueId> {
-    b.binary(Binary::Mul, x, x).and_then(|squares| b.reduce(Reduction::Mean, squares, axes, true))
-}
-
-fn inverse_root_mean_square(b: &mut Builder, x: ValueId, axes: &[usize], epsilon: f32) -> Result<ValueId> {
-    let mean = mean_square(b, x, axes)?;
-    b.binary_number(Binary::Add, mean, epsilon.into()).and_then(|sum| b.unary(Unary::Rsqrt, sum))
 }
 
 /// The mean over `axes`, and `x` less that.

@@ -3,10 +3,10 @@
 use quantize_graph::{Binary, Build, DType, Error, Pool, Reduction, Result, Unary, ValueId};
 
 use super::Translation::{Moves, One};
-use super::window::{AutoPad, Slide, plane, slides, sliding, spatial_sizes, with_channels_last};
-use super::{Table, scaled, shape_of};
+use super::window::{AutoPad, slides};
+use super::{Table, scaled};
 use crate::import::builder::Builder;
-use crate::import::compose::pool;
+use crate::import::compose::{global, pool_channels_first, spatial_sizes};
 use crate::import::onnx::call::{Call, required};
 
 pub(super) const OPS: Table = &[
@@ -17,10 +17,6 @@ pub(super) const OPS: Table = &[
     ("LpPool", One(lp_pool)),
     ("MaxPool", Moves(max_pool)),
 ];
-
-pub(super) fn global(b: &mut Builder, kind: Reduction, x: ValueId) -> Result<ValueId> {
-    b.reduce(kind, x, &(2..b.rank_of(x)).collect::<Vec<_>>(), true)
-}
 
 fn max_pool(b: &mut Builder, call: &Call<'_>) -> Result<ValueId> {
     // It only concerns the indices, which are refused if anything reads them.
@@ -60,42 +56,5 @@ fn kernel(b: &Builder, call: &Call<'_>, x: ValueId) -> Result<Vec<usize>> {
 fn windowed(b: &mut Builder, call: &Call<'_>, x: ValueId, kind: Pool, counts_pads: bool) -> Result<ValueId> {
     let slides = slides(b, call, x, &kernel(b, call, x)?)?;
     let rounds_up = call.flag("ceil_mode", false)? && AutoPad::of(call)? == AutoPad::Off;
-    let pool_plane = |b: &mut Builder, x, stated: [Slide; 2]| {
-        let needed = [trimmed(stated[0], rounds_up)?, trimmed(stated[1], rounds_up)?];
-        let overhangs = (0..2).any(|axis| stated[axis].dilation > 1 && needed[axis].pads[1] > stated[axis].pads[1]);
-        if counts_pads && overhangs {
-            // ONNX's reference implementation and ONNX Runtime give different results for it.
-            return Err(Error::unsupported("dilations, ceil_mode and count_include_pad are not supported together"));
-        }
-        let counted = |axis: usize| [stated[axis].pads[0], stated[axis].pads[1].min(needed[axis].pads[1])];
-        let counted = if counts_pads { [0, 1].map(counted) } else { [[0; 2]; 2] };
-        pool(b, kind, x, stated.map(|slide| slide.kernel), sliding(needed), counted)
-    };
-    with_channels_last(b, x, |b, x| {
-        let [batch, depth, height, width, channels] = b.shape_of(x)[..] else {
-            return pool_plane(b, x, plane(&slides));
-        };
-        // A volume is pooled layer by layer, and then across its layers.
-        let layers = b.reshape(x, &[batch * depth, height, width, channels])?;
-        let layers = pool_plane(b, layers, plane(&slides))?;
-        let [_, height, width, _] = shape_of(b, layers, "layers")?;
-        let columns = b.reshape(layers, &[batch, depth, height * width, channels])?;
-        let pooled = pool_plane(b, columns, [slides[0], Slide::STILL])?;
-        b.reshape(pooled, &[batch, b.shape_of(pooled)[1], height, width, channels])
-    })
-}
-
-/// `slide` with just the padding at its end that its last window reaches.
-fn trimmed(slide: Slide, rounds_up: bool) -> Result<Slide> {
-    let Slide { length, stride, pads: [before, after], .. } = slide;
-    let slack = if rounds_up { stride - 1 } else { 0 };
-    let room = (length + before + after + slack).checked_sub(slide.span());
-    let room =
-        room.ok_or_else(|| Error::model(format!("a window of {} does not fit {length} pixels", slide.span())))?;
-    let mut steps = room / stride + 1;
-    // Rounding up never adds a window that starts past the image.
-    if rounds_up && (steps - 1) * stride >= length + before {
-        steps -= 1;
-    }
-    Ok(Slide { pads: [before, slide.padding_for(steps).saturating_sub(before)], ..slide })
+    pool_channels_first(b, x, kind, &slides, rounds_up, counts_pads)
 }

@@ -3,10 +3,11 @@
 use quantize_graph::{Build, Comparison, DType, Error, Op, Result, Tensor, TensorType, Unary, ValueId};
 
 use super::Translation::Many;
-use super::arithmetic::select;
 use super::{Table, shape_of, tabulate};
 use crate::import::builder::Builder;
-use crate::import::compose::{Cell, CellKind, MaskedOutput, Nonlinearity, Recurred, Sweep, recur, stack, unstack};
+use crate::import::compose::{
+    Cell, CellKind, MaskedOutput, Nonlinearity, Recurred, Sweep, recur, select, stack, unstack,
+};
 use crate::import::onnx::call::{Call, unsupported_mode};
 
 pub(super) const OPS: Table = &[

@@ -5,7 +5,7 @@ use quantize_graph::{Binary, Build, DType, Error, Op, Reduction, Result, Unary, 
 use super::Translation::{Many, One};
 use super::{Table, number_binary};
 use crate::import::builder::Builder;
-use crate::import::compose::{expand_dims, log_sum_exp, sizes};
+use crate::import::compose::{self, expand_dims, log_sum_exp, sizes};
 use crate::import::onnx::call::{Call, known_scalar};
 
 pub(super) const OPS: Table = &[
@@ -75,11 +75,6 @@ fn cumulative_sum(b: &mut Builder, call: &Call<'_>) -> Result<ValueId> {
     b.add(Op::Cumsum { axis, exclusive: call.flag("exclusive", false)?, reverse: call.flag("reverse", false)? }, &[x])
 }
 
-/// Its own inverse. The least integer has no negation, so integers are mirrored about −½.
-fn reverse_order(b: &mut Builder, x: ValueId) -> Result<ValueId> {
-    if b.dtype_of(x).is_float() { b.unary(Unary::Neg, x) } else { number_binary(b, Binary::Sub, -1.0, x) }
-}
-
 fn top_k(b: &mut Builder, call: &Call<'_>) -> Result<Vec<ValueId>> {
     let (x, axis, largest) = (call.input(0)?, call.axis(b, -1)?, call.flag("largest", true)?);
     // Sorted results also serve where any order would.
@@ -88,13 +83,5 @@ fn top_k(b: &mut Builder, call: &Call<'_>) -> Result<Vec<ValueId>> {
         Some(k) => sizes(&[k], "k")?[0],
         None => call.count("k", None)?,
     };
-    // Narrow integers would wrap when their order is reversed.
-    let wide = if b.dtype_of(x).size() < 4 { DType::I32 } else { b.dtype_of(x) };
-    let signed = |b: &mut Builder, x| if largest { Ok(x) } else { reverse_order(b, x) };
-    let order: Vec<_> = (0..b.rank_of(x)).filter(|&other| other != axis).chain([axis]).collect();
-    let rows = b.cast(x, wide).and_then(|x| signed(b, x)).and_then(|x| b.transpose(x, &order))?;
-    let found = b.add_multi(Op::TopK { k }, &[rows])?;
-    let values = signed(b, found[0]).and_then(|values| b.cast(values, b.dtype_of(x)))?;
-    let results = [values, b.cast(found[1], DType::I64)?];
-    results.into_iter().map(|result| b.transpose(result, &shape::inverse(&order))).collect()
+    compose::top_k(b, x, axis, k, largest)
 }

@@ -4,9 +4,8 @@ use quantize_graph::{Build, DType, Error, Result, Tensor, TensorType, ValueId, s
 
 use super::Table;
 use super::Translation::{Any, One};
-use super::movement::{chunks, concat};
 use crate::import::builder::Builder;
-use crate::import::compose::{MAX_UNROLLED_STEPS, sizes, stack, unstack};
+use crate::import::compose::{MAX_UNROLLED_STEPS, chunks, concat, sizes, stack, unstack};
 use crate::import::onnx::call::{Call, Item, required};
 
 pub(super) const OPS: Table = &[

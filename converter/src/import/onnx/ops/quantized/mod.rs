@@ -8,17 +8,15 @@ mod coding;
 use quantize_graph::{Binary, Build, Comparison, DType, Op, Reduction, Result, Tensor, Unary, ValueId};
 use quantize_schemas::onnx::tensor_proto::DataType;
 
-pub(in crate::import::onnx) use coding::Rounded;
-use coding::{Coding, centred, element_type};
+use coding::{Coding, centred, element_type, narrowed};
 
 use super::Translation::{Any, Many, One};
-use super::arithmetic::{compare_number, select};
 use super::convolution::convolve;
 use super::linear::gemm;
-use super::pool::{average_pool, global};
+use super::pool::average_pool;
 use super::{Table, number_binary, one, scaled};
 use crate::import::builder::Builder;
-use crate::import::compose::matmul;
+use crate::import::compose::{Rounded, compare_number, global, matmul, select};
 use crate::import::onnx::call::{Call, Item, unsupported_mode};
 use crate::import::onnx::tensor::data_type;
 use crate::import::onnx::walk::Walker;
@@ -85,7 +83,7 @@ pub(super) fn clipped(
     });
     if let Some(bounds) = low.zip(high).filter(|(low, high)| low <= high) {
         let stored = element_type(walker, x);
-        let narrowed = rounded.clipped(&mut walker.builder, stored, bounds)?;
+        let narrowed = narrowed(&mut walker.builder, rounded, stored, bounds)?;
         walker.widened.insert(result, stored);
         walker.rounded.insert(result, narrowed);
     }
