@@ -1,30 +1,30 @@
 //! Measures any converted model against its source.
 
+use quantize_converter::{DEFAULT_SIGNATURE, Module};
 use quantize_graph::Result;
 use quantize_quantizer::{Progress, Samples};
 
-use crate::pipeline::Loaded;
+use crate::pipeline::{Loaded, Opened, Signatures};
 use crate::report::{Checks, Pair, poor_accuracy};
-use crate::samples::Catalog;
 use crate::{Inspection, Job, Model, Options, Report, Warning};
 
 pub(crate) fn compare(job: &Job, other: &Model) -> Result<Report> {
     let Job { options, watcher, .. } = job;
     watcher.begin("reading the models", 0);
-    let catalog = Catalog::open(&job.data, options)?;
-    let Loaded { graph: source, mut samples, reference, mut warnings } = Loaded::new(job, &catalog)?;
-    let converted = other.load(&Options::default(), &catalog)?;
-    warnings.extend(converted.warnings);
-    let converted = converted.graph;
+    let mut opened = Signatures::of(job, None)?.open_first()?;
+    let Loaded { model, mut samples, reference, mut warnings } = Loaded::new(&mut opened)?;
+    let mut counterpart = counterpart(&opened, other)?;
+    warnings.append(&mut counterpart.warnings);
+    let (source, converted) = (&model.graph, &counterpart.graph);
 
-    warnings.extend(samples.label(&source, options)?);
-    warnings.extend(samples.label_by_subfolders(&source));
-    let pair = Pair::by_name(&source, &converted, options, &mut warnings)?;
+    warnings.extend(samples.label(source, options)?);
+    warnings.extend(samples.label_by_subfolders(source));
+    let pair = Pair::by_name(source, converted, options, &mut warnings)?;
     #[cfg(feature = "onnx-check")]
     let pair = crate::onnx_check::judged_by_tract(pair, &job.model)?;
     let checks = Checks { runs: (0..samples.count()).collect(), ..Checks::default() };
 
-    let mut report = Report::new(Inspection::of(&job.model, &source)?, Inspection::of(other, &converted)?);
+    let mut report = Report::new(Inspection::of(&job.model, &[&model])?, Inspection::of(other, &[&counterpart])?);
     report.measure_outputs(&pair, &samples, &checks, options, watcher)?;
     reference.bound_figures(&mut report.outputs);
     report.measure_layers(&pair, &samples, &checks.runs, watcher)?;
@@ -32,4 +32,23 @@ pub(crate) fn compare(job: &Job, other: &Model) -> Result<Report> {
     warnings.extend(poor_accuracy(&report, options));
     report.warnings = Warning::all(warnings);
     Ok(report)
+}
+
+/// The signature of `other` that a conversion would have made of `source`, or else its first.
+fn counterpart(source: &Opened, other: &Model) -> Result<Module> {
+    let options = &source.job.options;
+    let key = options.signature.as_deref().unwrap_or(DEFAULT_SIGNATURE);
+    let sized = options
+        .size
+        .iter()
+        .flat_map(|size| [format!("{key}_size_{}", size.values[0]), format!("size_{}", size.values[0])]);
+    let outlines = other.signatures()?;
+    let signature = sized.chain([key.to_owned()]).find(|key| outlines.iter().any(|outline| outline.key == *key));
+    let mut model = other.import(&Options { signature, ..Options::default() }, &source.catalog)?;
+    if let Some(key) = model.signature_key.as_ref().filter(|_| !model.unread_signatures.is_empty()) {
+        let warning =
+            quantize_graph::Warning::new(format!("of the converted model, only the signature {key} was compared"));
+        model.warnings.push(warning.help("choose another with the --signature or the one --size that it was made by"));
+    }
+    other.tidy(&mut model.graph).map(|()| model)
 }

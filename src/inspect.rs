@@ -1,12 +1,14 @@
 //! Describes a model: its interface, its ops and what they cost.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
+use itertools::Itertools;
+use quantize_converter::{DEFAULT_SIGNATURE, Format, Module};
 use quantize_graph::{self as graph, Graph, Keeper, Node, Result};
 use quantize_targets::stored_ops;
 use serde::{Deserialize, Serialize};
 
-use crate::samples::Catalog;
+use crate::pipeline::{Opened, Signatures};
 use crate::{Job, Model, Warning};
 
 /// A model's interface, ops and costs. It displays as the summary that `quantize inspect` prints.
@@ -17,22 +19,25 @@ use crate::{Job, Model, Warning};
 pub struct Inspection {
     /// The model's path, unless it is in memory.
     pub path: Option<String>,
-    /// `TFLite`, `GraphDef`, `SavedModel`, `Keras` or `ONNX`.
+    /// `TFLite`, `GraphDef`, `SavedModel`, `Keras`, `ONNX` or `PyTorch`.
     pub format: String,
     /// The size of its file or folder.
     pub bytes: u64,
-    /// In the model's order.
+    /// Those of the first signature, in the model's order.
     pub inputs: Vec<Port>,
-    /// In the model's order.
+    /// Those of the first signature, in the model's order.
     pub outputs: Vec<Port>,
+    /// Each of the model's signatures. A format that has none gets one, `serving_default`.
+    #[serde(default)]
+    pub signatures: Vec<Signature>,
     /// What one call hands to the next.
     #[serde(default)]
     pub states: Vec<CarriedState>,
-    /// How often each TFLite op occurs.
+    /// How often each TFLite op occurs, in all signatures together.
     pub ops: BTreeMap<String, usize>,
     /// Elements of all weights, biases and other constants.
     pub parameters: u64,
-    /// Operations in one run. A multiply-add counts as two.
+    /// Operations in one run of the costliest signature. A multiply-add counts as two.
     pub arithmetic: u64,
     /// The most bytes of inputs, outputs and intermediate tensors that are alive at once.
     pub peak_activation_bytes: u64,
@@ -42,6 +47,18 @@ pub struct Inspection {
     /// What reading the model brought up.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<Warning>,
+}
+
+/// One way to call a model.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Signature {
+    /// What an app asks for it by.
+    pub key: String,
+    /// In the model's order.
+    pub inputs: Vec<Port>,
+    /// In the model's order.
+    pub outputs: Vec<Port>,
 }
 
 /// An input or output of a model.
@@ -56,6 +73,9 @@ pub struct Port {
     pub dtype: String,
     /// Its shape, batch included.
     pub shape: Vec<usize>,
+    /// Where a `.tflite` leaves sizes open: its shape with −1 for each of those.
+    #[serde(default)]
+    pub shape_signature: Option<Vec<i64>>,
     /// Of a quantized tensor, where `real = scale · (integer − zero_point)`.
     pub scale: Option<f32>,
     /// Of a quantized tensor.
@@ -83,35 +103,56 @@ impl CarriedState {
 }
 
 pub(crate) fn inspect(job: &Job) -> Result<Inspection> {
-    let model = job.model.load(&job.options, &Catalog::open(&job.data, &job.options)?)?;
-    Ok(Inspection { warnings: Warning::all(model.warnings), ..Inspection::of(&job.model, &model.graph)? })
+    let mut warnings = Vec::new();
+    let mut signatures = Signatures::of(job, None)?.open_all(|fault| {
+        warnings.push(fault.into());
+        Ok(())
+    })?;
+    for Opened { literal, .. } in &mut signatures {
+        job.model.tidy(&mut literal.graph)?;
+        warnings.append(&mut literal.warnings);
+    }
+    let signatures = signatures.iter().map(|signature| &signature.literal).collect_vec();
+    Ok(Inspection { warnings: Warning::all(warnings), ..Inspection::of(&job.model, &signatures)? })
 }
 
 impl Inspection {
-    pub(crate) fn of(model: &Model, graph: &Graph) -> Result<Self> {
-        let mut ops = BTreeMap::new();
-        for name in stored_ops(graph)? {
-            *ops.entry(name.to_owned()).or_default() += 1;
+    pub(crate) fn of(model: &Model, modules: &[&Module]) -> Result<Self> {
+        let (graphs, format) = (modules.iter().map(|module| &module.graph).collect_vec(), model.format()?);
+        let (mut ops, mut release) = (BTreeMap::new(), None);
+        for graph in &graphs {
+            stored_ops(graph)?.into_iter().for_each(|name| *ops.entry(name.to_owned()).or_default() += 1);
+            release = release.max(model.oldest_release(graph)?);
         }
-        let constants = graph.value_ids().filter_map(|value| graph.constant(value));
+        let signatures = modules.iter().map(|module| Signature::of(module, format)).collect_vec();
         Ok(Self {
             path: model.path().map(|path| path.display().to_string()),
-            format: model.format()?.to_string(),
+            format: format.to_string(),
             bytes: model.size(),
-            inputs: graph.visible_inputs().iter().map(|port| Port::of(graph, port)).collect(),
-            outputs: graph.visible_outputs().iter().map(|port| Port::of(graph, port)).collect(),
-            states: graph.states().iter().map(|state| CarriedState::of(graph, state)).collect(),
+            inputs: signatures[0].inputs.clone(),
+            outputs: signatures[0].outputs.clone(),
+            signatures,
+            states: graphs[0].states().iter().map(|state| CarriedState::of(graphs[0], state)).collect(),
             ops,
-            parameters: constants.map(|tensor| tensor.elements() as u64).sum(),
-            arithmetic: graph
-                .nodes()
-                .zip(graph.repeats())
-                .map(|(node, repeats)| graph.work(node).operations().saturating_mul(repeats as u64))
-                .fold(0, u64::saturating_add),
-            peak_activation_bytes: peak_activation_bytes(graph),
-            min_runtime_version: model.oldest_release(graph)?.map(|release| release.to_string()),
+            parameters: parameters(&graphs),
+            arithmetic: graphs.iter().copied().map(arithmetic).max().unwrap_or(0),
+            peak_activation_bytes: graphs.iter().copied().map(peak_activation_bytes).max().unwrap_or(0),
+            min_runtime_version: release.map(|release| release.to_string()),
             warnings: Vec::new(),
         })
+    }
+}
+
+impl Signature {
+    fn of(Module { graph, signature_key, declared_inputs, open_output_axes, .. }: &Module, format: Format) -> Self {
+        let mut inputs = graph.visible_inputs().iter().map(|port| Port::of(graph, port)).collect_vec();
+        let mut outputs = graph.visible_outputs().iter().map(|port| Port::of(graph, port)).collect_vec();
+        for input in inputs.iter_mut().filter(|_| format == Format::TfLite) {
+            let axes = declared_inputs.position(&input.name).map_or(&[][..], |place| &declared_inputs.0[place].axes);
+            input.leave_open(&axes.iter().positions(|axis| axis.size.is_none()).collect_vec());
+        }
+        outputs.iter_mut().zip(open_output_axes).for_each(|(output, axes)| output.leave_open(axes));
+        Self { key: signature_key.as_deref().unwrap_or(DEFAULT_SIGNATURE).to_owned(), inputs, outputs }
     }
 }
 
@@ -120,8 +161,42 @@ impl Port {
         let ty = graph.ty(port.value);
         let (scale, zero_point) = ty.scale_and_zero().unzip();
         let (name, alias) = (port.name.clone(), port.alias.clone());
-        Self { name, alias, dtype: ty.dtype.to_string(), shape: ty.shape.clone(), scale, zero_point }
+        Self {
+            name,
+            alias,
+            dtype: ty.dtype.to_string(),
+            shape: ty.shape.clone(),
+            shape_signature: None,
+            scale,
+            zero_point,
+        }
     }
+
+    fn leave_open(&mut self, axes: &[usize]) {
+        let sizes =
+            self.shape.iter().enumerate().map(|(axis, &size)| if axes.contains(&axis) { -1 } else { size as i64 });
+        self.shape_signature = (!axes.is_empty()).then(|| sizes.collect());
+    }
+}
+
+/// What a signature has in common with an earlier one counts once.
+fn parameters(graphs: &[&Graph]) -> u64 {
+    let (mut earlier, mut count) = (HashSet::new(), 0);
+    for (place, graph) in graphs.iter().enumerate() {
+        let constants = graph.value_ids().filter_map(|value| graph.constant(value));
+        let own = constants.filter(|tensor| place == 0 || !earlier.contains(tensor.bytes())).collect_vec();
+        count += own.iter().map(|tensor| tensor.elements() as u64).sum::<u64>();
+        earlier.extend(own.into_iter().filter(|_| place + 1 < graphs.len()).map(|tensor| tensor.bytes()));
+    }
+    count
+}
+
+fn arithmetic(graph: &Graph) -> u64 {
+    let of_nodes = graph
+        .nodes()
+        .zip(graph.repeats())
+        .map(|(node, repeats)| graph.work(node).operations().saturating_mul(repeats as u64));
+    of_nodes.fold(0, u64::saturating_add)
 }
 
 fn peak_activation_bytes(graph: &Graph) -> u64 {

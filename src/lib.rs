@@ -1,4 +1,4 @@
-//! Turns a trained TensorFlow, TFLite, Keras or ONNX model into a small, fast, accurate `.tflite`.
+//! Turns a trained PyTorch, TensorFlow, TFLite, Keras or ONNX model into a small, fast, accurate `.tflite`.
 //!
 //! A [`Job`] is a [`Model`] with its [`Options`] and sample [`Data`]. Each command of the command
 //! line is one of its methods.
@@ -43,12 +43,13 @@ mod statistics;
 #[doc(hidden)]
 pub use cli::command_line;
 pub use error::{Error, ErrorKind, Warning};
-pub use inspect::{CarriedState, Inspection, Port};
+pub use inspect::{CarriedState, Inspection, Port, Signature};
 pub use job::Job;
 pub use model::Model;
 pub use ndarray;
 pub use options::{
-    Effort, Input, IoType, Kernels, Method, Options, Precision, Resize, Rule, Scheme, State, Target, Technique, Value,
+    Effort, Input, IoType, Kernels, Method, Options, Precision, Resize, Rule, Scheme, Size, State, Target, Technique,
+    Value,
 };
 pub use pipeline::{Conversion, Refusal};
 pub use progress::Progress;

@@ -4,7 +4,9 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
-use quantize_converter::{self as converter, Format, ImportOptions, InputSpec, InputValue, ModelSource};
+use quantize_converter::{
+    self as converter, Dimension, Format, ImportOptions, InputSpec, InputValue, ModelSource, SignatureOutline,
+};
 use quantize_graph::{Graph, Result};
 use quantize_targets::RuntimeVersion;
 use walkdir::WalkDir;
@@ -12,7 +14,7 @@ use walkdir::WalkDir;
 use crate::samples::Catalog;
 use crate::{Error, Options, states};
 
-/// A SavedModel, frozen graph, or `.tflite`, Keras or ONNX model. The format is told from the content.
+/// A SavedModel, frozen graph, or PyTorch `.pt2`, `.tflite`, Keras or ONNX model. The format is told from the content.
 #[derive(Clone)]
 pub struct Model(ModelSource);
 
@@ -71,6 +73,18 @@ impl Model {
 
     /// Reads the model as it is, with unknown input sizes taken from `samples`.
     pub(crate) fn import(&self, options: &Options, samples: &Catalog) -> Result<converter::Module> {
+        self.import_with(
+            options,
+            ImportOptions {
+                shape_hint: Some(&|name, declared| samples.shape_hint(name, declared)),
+                ..ImportOptions::default()
+            },
+        )
+    }
+
+    /// Likewise, with what `base` says of sizes. Its own overrule those of `options`.
+    pub(crate) fn import_with(&self, options: &Options, base: ImportOptions<'_>) -> Result<converter::Module> {
+        let size = |size: &crate::Size| (Dimension::from(size.dimension.as_str()), size.values[0]);
         let spec = |input: &crate::Input| InputSpec { name: input.name.clone(), shape: input.shape.clone() };
         let value = |value: &crate::Value| InputValue { name: value.name.clone(), numbers: value.numbers.clone() };
         let import_options = ImportOptions {
@@ -79,20 +93,24 @@ impl Model {
             values: options.value.iter().map(value).collect(),
             signature: options.signature.clone(),
             debug_info: options.debug_info.clone(),
-            shape_hint: Some(&|name, declared| samples.shape_hint(name, declared)),
-            ..ImportOptions::default()
+            sizes: options.size.iter().map(size).chain(base.sizes.iter().cloned()).collect(),
+            ..base
         };
         let mut model = converter::import(&self.0, &import_options)?;
         states::declare(&mut model.graph, options).map(|()| model)
     }
 
-    /// Reads the model to describe or measure it: a `.tflite` op for op, and any other as it would be converted.
-    pub(crate) fn load(&self, options: &Options, samples: &Catalog) -> Result<converter::Module> {
-        let mut model = self.import(options, samples)?;
+    pub(crate) fn signatures(&self) -> Result<Vec<SignatureOutline>> {
+        converter::signatures_of(&self.0)
+    }
+
+    /// Makes an imported graph fit to describe or measure: a `.tflite` stays op for op, and any other is as it would be
+    /// converted.
+    pub(crate) fn tidy(&self, graph: &mut Graph) -> Result<()> {
         if self.format()? != Format::TfLite {
-            quantize_passes::simplify(&mut model.graph, &Default::default())?;
+            quantize_passes::simplify(graph, &Default::default())?;
         }
-        Ok(model)
+        Ok(())
     }
 }
 

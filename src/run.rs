@@ -12,8 +12,7 @@ use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipWriter};
 
 use crate::error::{counted, suggesting};
-use crate::pipeline::Loaded;
-use crate::samples::Catalog;
+use crate::pipeline::{Loaded, Signatures};
 use crate::{Array, Job, Kernels, Number, Warning, files};
 
 /// A name in a zip archive has a 16-bit length.
@@ -69,7 +68,8 @@ impl Outputs {
 
 pub(crate) fn run(job: &Job, kernels: Kernels) -> Result<Outputs> {
     job.watcher.begin("reading the model", 0);
-    let Loaded { graph, mut samples, mut warnings, .. } = Loaded::new(job, &Catalog::open(&job.data, &job.options)?)?;
+    let Loaded { model, mut samples, mut warnings, .. } = Loaded::new(&mut Signatures::of(job, None)?.open_first()?)?;
+    let graph = model.graph;
     warnings.extend(inexact(&graph, kernels));
     warnings.extend(samples.order_notice());
 

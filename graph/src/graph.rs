@@ -163,13 +163,17 @@ impl Graph {
         let old = self.node(node).input(operand);
         self.is_pruned = false;
         if self.users(old).len() == 1 && !self.is_output(old) {
-            let value = &mut self.values[old.index()];
-            (value.ty, value.origin) = (tensor.ty().clone(), Origin::Constant(tensor));
-            return;
+            return self.replace_constant(old, tensor);
         }
         let new = self.add_constant(tensor);
         self.detach(node, operand);
         self.attach(Use { node, operand: operand as u32 }, new);
+    }
+
+    /// Gives a constant other data, for all its readers.
+    pub fn replace_constant(&mut self, constant: ValueId, tensor: Tensor) {
+        let value = &mut self.values[constant.index()];
+        (value.ty, value.origin) = (tensor.ty().clone(), Origin::Constant(tensor));
     }
 
     /// Lets each of `nodes` stand for the sources of them all, as if they were one fused op.

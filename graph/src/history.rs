@@ -1,5 +1,6 @@
 //! Counts the patches that a graph has taken, and stops at a chosen one, so that a wrong rule can be found by bisection.
 
+use crate::lockstep::Lockstep;
 use crate::{Graph, Result, Trace};
 
 /// A patch that was applied.
@@ -18,6 +19,8 @@ pub(crate) struct History {
     limit: Option<usize>,
     /// That patch, once it has been.
     last: Option<AppliedPatch>,
+    /// Present if the model's sizes stay open.
+    pub lockstep: Option<Lockstep>,
 }
 
 impl History {
@@ -51,7 +54,7 @@ impl Graph {
         passes: impl FnOnce(&mut Graph) -> Result<()>,
     ) -> Result<(Graph, Option<AppliedPatch>)> {
         let mut graph = self.clone();
-        graph.history = History { limit: Some(count), ..History::default() };
+        graph.history = History { limit: Some(count), lockstep: self.history.lockstep.clone(), ..History::default() };
         let finished = passes(&mut graph);
         // At the limit, the driver ends the passes with an error.
         if !graph.history.is_at_limit() {

@@ -14,7 +14,7 @@ use itertools::Itertools;
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::shape::{inverse, permuted};
-use crate::{Graph, Node, NodeId, Op, Origin, ValueId};
+use crate::{Graph, Node, NodeId, Op, Origin, SignatureId, ValueId};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Identity {
@@ -23,11 +23,21 @@ pub struct Identity {
     is_of_source: bool,
     /// The transpose that leads to it from the tensor of that name.
     order: Option<Arc<[usize]>>,
+    /// The place of its signature, in a graph that joins several.
+    signature: usize,
 }
 
 impl Identity {
     fn of_source(name: String) -> Self {
-        Self { name: name.into(), is_of_source: true, order: None }
+        Self { name: name.into(), is_of_source: true, order: None, signature: 0 }
+    }
+
+    pub(crate) fn in_signature(&self, id: &SignatureId) -> Self {
+        Self { name: id.qualified(&self.name).into(), signature: id.place, ..self.clone() }
+    }
+
+    pub(crate) fn signature(&self) -> usize {
+        self.signature
     }
 
     fn transposed(&self, permutation: &[usize]) -> Self {
@@ -143,10 +153,11 @@ impl Graph {
             return self.offer(node.output(), Some(identity));
         }
         let Some(digest) = self.digest(node, position) else { return };
+        let signature = node.inputs.iter().find_map(|&input| self.identity(input)).map_or(0, Identity::signature);
         let prefix = format!("{} {}", source_name(node), node.op.name());
         for (index, output) in unnamed {
             let name = format!("{prefix} #{:016x}", digest.wrapping_add(index as u64));
-            self.offer(output, Some(Identity { name: name.into(), is_of_source: false, order: None }));
+            self.offer(output, Some(Identity { name: name.into(), is_of_source: false, order: None, signature }));
         }
     }
 

@@ -59,6 +59,7 @@ pub fn rewrite(graph: &mut Graph, pass: &str, rules: &[Rule<'_>]) -> Result<bool
     const EDITS_PER_NODE: usize = 200;
     let was_pruned = graph.is_pruned;
     graph.prune()?;
+    graph.begin_pass();
     let mut edits_left = EDITS_PER_NODE * (graph.node_count() + 10);
     let mut worklist = Worklist::default();
     worklist.visit(graph.nodes().map(|node| node.id).collect());
@@ -66,17 +67,20 @@ pub fn rewrite(graph: &mut Graph, pass: &str, rules: &[Rule<'_>]) -> Result<bool
 
     while let Some(id) = worklist.pop() {
         let Some(node) = &graph.nodes[id.index()] else { continue };
-        let Some((rule, edit)) = rules.iter().find_map(|rule| Some((rule, (rule.apply)(graph, node)?))) else {
+        let mut matches = rules.iter().filter_map(|rule| Some((rule, (rule.apply)(graph, node)?)));
+        let Some((rule, edit)) = matches.find(|(rule, _)| !graph.is_vetoed(rule.name, node)) else {
             continue;
         };
         if graph.history.is_at_limit() {
             return Err(Error::internal("the graph takes no more patches"));
         }
         let (place, trace) = (node.place, node.trace.clone());
+        let entry = edit.as_ref().ok().and_then(|edit| graph.log_entry(rule.name, node, edit));
         let naming_rule = |error: Error| error.detail(format!("while applying {pass}/{}", rule.name)).at(&trace);
         edits_left = edits_left.checked_sub(1).ok_or_else(|| naming_rule(Error::internal("the rules never settle")))?;
         worklist.visit(edit.and_then(|edit| graph.apply(edit, place)).map_err(naming_rule)?);
         graph.history.record(pass, rule.name, &trace);
+        graph.log(entry);
         is_changed = true;
     }
     if is_changed || !was_pruned {

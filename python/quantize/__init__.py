@@ -1,4 +1,4 @@
-"""Turns a trained TensorFlow, TFLite, Keras or ONNX model into a small, fast, accurate `.tflite`.
+"""Turns a trained PyTorch, TensorFlow, TFLite, Keras or ONNX model into a small, fast, accurate `.tflite`.
 
     result = quantize.convert("model.onnx", data=samples, channels_last=True)
     result.save("model.tflite")

@@ -28,10 +28,12 @@ def convert(
     """Converts and quantizes a model, then reads the result back and checks it on some samples.
 
     Args:
-        model: the path of a SavedModel, frozen graph, or `.tflite`, Keras or ONNX file, or such a file's bytes.
+        model: the path of a SavedModel, frozen graph, or `.pt2`, `.tflite`, Keras or ONNX file; such a file's bytes; a
+            Keras model; an `ExportedProgram`; or a `torch.nn.Module`, which is exported with the first sample.
         data: samples in the source model's layout. A path; an array, whose first axis counts samples; a dict of
-            those by input name; any iterable of those; or a `representative_dataset` function as written for
-            `TFLiteConverter`. An array is anything with `__array__`.
+            those by input name; any iterable of those, such as a `DataLoader` or a `tf.data.Dataset`; or a
+            `representative_dataset` function as written for `TFLiteConverter`.
+            An array is anything with `__array__`.
         validation: samples in any of those forms that are never fitted. They give the figures and the verdict, and
             `labels` then belongs to them.
         stats: saved calibration, in place of `data` or beside it.

@@ -5,20 +5,27 @@ import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import ExitStack, closing, contextmanager
-from typing import Any, TypeVar
+from contextlib import ExitStack, closing, contextmanager, suppress
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from . import _native
-from ._errors import ModelError, QuantizeWarning
+from . import _keras, _native, _pytorch
+from ._errors import ModelError, OptionsError, QuantizeWarning
 from ._files import write
 from ._options import Path, to_json
 from ._progress import ProgressBar
 from ._results import Result
 from ._samples import Data, SampleReader, label_array
 
-Model = Path | bytes | Result
+
+class _Callable(Protocol):
+    """A `torch.nn.Module`, an `ExportedProgram` or a Keras model. Neither framework is imported to name them."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+
+
+Model = Path | bytes | Result | _Callable
 T = TypeVar("T")
 
 _POLL_SECONDS = 0.1
@@ -54,7 +61,8 @@ class Job:
 def start(
     model: Model, data: Data | None, options: Mapping[str, Any], statistics: _native.Statistics | None = None
 ) -> Iterator[Job]:
-    options, source = dict(options), content_or_path(model)
+    options = dict(options)
+    source = None if _keras.is_model(model) or _pytorch.is_model(model) else content_or_path(model)
     with ExitStack() as stack:
         bar = stack.enter_context(closing(ProgressBar(options.pop("quiet", False))))
         labels = options.get("labels")
@@ -70,7 +78,17 @@ def start(
         validation_reader = SampleReader(None, options.get("signature"), bar)
         if validation is not None:
             validation_reader.read(validation)
+        if source is None and _keras.is_model(model):
+            source = _keras.saved(model, stack.enter_context(tempfile.TemporaryDirectory()), _read)
+        elif source is None:
+            source = _pytorch.archive(model, reader.first or validation_reader.first, json)
         yield Job(_native.Job(source, json, reader.data, validation_reader.data, statistics), bar)
+
+
+def _read(model: bytes) -> None:
+    """Raises what is wrong with the model itself. Sizes that it leaves open are not."""
+    with suppress(OptionsError):
+        _native.Job(model, "{}", _native.Data(), _native.Data(), None).inspect()
 
 
 def content_or_path(model: Model) -> Path | bytes:
@@ -81,8 +99,8 @@ def content_or_path(model: Model) -> Path | bytes:
     if isinstance(model, str | os.PathLike):
         return model
     raise ModelError(
-        f"a model is a path or bytes, not a {type(model).__name__}\n"
-        'help: save it first, as with model.save("model.keras"), tf.saved_model.save or torch.onnx.export'
+        f"a model is a path, bytes, or a PyTorch or Keras model to convert, not a {type(model).__name__}\n"
+        "help: save it first, as with tf.saved_model.save or onnx.save"
     )
 
 

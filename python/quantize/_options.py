@@ -27,7 +27,9 @@ class ReadOptions(TypedDict, total=False):
     output: str | Sequence[str]
     value: str | Sequence[str] | Mapping[str, ArrayLike]
     state: str | Sequence[str] | Mapping[str, str]
-    signature: str | None
+    size: str | Sequence[str] | Mapping[str, int | Sequence[int]]
+    resizable: str | Sequence[str]
+    signature: str | Sequence[str] | None
     debug_info: Path | None
     channels_last: bool
     recipe: Path | None

@@ -41,7 +41,9 @@ class Inspection(_Facts):
     """A model's interface, ops and costs. It prints as `quantize inspect` does.
 
     Attributes:
-        inputs, outputs: each one's `dtype`, `shape`, `scale` and `zero_point`, by name and in the model's order.
+        inputs, outputs: each one's `dtype`, `shape`, `scale` and `zero_point`, by name and in the model's order. Where
+            sizes are open, `shape_signature` has -1 for them. They are those of the first signature.
+        signatures: by key, each one's `inputs` and `outputs` in that form.
         states: what one call hands to the next: its `shape`, and its `input` and `output` if the app carries it.
         ops: how often each TFLite op occurs.
         arithmetic: operations in one run, where a multiply-add counts as two.
@@ -51,6 +53,7 @@ class Inspection(_Facts):
     bytes: int
     inputs: dict[str, Figures]
     outputs: dict[str, Figures]
+    signatures: dict[str, Figures]
     states: list[Figures]
     ops: dict[str, int]
     parameters: int
@@ -61,6 +64,8 @@ class Inspection(_Facts):
     def __init__(self, text: str) -> None:
         super().__init__(text)
         self.inputs, self.outputs = _by_name(self.inputs), _by_name(self.outputs)
+        signatures: Any = self.signatures
+        self.signatures = {it.key: Figures(inputs=_by_name(it.inputs), outputs=_by_name(it.outputs)) for it in signatures}
 
     def __repr__(self) -> str:
         return _native.inspection_text(self._json)

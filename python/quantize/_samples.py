@@ -1,11 +1,13 @@
 """Turns whatever `data` is into the library's samples."""
 
+import collections
 import itertools
 import numbers
 import operator
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,23 +23,40 @@ Data = Path | ArrayLike | Mapping[str, Any] | Iterable[Any] | Callable[[], Itera
 _Input = str | int | None
 
 
+class FirstSample(NamedTuple):
+    """What the samples begin with: an item of a stream, or whole arrays or files."""
+
+    value: Any
+    # Whether it is likelier to be one sample than a batch.
+    is_single: bool
+
+
 class SampleReader:
     """Arrays that are given whole stay in memory. Those from a stream are read once, into a temporary file."""
 
-    def __init__(self, limit: int | None, signature: str | None, bar: ProgressBar) -> None:
+    def __init__(self, limit: int | None, signature: str | Sequence[str] | None, bar: ProgressBar) -> None:
         self.data = _native.Data()
         self.limit = limit
-        self.signature = signature
+        self.signatures = [signature, *signature.split(",")] if isinstance(signature, str) else signature
         self.bar = bar
+        self.first: FirstSample | None = None
 
     def read(self, data: Data, input: _Input = None) -> None:
         if isinstance(data, Mapping):
             for name, samples in data.items():
                 self.read(samples, name)
         elif _is_path(data) or _is_array(data):
-            self._add(data, input, spool=False)
+            self._add(self.data, data, input, spool=False)
+            self._note_first(np.asarray(data[:1]) if isinstance(data, list | tuple) else data, input, is_single=False)
         else:
             self._stream(data() if callable(data) else data, input)
+
+    def _note_first(self, sample: Any, input: _Input, is_single: bool) -> None:
+        if input is None:
+            self.first = self.first or FirstSample(sample, is_single)
+        else:
+            known = self.first.value if self.first and isinstance(self.first.value, Mapping) else {}
+            self.first = FirstSample({input: sample, **known}, is_single)
 
     def _stream(self, items: Any, input: _Input) -> None:
         if isinstance(items, bytes) or not (isinstance(items, Iterable) or hasattr(items, "__getitem__")):
@@ -48,50 +67,66 @@ class SampleReader:
         length = operator.length_hint(items)
         # A stream of unknown length may be endless, so it cannot be read whole to spread a subset over it.
         wanted = itertools.islice(filter(self._is_for_signature, items), None if length else self.limit)
-        count = 0
+        count, of_signatures = 0, collections.defaultdict[str, _native.Data](_native.Data)
         for count, item in enumerate(wanted, start=1):
-            self._add_item(item[1] if _names_signature(item) else item, input)
+            data, item = (of_signatures[item[0]], item[1]) if _names_signature(item) else (self.data, item)
+            if count == 1:
+                self._note_first(item, input, is_single=hasattr(items, "__getitem__"))
+            self._add_item(data, item, input)
             self.bar.show("Reading samples", count, length or self.limit or 0)
         if count == 0:
             raise DataError("the samples are empty\nhelp: a generator can be read only once, so make a new one")
+        for key, data in of_signatures.items():
+            self.data.add_signature(key, data)
 
     def _is_for_signature(self, item: Any) -> bool:
-        return not _names_signature(item) or self.signature in (None, item[0])
+        return not _names_signature(item) or not self.signatures or item[0] in self.signatures or "size_" in item[0]
 
-    def _add_item(self, item: Any, input: _Input) -> None:
+    def _add_item(self, data: _native.Data, item: Any, input: _Input) -> None:
         if isinstance(item, Mapping):
             columns: Iterable[tuple[_Input, Any]] = item.items()
         elif isinstance(item, list | tuple) and input is None and _has_parts(item):
-            columns = enumerate(_flattened(item))
+            columns = enumerate(flattened(item))
         else:
             columns = [(input, item)]
         for column, samples in columns:
             if isinstance(samples, Mapping):  # As in a data set of (features, label).
-                self._add_item(samples, None)
+                self._add_item(data, samples, None)
             elif column not in (None, 0) and isinstance(samples, str) and not os.path.isfile(samples):
-                self.data.add_class_names(column, [samples])
+                data.add_class_names(column, [samples])
             else:
-                self._add(samples, column, spool=True)
+                self._add(data, samples, column, spool=True)
 
-    def _add(self, samples: Any, input: _Input, spool: bool) -> None:
+    def _add(self, data: _native.Data, samples: Any, input: _Input, spool: bool) -> None:
         if _is_path(samples):
-            self.data.add_path(input, samples)
+            data.add_path(input, samples)
             return
         try:
-            array = np.asarray(samples)
+            array = to_numpy(samples)
         except ValueError as error:
             if hasattr(samples, "__array__"):
                 raise
             raise DataError(f"the samples do not make an array: {error}\nhelp: give them all one shape") from None
         if (names := _texts(array)) is not None:
-            self.data.add_class_names(input, names)
+            data.add_class_names(input, names)
         else:
-            self.data.add_array(input, array.dtype.str, array.shape, array.tobytes(), spool)
+            data.add_array(input, array.dtype.str, array.shape, array.tobytes(), spool)
+
+
+def to_numpy(value: Any) -> np.ndarray:
+    """PyTorch's tensors give no array while they have gradients, are on a GPU, or hold bfloat16."""
+    if _is_tensor(value):
+        value = (value.float() if value.dtype == sys.modules["torch"].bfloat16 else value).numpy(force=True)
+    return np.asarray(value)
+
+
+def _is_tensor(value: object) -> bool:
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
 
 
 def label_array(labels: Any) -> np.ndarray:
     """An array that holds no Python objects, as a list or a pandas column of names would."""
-    array = np.asarray(list(labels) if isinstance(labels, Iterator) else labels)
+    array = to_numpy(list(labels) if isinstance(labels, Iterator) else labels)
     return np.array(array.tolist()) if array.dtype == object else array
 
 
@@ -107,10 +142,11 @@ def _has_parts(item: Sequence[Any]) -> bool:
     return is_labelled_file or any(map(_has_array, item))
 
 
-def _flattened(item: Sequence[Any]) -> Sequence[Any]:
-    """Keras takes `((first input, second input), label)`."""
+def flattened(item: Sequence[Any]) -> Sequence[Any]:
+    """Keras takes `((first input, second input), label)`, and a `DataLoader` makes lists of tuples."""
     inputs = item[0]
-    if isinstance(inputs, tuple) and all(hasattr(part, "__array__") and np.ndim(part) > 0 for part in inputs):
+    is_nested = isinstance(inputs, tuple) or (isinstance(inputs, list) and any(map(_is_tensor, inputs)))
+    if is_nested and all(hasattr(part, "__array__") and np.ndim(part) > 0 for part in inputs):
         return [*inputs, *item[1:]]
     return item
 

@@ -60,6 +60,10 @@ impl Data {
         self.0.add_class_names(binding(input), &names);
     }
 
+    fn add_signature(&mut self, key: String, samples: &Self) {
+        self.0.add_signature(key, samples.0.clone());
+    }
+
     fn add_array(
         &mut self,
         input: Option<Input>,
@@ -144,6 +148,12 @@ impl Job {
     }
 
     /// Refuses wrong options before any samples are read.
+    /// As JSON, with those of their recipe.
+    #[staticmethod]
+    fn resolved_options(options: &str) -> Result<String> {
+        Ok(Options::from_json(options)?.resolved_json()?)
+    }
+
     #[staticmethod]
     fn check_options(options: &str) -> Result<()> {
         Ok(Options::from_json(options).map(drop)?)

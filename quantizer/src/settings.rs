@@ -99,8 +99,18 @@ impl Settings {
         expand(graph, self.target, &Precisions { usual, has_integers: self.needs_ranges(), of })
     }
 
+    /// These settings, with the precision of each of some layers stated by its name.
+    pub fn raising<'n>(&self, layers: impl Iterator<Item = (&'n str, Precision)>) -> Self {
+        let selector = |(name, precision): (&str, _)| Selector {
+            name: Some(name.to_owned()),
+            precision: Some(precision),
+            ..Selector::default()
+        };
+        Self { selectors: self.selectors.iter().cloned().chain(layers.map(selector)).collect(), ..self.clone() }
+    }
+
     /// Both expansions.
-    pub(crate) fn expanded(&self, simplified: &Graph) -> Result<Graph> {
+    pub fn expanded(&self, simplified: &Graph) -> Result<Graph> {
         let mut graph = simplified.clone();
         self.expand_missing(&mut graph)?;
         self.expand_for_precisions(&mut graph)?;

@@ -7,6 +7,7 @@ use clap::error::ErrorKind;
 use clap::parser::ValueSource;
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use clap_complete::Shell;
+use itertools::Itertools;
 
 use crate::options::{GENERAL, MODEL, SAMPLES};
 use crate::{Data, Kernels, Options, Shard};
@@ -17,14 +18,14 @@ Examples:
   quantize model.onnx --data samples.npz --min-sqnr 20 --report report.html
   quantize keywords.keras --data features.npy --target micro -o model.cc";
 
-/// Turns a trained TensorFlow, TFLite, Keras or ONNX model into a small, fast, accurate .tflite
+/// Turns a trained PyTorch, TensorFlow, TFLite, Keras or ONNX model into a small, fast, accurate .tflite
 #[derive(Parser)]
 #[command(name = "quantize", bin_name = "quantize", version, before_help = EXAMPLES)]
 #[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true, arg_required_else_help = true)]
 pub(super) struct Arguments {
     #[command(subcommand)]
     pub command: Option<Command>,
-    /// A SavedModel folder, a frozen graph, or a .tflite, .keras, .h5 or .onnx file
+    /// A SavedModel folder, a frozen graph, or a .pt2, .tflite, .keras, .h5 or .onnx file
     #[arg(required = true)]
     pub model: Option<PathBuf>,
     #[command(flatten)]
@@ -114,8 +115,8 @@ pub(super) enum Command {
 
 #[derive(Args)]
 pub(super) struct Common {
-    /// Samples: .npz keyed by input name, .npy, .csv, or a folder of arrays, images or .wav files; repeatable
-    #[arg(long, value_name = "[NAME=]PATH", help_heading = SAMPLES)]
+    /// Samples: .npz keyed by input name, .npy, .csv, or a folder of arrays, images or .wav files. KEY singles out a signature; repeatable
+    #[arg(long, value_name = "[[KEY:]NAME=]PATH", help_heading = SAMPLES)]
     data: Vec<OsString>,
     #[command(flatten)]
     pub options: Options,
@@ -158,8 +159,10 @@ pub(super) fn parse(words: impl IntoIterator<Item = OsString>) -> Result<Argumen
             return Err(command.error(ErrorKind::UnknownArgument, message));
         }
     }
-    let arguments = Arguments::from_arg_matches(&matches)?;
-    let options = &arguments.common().options;
+    let mut arguments = Arguments::from_arg_matches(&matches)?;
+    let options = &mut arguments.common_mut().options;
+    let given = matches.subcommand().map_or(&matches, |(_, given)| given);
+    options.signature = given.try_get_many::<String>("signature").ok().flatten().map(|mut keys| keys.join(","));
     if let Some(file) = options.output.iter().find(|name| name.ends_with(".tflite")) {
         let message = format!("--output names a tensor to end the model at; to name the file, use -o {file}");
         return Err(grammar.error(ErrorKind::InvalidValue, message));
@@ -169,15 +172,15 @@ pub(super) fn parse(words: impl IntoIterator<Item = OsString>) -> Result<Argumen
 }
 
 impl Arguments {
-    fn common(&self) -> &Common {
-        match &self.command {
+    fn common_mut(&mut self) -> &mut Common {
+        match &mut self.command {
             Some(
                 Command::Inspect { common, .. }
                 | Command::Run { common, .. }
                 | Command::Compare { common, .. }
                 | Command::Calibrate { common, .. },
             ) => common,
-            _ => &self.common,
+            _ => &mut self.common,
         }
     }
 }

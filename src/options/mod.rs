@@ -4,6 +4,7 @@ mod choices;
 mod input;
 mod recipe;
 mod rules;
+mod sizes;
 mod streams;
 mod target;
 
@@ -16,6 +17,8 @@ use quantize_graph::{Error, Result};
 use quantize_quantizer::{RUINED_BELOW, Settings};
 pub use rules::Rule;
 use serde::{Deserialize, Serialize};
+pub use sizes::Size;
+use sizes::signature_keys;
 pub use streams::{State, Value};
 
 // The headings of `--help`, by which each command also picks the options that it takes.
@@ -72,8 +75,17 @@ pub struct Options {
     #[arg(long, value_name = "IN=OUT", help_heading = MODEL)]
     #[serde(deserialize_with = "one_or_many")]
     pub state: Vec<State>,
-    /// The signature to convert (default: serving_default)
-    #[arg(long, value_name = "KEY", help_heading = MODEL)]
+    /// Fix a size in every input that shares it, as in sequence_length=64; several values give a signature each; repeatable
+    #[arg(long, value_name = "DIM=N[,N…]", help_heading = MODEL)]
+    #[serde(deserialize_with = "one_or_many")]
+    pub size: Vec<Size>,
+    /// Leave a size open for resize_tensor_input: batch, a name that the source gives, or INPUT:AXIS; repeatable
+    #[arg(long, value_name = "DIM", help_heading = MODEL)]
+    #[serde(deserialize_with = "one_or_many")]
+    pub resizable: Vec<String>,
+    /// The signatures to keep, with commas between them; repeatable (default: all that differ)
+    #[arg(long, value_name = "KEY", action = clap::ArgAction::Append, help_heading = MODEL)]
+    #[serde(deserialize_with = "signature_keys")]
     pub signature: Option<String>,
     /// A GraphDebugInfo, in binary or text, that is not in its usual place
     #[arg(long, value_name = "FILE", help_heading = MODEL)]
@@ -153,6 +165,13 @@ impl Options {
         recipe::parse_object(json).and_then(recipe::from_object).map_err(crate::Error)
     }
 
+    /// Those that shape the model, with their recipe's, as a JSON object that has every key.
+    #[doc(hidden)]
+    pub fn resolved_json(&self) -> Result<String, crate::Error> {
+        let options = recipe::portable(&self.resolved().map_err(crate::Error)?);
+        Ok(serde_json::to_string(&options).expect("options without paths are plain data"))
+    }
+
     /// These options over those of their recipe, checked.
     pub(crate) fn resolved(&self) -> Result<Self> {
         let options = match &self.recipe {
@@ -203,6 +222,7 @@ impl Options {
             let message = format!("--io {io} needs integer activations, but those of --scheme {scheme} are float");
             return refuse(&message, "leave out --io, or use --scheme int8 or int16x8");
         }
+        self.check_sizes()?;
         self.check_target()?;
         self.rules.iter().try_for_each(Rule::check)
     }

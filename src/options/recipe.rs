@@ -98,7 +98,7 @@ fn to_object(options: &Options) -> Object {
 }
 
 /// `options` without those that belong to one run.
-fn portable(options: &Options) -> Options {
+pub(super) fn portable(options: &Options) -> Options {
     let validation = Vec::new();
     Options { recipe: None, labels: None, stats: None, validation, threads: None, debug_info: None, ..options.clone() }
 }

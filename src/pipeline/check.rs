@@ -1,20 +1,20 @@
 //! The stage that runs the written model beside the float one.
 
 use quantize_graph::{Error, ErrorKind, Result, Warning};
-use quantize_quantizer::{Aim, Partition, Quantized, Raising, Samples, count_copies, some_of};
+use quantize_quantizer::{Aim, Partition, Quantized, Raising, Samples, count_copies, some_of, spread};
 
-use super::Verified;
+use super::Joined;
 use super::write::Written;
 use crate::report::{Basis, Checks, MOST_JUDGED_RUNS, Pair};
 use crate::samples::SampleSet;
-use crate::{Inspection, Job, Model, Options, Report};
+use crate::{Inspection, Job, Options, Report};
 
 /// Enough runs to name the layers at fault.
 const RUNS_FOR_SUSPECTS: usize = 4;
 
 pub(super) struct Checker<'a> {
     job: &'a Job,
-    verified: &'a Verified,
+    joined: &'a Joined,
     /// The user's validation samples, or else those that the model was made from.
     samples: Option<&'a SampleSet>,
     checks: Checks,
@@ -23,19 +23,25 @@ pub(super) struct Checker<'a> {
 impl<'a> Checker<'a> {
     pub fn new(
         job: &'a Job,
-        verified: &'a Verified,
+        joined: &'a Joined,
         partition: Option<&Partition<'_>>,
         warnings: &mut Vec<Warning>,
     ) -> Result<Self> {
-        let Some(validation) = &verified.validation else {
+        let Some(validation) = &joined.validation else {
             let checks = partition.map(|partition| Checks {
                 runs: partition.checked(),
                 confirming: partition.confirming(),
-                is_held_out: partition.holds_out(),
+                is_held_out: partition.holds_out() && !joined.samples.as_ref().is_some_and(SampleSet::repeats_runs),
             });
-            return Ok(Self { job, verified, samples: verified.samples.as_ref(), checks: checks.unwrap_or_default() });
+            let samples = joined.samples.as_ref();
+            let unfitted = samples.map(|samples| Checks {
+                runs: spread(samples.count(), MOST_JUDGED_RUNS),
+                confirming: Vec::new(),
+                is_held_out: true,
+            });
+            return Ok(Self { job, joined, samples, checks: checks.or(unfitted).unwrap_or_default() });
         };
-        let fitted = verified.samples.as_ref();
+        let fitted = joined.samples.as_ref();
         let copies = fitted.map_or(Ok(0), |fitted| count_copies(validation, fitted, &job.watcher))?;
         if copies > 0 {
             let message = format!("--data holds {copies} of the validation samples too, so the figures are optimistic");
@@ -43,7 +49,7 @@ impl<'a> Checker<'a> {
         }
         let runs = Vec::from_iter(0..validation.count());
         let checks = Checks { runs, confirming: Vec::new(), is_held_out: copies == 0 };
-        Ok(Self { job, verified, samples: Some(validation), checks })
+        Ok(Self { job, joined, samples: Some(validation), checks })
     }
 
     pub fn runs(&self) -> &[usize] {
@@ -57,7 +63,7 @@ impl<'a> Checker<'a> {
 
     /// Asks the quantizer to reach `aim` on some `runs` of the samples that will check it.
     pub fn raising(&self, aim: Aim, runs: &[usize]) -> Result<Raising<'a>> {
-        let samples = self.samples.filter(|_| self.verified.samples.is_some()).ok_or_else(|| {
+        let samples = self.samples.filter(|_| self.joined.fitted_samples().is_some()).ok_or_else(|| {
             Error::data("--min-sqnr needs samples to measure on").help("give a few hundred typical inputs with --data")
         })?;
         Ok(Raising { aim, samples, indices: some_of(runs, MOST_JUDGED_RUNS) })
@@ -66,12 +72,12 @@ impl<'a> Checker<'a> {
     /// A report with each output's figures, and what its verdict rests on.
     pub fn check(&self, written: &Written) -> Result<(Report, Basis)> {
         let Job { model, options, watcher, .. } = self.job;
-        let (float, converted) = (&self.verified.float.graph, Model::from_bytes(written.bytes.clone()));
-        let mut report = Report::new(Inspection::of(model, float)?, Inspection::of(&converted, &written.read_back)?);
+        let sources: Vec<_> = self.joined.signatures.iter().map(|signature| &signature.float).collect();
+        let mut report = Report::new(Inspection::of(model, &sources)?, written.inspection.clone());
         let Some(samples) = self.samples else { return Ok((report, Basis::default())) };
-        let pair = Pair::in_order(float, &written.read_back, options);
+        let pair = Pair::in_order(&self.joined.float, &written.read_back, options);
         let basis = report.measure_outputs(&pair, samples, &self.checks, options, watcher)?;
-        self.verified.reference.bound_figures(&mut report.outputs);
+        self.joined.bound_figures(&mut report.outputs);
         check_reached(&report, options)?;
         Ok((report, basis))
     }
@@ -79,15 +85,17 @@ impl<'a> Checker<'a> {
     /// Adds what only the final model is worth measuring for: accuracy by the labels, and the layers.
     pub fn examine(&self, report: &mut Report, quantized: &Quantized, written: &Written) -> Result<()> {
         let Job { options, watcher, measures_layers, .. } = self.job;
-        let (Some(samples), float) = (self.samples, &self.verified.float.graph) else { return Ok(()) };
+        let (Some(samples), float) = (self.samples, &self.joined.float) else { return Ok(()) };
         if samples.has_labels() && self.runs().len() < samples.count() {
             report.measure_accuracy(&Pair::in_order(float, &written.read_back, options), samples, watcher)?;
+            self.joined.bound_figures(&mut report.outputs);
         }
         // The quantizer measured plain min/max on its own held-out samples.
-        let minmax = quantized.minmax_sqnr.iter().flatten().filter(|_| self.verified.validation.is_none());
+        let minmax = quantized.minmax_sqnr.iter().flatten().filter(|_| self.joined.validation.is_none());
         report.outputs.iter_mut().zip(minmax).for_each(|(output, &sqnr)| output.set_minmax_sqnr(sqnr));
         if *measures_layers || (report.is_poor(options) && !float.is_large()) {
-            let pair = Pair::in_order(&quantized.float_graph, &written.lowered, options);
+            let source = self.joined.checked_part(&quantized.float_graph)?;
+            let pair = Pair::in_order(&source, &written.lowered, options);
             let runs = self.runs();
             let runs = if *measures_layers { runs } else { &runs[..runs.len().min(RUNS_FOR_SUSPECTS)] };
             report.measure_layers(&pair, samples, runs, watcher)?;
@@ -98,7 +106,7 @@ impl<'a> Checker<'a> {
     /// Lowers the figures that further samples or other kernels do not bear out, and says so.
     pub fn seek_second_opinions(&self, report: &mut Report, basis: &Basis, written: &Written) -> Result<Vec<Warning>> {
         let Some(samples) = self.samples else { return Ok(Vec::new()) };
-        let pair = Pair::in_order(&self.verified.float.graph, &written.read_back, &self.job.options);
+        let pair = Pair::in_order(&self.joined.float, &written.read_back, &self.job.options);
         let of_samples = report.allow_for_rare_errors(basis);
         let of_kernels = report.allow_for_other_rounding(pair, samples, self.runs(), &self.job.watcher)?;
         Ok(of_samples.into_iter().chain(of_kernels).collect())

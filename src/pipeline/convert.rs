@@ -8,7 +8,7 @@ use quantize_quantizer::{Aim, Quantized, Quantizer, RUINED_BELOW, Samples};
 use super::check::Checker;
 use super::notices::{mending_notice, outlier_notice};
 use super::write::{Written, write};
-use super::{Conversion, Imported, Refusal, Verified, refusal};
+use super::{Conversion, Joined, Refusal, refusal};
 use crate::report::{Basis, Process, RaisedLayer, poor_accuracy};
 use crate::{Job, Microcontroller, Options, Report, Rule, Statistics};
 
@@ -23,37 +23,36 @@ struct Attempt {
 }
 
 pub(crate) fn convert(job: &Job) -> Result<Result<Conversion, Refusal>> {
-    let (start, options, settings) = (Instant::now(), &job.options, job.options.settings());
+    let (start, options) = (Instant::now(), &job.options);
     let saved = options.stats.as_ref().map(Statistics::open).transpose().map_err(|error| error.0)?;
-    let statistics = job.statistics.as_deref().or(saved.as_ref()).filter(|_| settings.needs_ranges());
+    let statistics = job.statistics.as_deref().or(saved.as_ref()).filter(|_| options.needs_ranges());
 
-    let imported = Imported::read(job, statistics, statistics.is_some())?;
-    let ranges = statistics.map(|statistics| statistics.for_model(&imported.fingerprint)).transpose()?;
-    let mut verified = Verified::new(job, imported, &settings)?;
-    verified.label(options)?;
-    let mut warnings = std::mem::take(&mut verified.warnings);
-    if let Some(samples) = &verified.samples
-        && settings.needs_ranges()
+    let mut joined = Joined::new(job, statistics, statistics.is_some())?;
+    let ranges = statistics.map(|statistics| statistics.for_model(&joined.fingerprint)).transpose()?;
+    joined.label(options)?;
+    let mut warnings = std::mem::take(&mut joined.warnings);
+    if let Some(samples) = &joined.samples
+        && options.needs_ranges()
         && statistics.is_none()
     {
         samples.preload(&job.watcher)?;
     }
 
-    let samples = verified.samples.as_ref().map(|samples| samples as &dyn Samples);
-    let quantizer = Quantizer::new(&verified.simplified, samples, ranges, &settings, &job.watcher)?;
-    let checker = Checker::new(job, &verified, quantizer.partition(), &mut warnings)?;
+    let samples = joined.fitted_samples().map(|samples| samples as &dyn Samples);
+    let quantizer = Quantizer::new(&joined.simplified, samples, ranges, &joined.settings, &job.watcher)?;
+    let checker = Checker::new(job, &joined, quantizer.partition(), &mut warnings)?;
     let Attempt { mut quantized, written, mut report, basis, tried_mending } =
-        best_attempt(job, &verified, quantizer, &checker, &mut warnings)?;
+        best_attempt(job, &joined, quantizer, &checker, &mut warnings)?;
 
     checker.examine(&mut report, &quantized, &written)?;
     warnings.extend(checker.seek_second_opinions(&mut report, &basis, &written)?);
-    let given = verified.samples.as_ref().map_or(0, |samples| samples.len());
+    let given = joined.samples.as_ref().map_or(0, |samples| samples.len());
     report.process = Some(Process {
         scheme: options.scheme(),
-        ops_fused: verified.ops_fused,
+        ops_fused: joined.signatures.iter().map(|signature| signature.ops_fused).sum(),
         samples: statistics.map_or(given, |saved| saved.samples() as usize),
         held_out: checker.is_held_out(),
-        validated: verified.validation.is_some(),
+        validated: joined.validation.is_some(),
         steps: quantized.steps.iter().map(|step| step.name().to_owned()).collect(),
         raised: quantized.raised.iter().map(RaisedLayer::of).collect(),
         microcontroller: Microcontroller::of(&written.lowered, options.target())?,
@@ -65,7 +64,7 @@ pub(crate) fn convert(job: &Job) -> Result<Result<Conversion, Refusal>> {
     report.warnings = crate::Warning::all(warnings);
 
     if report.is_poor(options) && !options.allow_poor {
-        let error = crate::Error(refusal::explain(&report, &verified, options, tried_mending));
+        let error = crate::Error(refusal::explain(&report, &joined, options, tried_mending));
         return Ok(Err(Refusal { error, report: Box::new(report) }));
     }
     let recipe = replay(options, &quantized, &report).to_recipe();
@@ -75,7 +74,7 @@ pub(crate) fn convert(job: &Job) -> Result<Result<Conversion, Refusal>> {
 /// The model that the options ask for or, if that is ruined and may be mended, the mended one.
 fn best_attempt<'a>(
     job: &Job,
-    verified: &Verified,
+    joined: &Joined,
     quantizer: Quantizer<'a>,
     checker: &Checker<'a>,
     warnings: &mut Vec<Warning>,
@@ -84,18 +83,18 @@ fn best_attempt<'a>(
     let attempt = |aim: Option<Aim>, runs: &[usize]| -> Result<Attempt> {
         let raising = aim.map(|aim| checker.raising(aim, runs)).transpose()?;
         let mut quantized = quantizer.quantize(raising.as_ref())?;
-        if let Some(samples) = &verified.samples
+        if let Some(samples) = &joined.samples
             && !quantized.clipped_outliers.is_empty()
         {
             quantized.warnings.push(outlier_notice(samples, &quantized.clipped_outliers));
         }
-        let written = write(job, verified, &mut quantized)?;
+        let written = write(job, joined, &mut quantized)?;
         let (report, basis) = checker.check(&written)?;
         Ok(Attempt { quantized, written, report, basis, tried_mending: aim == Some(Aim::Mended) })
     };
 
     let first = attempt(options.min_sqnr.map(Aim::Sqnr), checker.runs())?;
-    if !(first.report.is_poor(options) && options.may_mend() && verified.samples.is_some()) {
+    if !(first.report.is_poor(options) && options.may_mend() && joined.fitted_samples().is_some()) {
         return Ok(first);
     }
     let mended = attempt(Some(Aim::Mended), &first.basis.runs)?;

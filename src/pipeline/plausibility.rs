@@ -18,7 +18,6 @@ pub(super) struct Given<'a> {
 }
 
 pub(super) fn check(given: &Given<'_>, options: &Options, warnings: &mut Vec<Warning>) -> Result<()> {
-    check_signatures(given.model)?;
     let mut faults = Vec::from_iter(constant_outputs(&given.model.graph));
     faults.extend(given.statistics.and_then(Statistics::gaps));
     if let Some(samples) = given.samples {
@@ -80,15 +79,6 @@ fn fits_to_samples(options: &Options) -> bool {
     let has_integer_weights = matches!(options.scheme(), Scheme::Dynamic | Scheme::WeightOnly)
         || precisions.any(|precision| matches!(precision, Precision::Dynamic | Precision::WeightOnly));
     options.needs_ranges() || (has_integer_weights && options.effort != Some(Effort::Fast))
-}
-
-fn check_signatures(model: &Module) -> Result<()> {
-    if model.unread_signatures.is_empty() {
-        return Ok(());
-    }
-    let keys = model.signature_key.iter().chain(&model.unread_signatures).join(", ");
-    Err(Error::options("the model has signatures that differ, and the converted model can hold only one")
-        .help(format!("convert each on its own, with --signature and one of: {keys}")))
 }
 
 fn constant_outputs(graph: &Graph) -> Option<Error> {

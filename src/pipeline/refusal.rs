@@ -5,18 +5,18 @@ use quantize_graph::{Error, ErrorKind, Graph, ValueId};
 use quantize_quantizer::joined_parts;
 use quantize_targets::Floats;
 
-use super::Verified;
+use super::Joined;
 use crate::{Effort, Options, Report, Scheme};
 
 /// An output of more parts than this is not worth spelling out as options.
 const MOST_NAMED_PARTS: usize = 16;
 
-pub(super) fn explain(report: &Report, verified: &Verified, options: &Options, tried_mending: bool) -> Error {
+pub(super) fn explain(report: &Report, joined: &Joined, options: &Options, tried_mending: bool) -> Error {
     let fault = report.worst_output().map(|worst| worst.describe()).unwrap_or_default();
     let mut error = Error::new(ErrorKind::Accuracy, format!("quantization ruins this model: {fault}"));
     error.details = report.suspect_lines();
-    let raising = raising(options, verified.samples.is_some(), tried_mending);
-    let remedies = split(report, &verified.float.graph, options).into_iter().chain(raising);
+    let raising = raising(options, joined.fitted_samples().is_some(), tried_mending);
+    let remedies = split(report, &joined.float, options).into_iter().chain(raising);
     error.help(remedies.chain(["--allow-poor writes the model as it is".to_owned()]).join("; "))
 }
 

@@ -1,35 +1,70 @@
 //! The stage that turns the quantized graph into bytes, and reads those back.
 
 use bytes::Bytes;
-use quantize_converter::{self as converter, ExportOptions};
+use itertools::{Itertools, izip};
+use quantize_converter::{self as converter, DEFAULT_SIGNATURE, ExportOptions, Module};
 use quantize_graph::{Error, Graph, Result};
 use quantize_quantizer::{Progress, Quantized};
 use quantize_targets::{avoid_runtime_faults, check_target};
 
-use super::Verified;
+use super::Joined;
+use super::open_sizes::{WITHHELD, check_written};
 use crate::samples::Catalog;
-use crate::{Job, Model, Options};
+use crate::{Input, Inspection, Job, Model, Options};
 
 pub(super) struct Written {
     pub bytes: Bytes,
-    /// The graph that the bytes were made from, which has its traces even if they do not.
+    pub inspection: Inspection,
+    /// The graph that the bytes were made from, which has its traces even if they do not. It joins the checked signatures.
     pub lowered: Graph,
-    /// The graph that they hold.
+    /// The graph that they hold, likewise.
     pub read_back: Graph,
 }
 
 /// Takes the graph out of `quantized`, and adds what the target has to say to its warnings.
-pub(super) fn write(job: &Job, verified: &Verified, quantized: &mut Quantized) -> Result<Written> {
+pub(super) fn write(job: &Job, joined: &Joined, quantized: &mut Quantized) -> Result<Written> {
     let Job { options, watcher, .. } = job;
-    avoid_runtime_faults(&mut quantized.graph, options.target())?;
-    quantized.warnings.extend(check_target(&quantized.graph, options.target())?);
+    let settings = joined.settings.raising(quantized.raised.iter().map(|layer| (layer.name.as_str(), layer.precision)));
+    let (mut signatures, mut withheld) = (Vec::new(), Vec::new());
+    for (signature, lowered) in izip!(&joined.signatures, joined.split(&std::mem::take(&mut quantized.graph))?) {
+        let mut sizes = match &signature.open_sizes {
+            Some(open_sizes) => {
+                open_sizes.at_each_size(&lowered, &signature.simplified, &joined.simplified, &settings)?
+            }
+            None => vec![lowered],
+        };
+        sizes.iter_mut().try_for_each(|graph| avoid_runtime_faults(graph, options.target()))?;
+        let graph = sizes.remove(0);
+        quantized.warnings.extend(check_target(&graph, options.target())?);
+        withheld.push(sizes.drain(..WITHHELD.min(sizes.len())).collect_vec());
+        signatures.push(Module { graph, at_other_sizes: sizes, ..signature.float.clone() });
+    }
 
     watcher.begin("writing", 0);
-    let model = converter::Module { graph: std::mem::take(&mut quantized.graph), ..verified.float.clone() };
-    let bytes = Bytes::from(converter::export(&model, &ExportOptions { strip_traces: options.strip_traces })?);
-    let read_back = Model::from_bytes(bytes.clone()).import(&Options::default(), &Catalog::default());
+    let bytes = Bytes::from(converter::export(&signatures, &ExportOptions { strip_traces: options.strip_traces })?);
+    let (file, mut read_back) = (Model::from_bytes(bytes.clone()), Vec::new());
+    for (signature, withheld) in izip!(&signatures, &withheld) {
+        read_back.push(read(&file, signature, &signature.graph).map_err(unreadable)?);
+        for graph in withheld {
+            check_written(graph, read(&file, signature, graph).map(|model| model.graph))?;
+        }
+    }
     watcher.advance()?;
-    Ok(Written { bytes, lowered: model.graph, read_back: read_back.map_err(unreadable)?.graph })
+    Ok(Written {
+        bytes,
+        inspection: Inspection::of(&file, &read_back.iter().collect_vec())?,
+        lowered: joined.join_checked(signatures.iter().map(|signature| &signature.graph))?,
+        read_back: joined.join_checked(read_back.iter().map(|signature| &signature.graph))?,
+    })
+}
+
+/// Reads `signature` from the file, with its open sizes as they are in `sized`.
+fn read(file: &Model, signature: &Module, sized: &Graph) -> Result<Module> {
+    let ports = sized.visible_inputs().iter().filter(|_| !signature.at_other_sizes.is_empty());
+    let input =
+        ports.map(|port| Input { name: port.name.clone(), shape: Some(sized.shape(port.value).to_vec()) }).collect();
+    let key = signature.signature_key.as_deref().unwrap_or(DEFAULT_SIGNATURE);
+    file.import(&Options { signature: Some(key.to_owned()), input, ..Options::default() }, &Catalog::default())
 }
 
 fn unreadable(error: Error) -> Error {

@@ -13,7 +13,7 @@ use super::noise::MAX_SQNR;
 use super::verdict::GOOD_SQNR;
 use super::{Layer, OutputError, Report};
 use crate::error::counted;
-use crate::{Inspection, Port};
+use crate::{Inspection, Port, Signature};
 
 /// Indented lines with their cells in columns. Empty columns are left out.
 pub(crate) fn table(rows: impl IntoIterator<Item = Vec<String>>) -> String {
@@ -41,8 +41,26 @@ impl Inspection {
         self.path.as_deref().unwrap_or("(in memory)")
     }
 
+    /// Whether there is more to its interface than one signature of fixed sizes.
+    pub(super) fn has_several_shapes(&self) -> bool {
+        self.signatures.len() > 1 || self.inputs.iter().any(|input| input.shape_signature.is_some())
+    }
+
     pub(super) fn op_count(&self) -> usize {
         self.ops.values().sum()
+    }
+}
+
+impl Signature {
+    /// Its inputs in a line, with −1 for each open size.
+    pub(super) fn takes(&self) -> String {
+        let shape = |port: &Port| {
+            port.shape_signature.as_ref().map_or(format!("{:?}", port.shape), |sizes| format!("{sizes:?}"))
+        };
+        self.inputs
+            .iter()
+            .map(|port| format!("{} {}", port.alias.as_ref().unwrap_or(&port.name), shape(port)))
+            .join(", ")
     }
 }
 
@@ -53,6 +71,7 @@ fn port_row(port: &Port) -> Vec<String> {
         port.name.clone(),
         port.dtype.clone(),
         format!("{:?}", port.shape),
+        port.shape_signature.as_ref().map(|sizes| format!("resizable as {sizes:?}")).unwrap_or_default(),
         grid.unwrap_or_default(),
         alias.unwrap_or_default(),
     ]
@@ -61,8 +80,11 @@ fn port_row(port: &Port) -> Vec<String> {
 impl fmt::Display for Inspection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{}: {}, {}", printable(self.name()), self.format, DecimalBytes(self.bytes))?;
-        write!(f, "Inputs\n{}", table(self.inputs.iter().map(port_row)))?;
-        write!(f, "Outputs\n{}", table(self.outputs.iter().map(port_row)))?;
+        for Signature { key, inputs, outputs } in &self.signatures {
+            let of = if self.signatures.len() > 1 { format!(" of {}", printable(key)) } else { String::new() };
+            write!(f, "Inputs{of}\n{}", table(inputs.iter().map(port_row)))?;
+            write!(f, "Outputs{of}\n{}", table(outputs.iter().map(port_row)))?;
+        }
         if !self.states.is_empty() {
             write!(f, "State\n{}", table(self.states.iter().map(state_row)))?;
         }
@@ -153,6 +175,10 @@ impl Report {
                     text += &format!("Runs in LiteRT, and in TensorFlow Lite {release} or later\n")
                 }
                 (None, None) => {}
+            }
+            if converted.has_several_shapes() {
+                let rows = converted.signatures.iter().map(|signature| vec![signature.key.clone(), signature.takes()]);
+                text += &format!("Signatures\n{}", table(rows));
             }
             if !source.states.is_empty() {
                 text += &format!(

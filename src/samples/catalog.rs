@@ -21,14 +21,14 @@ use crate::Options;
 
 #[derive(Default)]
 pub(crate) struct Catalog {
-    chunks: Vec<Chunk>,
+    pub(super) chunks: Vec<Chunk>,
     /// The bindings that the user spelled out. Unlike a spare key of an archive, each must find its input.
-    stated: Vec<Binding>,
+    pub(super) stated: Vec<Binding>,
     /// Input shapes from saved statistics, which stand in for samples.
     pub known_shapes: BTreeMap<String, Vec<usize>>,
     /// Whether the job's other samples have images, which `--mean` and `--std` may be meant for.
     pub is_beside_images: bool,
-    warnings: Vec<Warning>,
+    pub(super) warnings: Vec<Warning>,
 }
 
 impl Catalog {
@@ -140,7 +140,7 @@ impl Catalog {
 
     /// The chunks for an input that goes by `names`: those bound to it, else those in a file or subfolder
     /// of its name, else, if `takes_unnamed`, those bound to nothing.
-    fn chunks_for(&self, names: &[&str], position: Option<usize>, takes_unnamed: bool) -> Vec<&Chunk> {
+    pub(super) fn chunks_for(&self, names: &[&str], position: Option<usize>, takes_unnamed: bool) -> Vec<&Chunk> {
         let is_named = |name: &str| names.iter().any(|known| same_name(known, name));
         let is_bound = |chunk: &Chunk| match &chunk.binding {
             Binding::Name(name) => is_named(name),
@@ -284,7 +284,7 @@ impl Catalog {
         self.bind(graph, options, warnings)?.ok_or_else(none_given)
     }
 
-    fn missing(&self, port: &Port) -> Error {
+    pub(super) fn missing(&self, port: &Port) -> Error {
         let name = &port.name;
         let given = self.chunks.iter().map(|chunk| &chunk.binding).unique().take(20).map(|binding| match binding {
             Binding::Name(name) => name.clone(),

@@ -9,6 +9,7 @@ mod chunk;
 mod column;
 mod doubts;
 mod element;
+mod fitting;
 mod folder;
 mod growth;
 mod image;
@@ -21,6 +22,7 @@ mod rescaling;
 mod rivals;
 mod scaling;
 mod set;
+mod signatures;
 mod sound;
 mod spelling;
 mod storage;
@@ -35,6 +37,7 @@ pub use array::Array;
 pub(crate) use catalog::{Catalog, names, none_given, same_name};
 pub(crate) use chunk::same_order;
 pub(crate) use element::convert;
+pub(crate) use fitting::{Fit, check_all_used};
 pub use numbers::Number;
 pub(crate) use set::{SampleSet, class_count, transpose};
 use storage::{Spool, Storage};
@@ -62,6 +65,8 @@ pub enum Binding {
 #[derive(Clone, Debug, Default)]
 pub struct Data {
     sources: Vec<(Binding, Source)>,
+    /// Those that are for one signature, by its key.
+    of_signatures: Vec<(String, Data)>,
     spool: Arc<Spool>,
 }
 
@@ -86,6 +91,11 @@ impl Data {
     pub fn add_array(&mut self, binding: Binding, array: impl Into<Array>) {
         let array = array.into();
         self.sources.push((binding, Source::Array(array.stored(Storage::Memory(array.shared_bytes())))));
+    }
+
+    /// Adds `samples` for the signature `key` alone, which then takes no others.
+    pub fn add_signature(&mut self, key: impl Into<String>, samples: Data) {
+        self.of_signatures.push((key.into(), samples));
     }
 
     /// Adds a copy of an array in a temporary file, so that a stream of samples takes no memory.
@@ -115,6 +125,8 @@ impl Data {
     }
 
     pub(crate) fn paths(&self) -> impl Iterator<Item = &PathBuf> {
-        self.sources.iter().filter_map(|(_, source)| if let Source::Path(path) = source { Some(path) } else { None })
+        let all = [self].into_iter().chain(self.of_signatures.iter().map(|(_, data)| data));
+        all.flat_map(|data| &data.sources)
+            .filter_map(|(_, source)| if let Source::Path(path) = source { Some(path) } else { None })
     }
 }

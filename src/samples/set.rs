@@ -40,6 +40,8 @@ pub(crate) struct SampleSet {
     doubts: Vec<Error>,
     /// Present if the model has state. The samples are then frames.
     streams: Option<Streams>,
+    /// Those of the further signatures of a joined graph. A set with fewer runs than another repeats each.
+    others: Vec<SampleSet>,
 }
 
 struct Streams {
@@ -112,8 +114,17 @@ impl SampleSet {
             let spans = columns.first().map_or(vec![0..count; 1], |column| origin::streams(&column.files()));
             Streams { spans, initial: initial.collect(), trajectory: None }
         });
-        let mut set =
-            Self { columns, chosen, batch, permutations, labels: None, companions: Vec::new(), doubts, streams };
+        let mut set = Self {
+            columns,
+            chosen,
+            batch,
+            permutations,
+            labels: None,
+            companions: Vec::new(),
+            doubts,
+            streams,
+            others: Vec::new(),
+        };
         set.carry_states(graph, Kernels::Reference).map(|()| set)
     }
 
@@ -155,12 +166,32 @@ impl SampleSet {
         self.gather(&vec![self.chosen[place]; self.batch])
     }
 
+    /// The samples for a graph that joins the signatures of `sets`. Numbers and labels are those of the first.
+    pub fn joined(sets: impl IntoIterator<Item = Self>) -> Option<Self> {
+        let mut sets = sets.into_iter();
+        sets.next().map(|first| Self { others: sets.collect(), ..first })
+    }
+
+    /// Whether some signature's samples serve in several runs, so that none of them can be held out.
+    pub fn repeats_runs(&self) -> bool {
+        self.others.iter().any(|other| other.count() != self.own_count())
+    }
+
+    fn own_count(&self) -> usize {
+        self.len().div_ceil(self.batch)
+    }
+
+    fn own_run(&self, run: usize) -> usize {
+        run * self.own_count() / self.count()
+    }
+
     pub(super) fn with_companions(self, companions: Vec<StoredArray>) -> Self {
         Self { companions, ..self }
     }
 
     /// Decodes all the images in use, on every thread. Otherwise each is decoded when it is first asked for.
     pub fn preload(&self, progress: &dyn Progress) -> Result<()> {
+        self.others.iter().try_for_each(|other| other.preload(progress))?;
         if !self.columns.iter().any(Column::has_images) {
             return Ok(());
         }
@@ -244,7 +275,10 @@ impl SampleSet {
 
     /// The places of the samples of some runs, among all that were given.
     pub fn numbers(&self, runs: &[usize]) -> Vec<usize> {
-        runs.iter().flat_map(|&run| &self.chosen[run * self.batch..][..self.len_of_run(run)]).copied().collect()
+        runs.iter()
+            .flat_map(|&run| &self.chosen[self.own_run(run) * self.batch..][..self.len_of_run(run)])
+            .copied()
+            .collect()
     }
 
     /// The number of samples in use.
@@ -254,13 +288,13 @@ impl SampleSet {
 
     /// How many samples of a run are its own. The last run is filled up with the first samples.
     pub fn len_of_run(&self, run: usize) -> usize {
-        self.batch.min(self.len() - run * self.batch)
+        self.batch.min(self.len() - self.own_run(run) * self.batch)
     }
 }
 
 impl Samples for SampleSet {
     fn count(&self) -> usize {
-        self.len().div_ceil(self.batch)
+        self.others.iter().map(Self::count).fold(self.own_count(), usize::max)
     }
 
     fn batch(&self) -> usize {
@@ -268,12 +302,17 @@ impl Samples for SampleSet {
     }
 
     fn get(&self, run: usize) -> Result<Vec<Tensor>> {
-        let numbers = (0..self.batch).map(|place| self.chosen[(run * self.batch + place) % self.len()]);
-        self.inputs_for(&numbers.collect_vec())
+        let numbers = (0..self.batch).map(|place| self.chosen[(self.own_run(run) * self.batch + place) % self.len()]);
+        let mut inputs = self.inputs_for(&numbers.collect_vec())?;
+        for other in &self.others {
+            inputs.extend(other.get(run * other.count() / self.count())?);
+        }
+        Ok(inputs)
     }
 
     fn lead_in(&self, run: usize, most: usize) -> Result<Vec<Vec<Tensor>>> {
-        let (Some(streams), number) = (self.streams(), self.chosen[run]) else { return Ok(Vec::new()) };
+        let Some(streams) = self.streams() else { return Ok(Vec::new()) };
+        let number = self.chosen[run];
         let first = streams[streams.partition_point(|stream| stream.end <= number)].start;
         (first.max(number.saturating_sub(most))..number).map(|earlier| self.inputs_for(&[earlier])).collect()
     }

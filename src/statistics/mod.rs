@@ -16,7 +16,7 @@ use xxhash_rust::xxh3::Xxh3;
 
 use crate::error::{cannot_read, counted};
 use crate::files::Content;
-use crate::pipeline::{Fingerprint, Imported, Verified};
+use crate::pipeline::{Fingerprint, Joined};
 use crate::{Job, Model, Warning, files};
 
 /// What a model's tensors held on some samples. Its size does not depend on their number.
@@ -114,8 +114,7 @@ impl Statistics {
     }
 }
 
-const SAME_OPTIONS: &str =
-    "calibrate again, with the same model and the same --input, --output, --channels-last and --target";
+const SAME_OPTIONS: &str = "calibrate again, with the same model and the same --input, --output, --signature, --size, --channels-last and --target";
 
 impl fmt::Debug for Statistics {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -140,14 +139,12 @@ pub(crate) fn calibrate(job: &Job, shard: Shard) -> Result<Statistics> {
         }
     }
 
-    let (imported, settings) = (Imported::read(job, None, true)?, job.options.settings());
-    let model = imported.fingerprint.clone();
-    let verified = Verified::new(job, imported, &settings)?;
-    let samples = verified.samples.as_ref().ok_or_else(crate::samples::none_given)?;
+    let joined = Joined::new(job, None, true)?;
+    let samples = joined.samples.as_ref().ok_or_else(crate::samples::none_given)?;
     let subset = Subset(samples, shard.of(samples.count()));
-    let observed = quantizer::calibrate(&verified.simplified, &subset, &settings, &job.watcher)?;
+    let observed = quantizer::calibrate(&joined.simplified, &subset, &joined.settings, &job.watcher)?;
     let parts = vec![Part { data: data_hash(samples)?, shard }];
-    Ok(Statistics { model, parts, observed, warnings: Warning::all(verified.warnings) })
+    Ok(Statistics { model: joined.fingerprint, parts, observed, warnings: Warning::all(joined.warnings) })
 }
 
 /// Of the file that holds the graph, and of the weights, which may be in other files.

@@ -23,7 +23,7 @@ mod weights;
 pub use arena::arena_bytes;
 pub use c_array::CArray;
 pub use check::check_target;
-pub use expand::{avoid_runtime_faults, expand_for_precisions, expand_missing};
+pub use expand::{avoid_runtime_faults, expand_for_precisions, expand_missing, innermost_run};
 pub use place::Place;
 pub use precision::{Precision, Precisions, WORTH_SHRINKING};
 pub use profile::{Floats, Profile};

@@ -61,7 +61,17 @@ impl DeclaredAxis {
 #[derive(Clone, Debug, PartialEq)]
 pub struct DeclaredInput {
     pub name: String,
+    /// Its name in the signature, where that is another one.
+    pub alias: Option<String>,
     pub axes: Vec<DeclaredAxis>,
+    /// The one that it was imported with, if it was.
+    pub shape: Option<Vec<usize>>,
+}
+
+impl DeclaredInput {
+    pub(crate) fn new(name: &str, axes: Vec<DeclaredAxis>) -> Self {
+        Self { name: name.to_owned(), alias: None, axes, shape: None }
+    }
 }
 
 /// An axis of one of the [`DeclaredInputs`], by their places.
@@ -76,7 +86,9 @@ pub struct DeclaredInputs(pub Vec<DeclaredInput>);
 
 impl DeclaredInputs {
     pub fn position(&self, name: &str) -> Option<usize> {
-        self.0.iter().position(|input| plain_name(&input.name) == plain_name(name))
+        self.0.iter().position(|input| {
+            [&input.name].into_iter().chain(&input.alias).any(|known| plain_name(known) == plain_name(name))
+        })
     }
 
     pub fn axis(&self, at: InputAxis) -> &DeclaredAxis {

@@ -24,6 +24,7 @@ pub use interface::{DeclaredAxis, DeclaredInput, DeclaredInputs, Dimension, Inpu
 pub use options::{ImportOptions, InputSpec, InputValue, ShapeHint};
 use quantize_graph::{Error, ErrorKind, Result};
 use quantize_targets::RuntimeVersion;
+pub use signatures::SignatureOutline;
 pub use source::ModelSource;
 
 use crate::Module;
@@ -47,7 +48,7 @@ pub fn import(source: &ModelSource, options: &ImportOptions<'_>) -> Result<Modul
         Format::PyTorch => torch::import(source, options),
     };
     let import = |options: &ImportOptions<'_>| {
-        let options = ImportOptions { seen: Default::default(), ..options.clone() };
+        let options = options.afresh();
         read(&options).map(|model| Module { declared_inputs: options.seen.declared(), ..model })
     };
     // A step's number may decide a shape, or a list's length. Then only unrolling can follow the loop.
@@ -59,10 +60,16 @@ pub fn import(source: &ModelSource, options: &ImportOptions<'_>) -> Result<Modul
         Err(error) if may_unroll(&error) => import(&ImportOptions { unrolls_loops: true, ..options.clone() }),
         imported => imported,
     };
-    let mut model = imported
-        .map_err(|error| error.or_help("check that the model loads in its own framework, and export it again"))?;
-    model.warnings.extend(signatures::unread_warning(&model));
-    Ok(model)
+    imported.map_err(|error| error.or_help("check that the model loads in its own framework, and export it again"))
+}
+
+/// The signatures that a model has, from the one that is read by default on. Most formats have none.
+pub fn signatures_of(source: &ModelSource) -> Result<Vec<SignatureOutline>> {
+    match Format::of(source)? {
+        Format::SavedModel => tensorflow::outlines(source),
+        Format::TfLite => tflite::outlines(source),
+        _ => Ok(Vec::new()),
+    }
 }
 
 /// The files and folders beside a model that are part of it, or would be if they existed.

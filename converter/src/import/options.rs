@@ -106,16 +106,18 @@ impl SeenInputs {
     fn place_of(&self, name: &str, sizes: &[Option<usize>]) -> usize {
         let inputs = &mut self.0.borrow_mut().declared;
         inputs.position(name).filter(|&place| inputs.0[place].axes.len() == sizes.len()).unwrap_or_else(|| {
-            inputs.0.push(DeclaredInput {
-                name: name.to_owned(),
-                axes: sizes.iter().copied().map(DeclaredAxis::unnamed).collect(),
-            });
+            inputs.0.push(DeclaredInput::new(name, sizes.iter().copied().map(DeclaredAxis::unnamed).collect()));
             inputs.0.len() - 1
         })
     }
 }
 
 impl ImportOptions<'_> {
+    /// The same options, for another import.
+    pub(crate) fn afresh(&self) -> Self {
+        Self { seen: SeenInputs::default(), ..self.clone() }
+    }
+
     /// The `--input` that names `name`, if any does.
     pub(crate) fn input(&self, name: &str) -> Option<&InputSpec> {
         self.inputs.iter().find(|spec| plain_name(&spec.name) == plain_name(name))
@@ -156,6 +158,7 @@ impl ImportOptions<'_> {
             shape.or_else(|| self.shape_hint?(name, Some(&stated))).or_else(|| axes.iter().map(follows).collect());
         let shape = shape.ok_or_else(|| unknown_shape(name, &spelled(&stated)))?;
         chosen.extend(axes.iter().zip(&shape).filter_map(|(&at, &size)| Some((inputs.axis(at).name.clone()?, size))));
+        inputs.0[input].shape = Some(shape.clone());
         Ok(shape)
     }
 

@@ -1,9 +1,16 @@
-//! Tells the signatures that only repeat the one that was read, as Keras's `serve` does, from those that would be lost.
+//! Tells the signatures that only repeat the one that was read, as Keras's `serve` does, from those that differ.
 
-use itertools::Itertools;
-use quantize_graph::{Graph, Node, Op, Port, Result, ValueId, Warning};
+use quantize_graph::{Graph, Node, Op, Port, Result, ValueId};
 
 use crate::Module;
+
+/// What is known of a signature without importing it.
+#[derive(Clone, Debug)]
+pub struct SignatureOutline {
+    pub key: String,
+    /// Every name that one of its inputs goes by.
+    pub inputs: Vec<String>,
+}
 
 /// Each costs an import. Any more are taken to differ.
 const MOST_COMPARED: usize = 16;
@@ -16,20 +23,15 @@ pub(crate) fn differing<'k>(
 ) -> Vec<String> {
     let mut differing = Vec::new();
     for (position, key) in keys.enumerate() {
-        let repeats = position < MOST_COMPARED && import(key).is_ok_and(|other| is_same(&model.graph, &other.graph));
+        let repeats = position < MOST_COMPARED
+            && import(key).is_ok_and(|other| {
+                is_same(&model.graph, &other.graph) && other.assigns_variables == model.assigns_variables
+            });
         if !repeats {
             differing.push(key.to_owned());
         }
     }
     differing
-}
-
-/// Says which signatures were left out, if any were.
-pub(super) fn unread_warning(model: &Module) -> Option<Warning> {
-    let read = model.signature_key.as_deref().unwrap_or("its main subgraph");
-    let keys = model.signature_key.iter().chain(&model.unread_signatures).join(", ");
-    let warning = Warning::new(format!("the model has the signatures {keys}; only {read} is read"));
-    (!model.unread_signatures.is_empty()).then(|| warning.help("choose one with --signature"))
 }
 
 /// Whether the graphs differ in names alone. Pruning has numbered their values in the same way.

@@ -8,6 +8,7 @@ mod infer;
 mod kinds;
 mod layout;
 pub mod lstm;
+mod sizes;
 mod window;
 mod work;
 

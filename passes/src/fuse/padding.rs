@@ -42,6 +42,8 @@ fn pad_implicitly(graph: &Graph, node: &Node) -> Rewrite {
         Op::Pool { kind: Pool::Max, size, window, .. } if border.never_wins(graph) => (window, *size),
         _ => return None,
     };
+    // With a stride, where SAME padding starts depends on the image's size.
+    require!(!graph.has_open_sizes() || window.stride == [1, 1]);
     let (x, implicit) = (border.pad.input(0), window.amounts(extent(graph, node.input(0)), kernel));
     let image = extent(graph, x);
     let is_equivalent = |candidate: &Window| {

@@ -14,7 +14,7 @@ use quantize_targets::Floats;
 use crate::cost::{affordable_samples, graph_cost};
 use crate::measure::{RUINED_BELOW, noise_share};
 use crate::recovery::{Candidate, Found, Judge, Recovery, Score};
-use crate::{Precision, Raised, Samples, Selector, Settings};
+use crate::{Precision, Raised, Samples, Settings};
 
 /// The figure that a ruined model is mended to: 20 dB, and one in hand for samples that were not seen.
 const MENDED: f64 = 21.0;
@@ -187,13 +187,7 @@ fn keep_those_with_int16_kernels(
 }
 
 fn with_moves(settings: &Settings, moves: &[Move<'_>]) -> Settings {
-    let selector = |&(precision, layer): &Move<'_>| Selector {
-        name: Some(layer.name.to_owned()),
-        precision: Some(precision),
-        ..Selector::default()
-    };
-    let selectors = settings.selectors.iter().cloned().chain(moves.iter().map(selector)).collect();
-    Settings { selectors, ..settings.clone() }
+    settings.raising(moves.iter().map(|&(precision, layer)| (layer.name, precision)))
 }
 
 impl<'s> Trials<'s, '_> {

@@ -74,6 +74,12 @@ impl WeightFormat {
         Self { floors: Vec::new(), ..*self }
     }
 
+    /// Whether `weights` are in this format, and have scales that it admits.
+    pub fn describes(&self, weights: &TensorType) -> bool {
+        let granularity = weights.quantization.as_ref().map(|quantization| quantization.granularity);
+        (weights.dtype, granularity) == (self.dtype, Some(self.granularity)) && self.admits(weights)
+    }
+
     pub fn admits(&self, weights: &TensorType) -> bool {
         let scales = weights.quantization.iter().flat_map(|quantization| quantization.scales.iter().cycle());
         scales.zip(&self.floors).all(|(scale, floor)| scale >= floor)

@@ -64,7 +64,8 @@ pub(crate) fn sweep(
             streams.advance_in_parts(graph, [node, slice], plan, indices.len(), budget)?;
             steps.skip(slice);
         } else if !steps.skips(node) {
-            fitted[node.id.index()] = streams.advance(graph, node, step.clone(), indices.len(), budget)?;
+            let step = with_weights_of_first_signature(graph, node, step.clone(), &fitted);
+            fitted[node.id.index()] = streams.advance(graph, node, step, indices.len(), budget)?;
         }
         for value in node.inputs.iter().chain(&node.outputs).filter(|value| last_uses[value.index()] <= node.id.index())
         {
@@ -74,6 +75,22 @@ pub(crate) fn sweep(
         progress.advance()?;
     }
     Ok(fitted)
+}
+
+/// A layer that an earlier signature has too takes the weights that were fitted there, if they suit it.
+fn with_weights_of_first_signature(
+    graph: &Graph,
+    node: &Node,
+    mut step: NodePlan,
+    fitted: &[Option<FittedLayer>],
+) -> NodePlan {
+    let layers = step.weight_format.as_ref().and_then(|_| graph.same_layer_in_each_signature(node));
+    if let Some(FittedLayer { weights, .. }) = layers.and_then(|layers| fitted[layers[0].id.index()].as_ref())
+        && step.weight_format.as_ref().is_some_and(|format| format.describes(weights.ty()))
+    {
+        step.set_weights(weights.clone(), None);
+    }
+    step
 }
 
 /// The one op that reads the results of `node`, if that is an LSTM and the op takes a part of them.

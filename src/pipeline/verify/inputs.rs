@@ -19,7 +19,7 @@ pub(super) fn chosen(graph: &Graph, samples: &dyn Samples) -> Result<Vec<Sample>
 
 /// What made-up integers hold. Nothing says which are valid, so these are tried in turn.
 #[derive(Clone, Copy)]
-pub(super) enum Integers {
+pub(crate) enum Integers {
     /// Indices into any table of two rows or more, and masks.
     ZerosAndOnes,
     /// Divisors and lengths.
@@ -32,7 +32,7 @@ impl Integers {
 }
 
 /// Floats are positive in every other sample, so that roots and logarithms are tested too.
-pub(super) fn seeded(graph: &Graph, integers: Integers) -> Vec<Sample> {
+pub(crate) fn seeded(graph: &Graph, integers: Integers) -> Vec<Sample> {
     let mut rng = fastrand::Rng::with_seed(0);
     let mut sample = |index: usize| {
         let least_float = if index.is_multiple_of(2) { 0.0 } else { -1.0 };
@@ -48,6 +48,7 @@ fn tensor(ty: &TensorType, least_float: f64, integers: Integers, rng: &mut fastr
         return Tensor::from_f64(ty.dtype, ty.shape.clone(), values);
     }
     let range = match integers {
+        _ if ty.is_quantized() && ty.dtype != DType::U8 => -128..=127,
         // Bytes are usually pixels.
         Integers::ZerosAndOnes if ty.dtype == DType::U8 => 0..=255,
         Integers::ZerosAndOnes => 0..=1,

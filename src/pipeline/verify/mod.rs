@@ -17,8 +17,10 @@ use itertools::izip;
 use quantize_graph::{AppliedPatch, Error, Graph, Result};
 use quantize_quantizer::Progress;
 
+pub(super) use self::inputs::{Integers, seeded};
 pub(crate) use self::reference::Reference;
 use self::reference::Runs;
+pub(super) use self::reference::is_negligible;
 
 /// How many runs with random errors may explain a difference.
 const PERTURBED_RUNS: u64 = 16;

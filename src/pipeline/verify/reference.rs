@@ -6,7 +6,7 @@ use quantize_graph::{DType, Graph, Result, Tensor, Warning, shape};
 use quantize_passes::Simplified;
 use quantize_quantizer::Samples;
 
-use super::distance::distance;
+use super::distance::{NEGLIGIBLE, distance};
 use super::inputs::{self, Integers, Sample};
 use crate::OutputError;
 use crate::samples::transpose;
@@ -156,6 +156,12 @@ impl Deviation {
         let sqnr = if noise == 0.0 { MAX_SQNR } else { 10.0 * f64::log10(signal / noise) };
         Self { sqnr: sqnr.clamp(-MAX_SQNR, MAX_SQNR), max_error }
     }
+}
+
+/// Whether `got` is as near to `wanted` as always passes.
+pub(crate) fn is_negligible(wanted: &Tensor, got: &Tensor) -> bool {
+    let [wanted, got] = [wanted, got].map(|tensor| numbers(&vec![vec![tensor.clone()]], 0));
+    distance(&wanted, &got) <= NEGLIGIBLE
 }
 
 fn transposed(tensors: Vec<Tensor>, permutations: &[Option<Vec<usize>>]) -> Result<Vec<Tensor>> {

@@ -11,7 +11,7 @@ mod sequences;
 use quantize_graph::{Build, Graph, Node, Op, Result, Rewrite, Rule, Warning, rewrite};
 use quantize_passes::{self as passes, axis_by_axis, require};
 
-pub use self::precision::expand_for_precisions;
+pub use self::precision::{expand_for_precisions, innermost_run};
 pub use self::runtime_faults::avoid_runtime_faults;
 use crate::{Precisions, Profile};
 

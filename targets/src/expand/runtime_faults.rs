@@ -79,7 +79,8 @@ fn is_tested_or_capped(graph: &Graph, value: ValueId, reach: usize) -> bool {
 fn copy_before_overwriting(graph: &Graph, node: &Node) -> Rewrite {
     require!(works_in_place(&node.op) && !graph.is_output(node.output()));
     let is_at_risk = |&operand: &ValueId| {
-        graph.ty(operand).bytes() == graph.ty(node.output()).bytes() && hides_another_reader(graph, operand)
+        let may_fit = graph.has_open_sizes() || graph.ty(operand).bytes() == graph.ty(node.output()).bytes();
+        may_fit && hides_another_reader(graph, operand)
     };
     let index = node.inputs.iter().position(is_at_risk)?;
     graph.replace(&[node], |patch| {

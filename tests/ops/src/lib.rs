@@ -174,5 +174,5 @@ pub fn read_back(graph: &Graph) -> Result<Graph> {
 }
 
 pub fn written(graph: &Graph) -> Result<Vec<u8>> {
-    quantize_converter::export(&quantize_converter::Module::new(graph.clone()), &Default::default())
+    quantize_converter::export(&[quantize_converter::Module::new(graph.clone())], &Default::default())
 }

@@ -73,7 +73,7 @@ impl<'a> Walk<'a> {
             let name = (axis == 0 && size.is_none()).then(|| "batch".to_owned());
             DeclaredAxis { size: size.number().map(|size| size as usize), name, example: None }
         };
-        Some(DeclaredInput { name: layer.name.clone(), axes: shape.items().iter().enumerate().map(axis).collect() })
+        Some(DeclaredInput::new(&layer.name, shape.items().iter().enumerate().map(axis).collect()))
     }
 
     /// The outputs are named after their layers. A layer's further outputs get a number, as in Keras 2.

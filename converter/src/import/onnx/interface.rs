@@ -151,7 +151,7 @@ impl<'m> Interface<'m> {
             let is_name = |name: &String| name.contains(char::is_alphabetic) && name != "None" && size.is_none();
             DeclaredAxis { size, name: axis.dim_param.clone().filter(is_name), example: None }
         });
-        Some(DeclaredInput { name: name.to_owned(), axes: axes.collect() })
+        Some(DeclaredInput::new(name, axes.collect()))
     }
 
     fn declared_shape(&self, name: &str) -> Option<Vec<Option<usize>>> {

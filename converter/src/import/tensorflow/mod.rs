@@ -21,7 +21,7 @@ pub(super) use frozen::debug_files;
 pub(crate) use interpreter::supported_ops;
 use prost::Message;
 use quantize_graph::{Error, Result};
-pub(super) use saved_model::import as import_saved_model;
+pub(super) use saved_model::{import as import_saved_model, outlines};
 
 use super::{ImportOptions, ModelSource};
 use crate::Module;

@@ -11,22 +11,36 @@ use super::debug_info::DebugInfo;
 use super::frames::functionalized;
 use super::interpreter::{End, Interface, Interpreter};
 use super::tensor::declared;
-use crate::Module;
 use crate::import::source::read_file;
-use crate::import::{ImportOptions, ModelSource, signatures};
+use crate::import::{ImportOptions, ModelSource, SignatureOutline, signatures};
+use crate::{DEFAULT_SIGNATURE, Module};
 
-const DEFAULT_SIGNATURE: &str = "serving_default";
+/// The default one comes first.
+pub(in crate::import) fn outlines(source: &ModelSource) -> Result<Vec<SignatureOutline>> {
+    let saved = read(source)?;
+    let meta_graph = serving_graph(&saved)?;
+    let outline = |key: &str| SignatureOutline {
+        key: key.to_owned(),
+        inputs: meta_graph.signature_def[key].inputs.keys().cloned().collect(),
+    };
+    Ok(signature_keys(meta_graph).into_iter().map(outline).collect())
+}
+
+fn signature_keys(meta_graph: &MetaGraphDef) -> Vec<&str> {
+    let keys = meta_graph.signature_def.keys().map(String::as_str).filter(|key| !key.starts_with("__saved_model_"));
+    keys.sorted_by_key(|&key| key != DEFAULT_SIGNATURE).collect()
+}
 
 pub(in crate::import) fn import(source: &ModelSource, options: &ImportOptions<'_>) -> Result<Module> {
     let saved = read(source)?;
     let meta_graph = serving_graph(&saved)?;
-    let keys = meta_graph.signature_def.keys().map(String::as_str);
-    let keys = keys.filter(|key| !key.starts_with("__saved_model_")).collect_vec();
+    let keys = signature_keys(meta_graph);
     let import = |key: &str| convert(meta_graph, Some(key), source, options);
+    let import_other = |key: &str| convert(meta_graph, Some(key), source, &options.afresh());
     let import_among_others = |key: &str| -> Result<Module> {
         let model = import(key)?;
         let others = keys.iter().copied().filter(|other| *other != key);
-        Ok(Module { unread_signatures: signatures::differing(&model, others, import), ..model })
+        Ok(Module { unread_signatures: signatures::differing(&model, others, import_other), ..model })
     };
     let choose = || format!("choose one with --signature: {}", keys.join(", "));
     match (options.signature.as_deref(), &keys[..]) {
@@ -37,12 +51,7 @@ pub(in crate::import) fn import(source: &ModelSource, options: &ImportOptions<'_
             .help("save it again with tf.saved_model.save(..., signatures=...), or with Keras's model.export")),
         (Some(key), _) if keys.contains(&key) => import(key),
         (Some(key), _) => Err(Error::options(format!("the SavedModel has no signature {key}")).help(choose())),
-        (None, [only]) => import(only),
-        (None, _) if keys.contains(&DEFAULT_SIGNATURE) => import_among_others(DEFAULT_SIGNATURE),
-        (None, [first, ..]) => match import_among_others(first) {
-            Ok(model) if model.unread_signatures.is_empty() => Ok(model),
-            _ => Err(Error::options("the SavedModel has several signatures and no default").help(choose())),
-        },
+        (None, [first, ..]) => import_among_others(first),
     }
 }
 
@@ -71,7 +80,11 @@ fn convert(
         interpreter.expect_assignments(assigned.clone());
         let found = interpreter.follow(&interface)?;
         if *found == assigned {
-            return Ok(Module { signature_key: key.map(str::to_owned), ..interpreter.finish(&interface)? });
+            return Ok(Module {
+                signature_key: key.map(str::to_owned),
+                assigns_variables: !assigned.is_empty(),
+                ..interpreter.finish(&interface)?
+            });
         }
         assigned = found.clone();
     }

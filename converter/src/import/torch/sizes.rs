@@ -57,10 +57,7 @@ impl<'p> Inputs<'p> {
                 DeclaredAxis { size: None, name: lone_symbol(expr_str).map(str::to_owned), example: size.example() }
             }
         };
-        let declare = |input: &Input<'_>| DeclaredInput {
-            name: input.name.clone(),
-            axes: input.meta.sizes.iter().map(axis).collect(),
-        };
+        let declare = |input: &Input<'_>| DeclaredInput::new(&input.name, input.meta.sizes.iter().map(axis).collect());
         let mut declared = self.list.iter().map(declare).collect_vec();
         let places: HashMap<_, _> = self.axes().map(|at| (self.in_python(at), at)).collect();
         for (left, right) in program.guards_code.iter().filter_map(|guard| guard.split_once(" == ")) {

@@ -1,11 +1,12 @@
 //! Where the model starts and ends, given the user's `--input` and `--output`.
 
+use itertools::Itertools;
 use quantize_graph::{Error, Result, TensorType};
 
 use super::file::{File, StoredOperator};
 use super::tensors;
-use crate::import::ImportOptions;
 use crate::import::options::{no_such_tensor, plain_name};
+use crate::import::{DeclaredAxis, DeclaredInput, ImportOptions};
 
 pub(super) struct Interface {
     pub inputs: Vec<End>,
@@ -82,6 +83,24 @@ fn trace_back(
 }
 
 impl End {
+    /// The shape of an open axis is 1 where the file's writer had no example.
+    pub fn declared(&self, file: &File<'_>) -> Option<DeclaredInput> {
+        let stored = &file.tensors[self.tensor];
+        let (sizes, shape) = (tensors::declared_sizes(stored).ok()?, tensors::type_of(file, stored).ok()?.shape);
+        let axis =
+            |(size, example)| DeclaredAxis { size, name: None, example: Some(example).filter(|&example| example > 1) };
+        let axes = sizes.into_iter().zip(shape).map(axis).collect();
+        Some(DeclaredInput { alias: self.alias.clone(), ..DeclaredInput::new(&self.name, axes) })
+    }
+
+    pub fn open_axes(&self, file: &File<'_>) -> Vec<usize> {
+        tensors::declared_sizes(&file.tensors[self.tensor])
+            .unwrap_or_default()
+            .iter()
+            .positions(Option::is_none)
+            .collect()
+    }
+
     /// The type of an input.
     pub fn ty(&self, file: &File<'_>, options: &ImportOptions<'_>) -> Result<TensorType> {
         let stored = &file.tensors[self.tensor];

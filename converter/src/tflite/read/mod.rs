@@ -13,7 +13,7 @@ mod subgraphs;
 mod tensors;
 mod traces;
 
-use quantize_graph::{Build, ErrorKind, Normalization, Result, Trace, ValueId, Warning};
+use quantize_graph::{Build, Error, ErrorKind, Normalization, Result, Trace, ValueId, Warning};
 use quantize_targets::RuntimeVersion;
 
 use self::file::{File, StoredOperator};
@@ -23,7 +23,7 @@ use self::subgraphs::Shared;
 use crate::Module;
 use crate::import::builder::Builder;
 use crate::import::unsupported::Unsupported;
-use crate::import::{ImportOptions, ModelSource, signatures};
+use crate::import::{ImportOptions, ModelSource, SignatureOutline, signatures};
 use crate::tflite::entry;
 
 /// Entries that describe the file that they are in, and would be wrong in another.
@@ -39,6 +39,9 @@ const FILE_METADATA: [&str; 9] = [
     "keep_stablehlo_constant",
 ];
 
+/// Each is read with all of the file's tables.
+const MAX_SIGNATURES: usize = 256;
+
 /// Describes the inputs and outputs by their positions.
 const INTERFACE_METADATA: &str = "TFLITE_METADATA";
 
@@ -47,10 +50,28 @@ pub(crate) fn import(source: &ModelSource, options: &ImportOptions<'_>) -> Resul
     let mut model = convert(&file, options)?;
     if options.signature.is_none() {
         let others = file.other_signatures.iter().map(String::as_str);
-        model.unread_signatures =
-            signatures::differing(&model, others, |key| convert(&File::read(&source.bytes, Some(key))?, options));
+        model.unread_signatures = signatures::differing(&model, others, |key| {
+            convert(&File::read(&source.bytes, Some(key))?, &options.afresh())
+        });
     }
     Ok(Module { appended_files: archive::appended_files(&source.bytes)?, ..model })
+}
+
+pub(crate) fn outlines(source: &ModelSource) -> Result<Vec<SignatureOutline>> {
+    let main = File::read(&source.bytes, None)?;
+    let outline = |key: &String| {
+        let file = File::read(&source.bytes, Some(key))?;
+        let names = file.inputs.iter().map(|&input| file.tensors[input].name.to_owned());
+        Ok(SignatureOutline {
+            key: key.clone(),
+            inputs: names.chain(file.signature.inputs.iter().map(|(alias, _)| alias.clone())).collect(),
+        })
+    };
+    if main.other_signatures.len() >= MAX_SIGNATURES {
+        return Err(Error::unsupported(format!("the model has more than {MAX_SIGNATURES} signatures"))
+            .help("save it with fewer"));
+    }
+    main.signature.key.iter().chain(&main.other_signatures).map(outline).collect()
 }
 
 pub(crate) fn stated_release(source: &ModelSource) -> Option<RuntimeVersion> {
@@ -65,6 +86,7 @@ fn convert(file: &File<'_>, options: &ImportOptions<'_>) -> Result<Module> {
 
     let (mut builder, shared) = (Builder::new(options), Shared::of(file)?);
     let (mut values, mut inputs) = (Values::new(file, &shared, 0), Vec::new());
+    options.seen.declare(interface.inputs.iter().filter_map(|input| input.declared(file)));
     for input in interface.inputs {
         let ty = input.ty(file, options)?;
         let fixed = input.alias.as_ref().map(|alias| builder.fixed_input(alias, &ty)).transpose()?.flatten();
@@ -93,7 +115,16 @@ fn convert(file: &File<'_>, options: &ImportOptions<'_>) -> Result<Module> {
     if interface.is_cut && metadata.extract_if(.., |(name, _)| name == INTERFACE_METADATA).count() > 0 {
         warnings.push(Warning::new("the model's metadata is left out, as it describes other inputs and outputs"));
     }
-    Ok(Module { signature_key: file.signature.key.clone(), metadata, warnings, ..Module::new(graph) })
+    let open_output_axes = interface.outputs.iter().map(|output| output.open_axes(file)).collect();
+    let assigns_variables = file.operators.iter().any(|operator| operator.name == "ASSIGN_VARIABLE");
+    Ok(Module {
+        signature_key: file.signature.key.clone(),
+        open_output_axes,
+        assigns_variables,
+        metadata,
+        warnings,
+        ..Module::new(graph)
+    })
 }
 
 fn stated_normalization(file: &File<'_>, tensor: usize) -> Option<Normalization> {
@@ -140,7 +171,7 @@ pub(crate) fn supported_ops() -> Vec<&'static str> {
     let mut graph = Graph::new();
     let y = graph.add_input("x", TensorType::f32([1])).and_then(|x| graph.unary(Unary::Abs, x)).unwrap();
     graph.add_output("y", y);
-    let bytes = crate::export(&Module::new(graph), &crate::ExportOptions::default()).unwrap().into();
+    let bytes = crate::export(&[Module::new(graph)], &crate::ExportOptions::default()).unwrap().into();
     let file = File::read(&bytes, None).map_err(|fault| fault.0).unwrap();
     let is_known = |&name: &&'static str| {
         let table = &file.operators[0];

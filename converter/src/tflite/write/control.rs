@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use itertools::Itertools;
 use quantize_graph::{Body, Error, Loop, Node, Result, ValueId};
 use quantize_schemas::tflite::BuiltinOptions;
 
@@ -69,6 +70,7 @@ impl Writer<'_> {
     /// Writes `body`, and gives each computed result a tensor of its own: runtimes hand those over in place. A constant
     /// stays as it is, since LiteRT frees the RESHAPE of one twice.
     fn results_of(&mut self, body: &Body, inputs: &[i32], results: &[ValueId]) -> Result<Vec<i32>> {
+        self.offer_sizes(&self.subgraph.written.keys().copied().sorted().collect_vec());
         self.body(body)?;
         let mut taken: HashSet<i32> = inputs.iter().copied().collect();
         let own_tensor = |&result: &ValueId| {

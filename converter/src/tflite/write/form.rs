@@ -11,6 +11,12 @@ pub(in crate::tflite) struct Form {
     pub options: Option<BuiltinOptions>,
 }
 
+impl Form {
+    pub fn attribute(&self, position: usize) -> Option<&Tensor> {
+        if let Operand::Attribute(tensor) = self.operands.get(position)? { Some(tensor) } else { None }
+    }
+}
+
 pub(in crate::tflite) enum Operand {
     /// The node's operand at this position.
     Input(usize),

@@ -3,18 +3,22 @@
 mod buffers;
 mod control;
 pub(super) mod form;
+mod formula;
 mod names;
 mod sequences;
+mod sizes;
 mod tensors;
 #[cfg(test)]
 mod tests;
 mod traces;
 mod variables;
 
+use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 use std::io::{Cursor, Write};
 
 use bytes::Bytes;
+use itertools::Itertools;
 use planus::{Builder, Offset};
 use quantize_graph::{Body, Error, Graph, Node, Op, Port, Result, Structure, Tensor, Trace, ValueId};
 use quantize_schemas::{builtin, tflite};
@@ -23,10 +27,11 @@ use quantize_targets::{Requirement, RuntimeVersion, stored_form};
 use self::buffers::Buffers;
 use self::form::{Form, Operand};
 use self::names::Names;
+use self::sizes::Sizes;
 use self::tensors::Tensors;
 use self::traces::Locations;
-use crate::Module;
 use crate::tflite::{TRACE_VERSION, entry};
+use crate::{DEFAULT_SIGNATURE, Module};
 
 #[derive(Clone, Debug, Default)]
 pub struct ExportOptions {
@@ -37,33 +42,46 @@ pub struct ExportOptions {
 /// The most that a flatbuffer can hold. Past it, weights follow the flatbuffer as offset buffers.
 const FLATBUFFER_LIMIT: usize = i32::MAX as usize;
 
-pub fn export(model: &Module, options: &ExportOptions) -> Result<Vec<u8>> {
-    export_within(model, options, FLATBUFFER_LIMIT)
+/// Each of `signatures` becomes a subgraph, and equal constants are stored once. The metadata is the first one's.
+pub fn export(signatures: &[Module], options: &ExportOptions) -> Result<Vec<u8>> {
+    export_within(signatures, options, FLATBUFFER_LIMIT)
 }
 
-fn export_within(model: &Module, options: &ExportOptions, limit: usize) -> Result<Vec<u8>> {
-    let graph = &*stored_form(&model.graph)?;
-    let structure = &Structure::of(graph)?;
-    let mut writer = Writer::new(graph, structure, options);
-    let inputs = writer.tensors_of(graph.visible_inputs().iter().map(|port| port.value))?;
-    let handles = writer.read_variables()?;
-    writer.body(structure.main())?;
-    let outputs = writer.outputs(&inputs)?;
-    writer.assign_variables(&handles)?;
-    let file = writer.finish(model, &inputs, &outputs, limit)?;
-    append_archive(file, &model.appended_files)
+fn export_within(signatures: &[Module], options: &ExportOptions, limit: usize) -> Result<Vec<u8>> {
+    let stored: Vec<_> = signatures.iter().map(stored_at_each_size).try_collect()?;
+    let structures: Vec<_> = stored.iter().map(|sizes| Structure::of(&sizes[0])).try_collect()?;
+    let mut writer = Writer::new(&stored[0][0], &structures[0], signatures.len(), options);
+    for ((model, sizes), structure) in signatures.iter().zip(&stored).zip(&structures) {
+        (writer.graph, writer.structure) = (&sizes[0], structure);
+        writer.at_other_sizes = sizes[1..].iter().map(AsRef::as_ref).collect();
+        writer.names = Names::new(writer.graph, options.strip_traces);
+        writer.signature(model.signature_key.as_deref().unwrap_or(DEFAULT_SIGNATURE))?;
+    }
+    let file = writer.finish(&signatures[0], limit)?;
+    append_archive(file, &signatures[0].appended_files)
         .map_err(|error| Error::model(format!("the model's appended files cannot be stored: {error}")))
 }
 
+fn stored_at_each_size(model: &Module) -> Result<Vec<Cow<'_, Graph>>> {
+    let stored: Vec<_> = [&model.graph].into_iter().chain(&model.at_other_sizes).map(stored_form).try_collect()?;
+    stored[1..].iter().try_for_each(|other| stored[0].check_in_step(other))?;
+    Ok(stored)
+}
+
 struct Writer<'g> {
+    /// Of the signature that is being written.
     graph: &'g Graph,
+    at_other_sizes: Vec<&'g Graph>,
     structure: &'g Structure<'g>,
     builder: Builder,
     buffers: Buffers,
     names: Names,
     /// The one that is being written.
     subgraph: Subgraph,
-    /// Those that are done. They follow the main one.
+    /// Those that are done, with their subgraphs.
+    signatures: Vec<(tflite::SignatureDef, Offset<tflite::SubGraph>)>,
+    signature_count: usize,
+    /// The bodies of loops and the like. They follow the subgraphs of all signatures.
     inner_subgraphs: Vec<Offset<tflite::SubGraph>>,
     /// The builtins in use, each with the highest version that an operator needs.
     builtins: Vec<(&'static str, i32)>,
@@ -77,6 +95,7 @@ struct Subgraph {
     /// The tensor of each value that has one.
     written: HashMap<ValueId, i32>,
     operators: Vec<Offset<tflite::Operator>>,
+    sizes: Sizes,
 }
 
 /// One operator of the file.
@@ -90,19 +109,42 @@ struct Operator {
 }
 
 impl<'g> Writer<'g> {
-    fn new(graph: &'g Graph, structure: &'g Structure<'g>, options: &ExportOptions) -> Self {
+    fn new(graph: &'g Graph, structure: &'g Structure<'g>, signature_count: usize, options: &ExportOptions) -> Self {
         Self {
             graph,
             structure,
             builder: Builder::new(),
             buffers: Buffers::default(),
-            names: Names::new(graph, options.strip_traces),
+            at_other_sizes: Vec::new(),
+            signatures: Vec::new(),
+            signature_count,
+            names: Names::default(),
             subgraph: Subgraph::default(),
             inner_subgraphs: Vec::new(),
             builtins: Vec::new(),
             runtime: RuntimeVersion::OLDEST,
             locations: (!options.strip_traces).then(Locations::default),
         }
+    }
+
+    fn signature(&mut self, key: &str) -> Result<()> {
+        let given = self.graph.visible_inputs().iter().map(|port| port.value).collect_vec();
+        let inputs = self.tensors_of(given.iter().copied())?;
+        self.offer_sizes(&given);
+        let handles = self.read_variables()?;
+        self.body(self.structure.main())?;
+        let outputs = self.outputs(&inputs)?;
+        self.assign_variables(&handles)?;
+        let definition = tflite::SignatureDef {
+            inputs: Some(signature_entries(self.graph.inputs(), &inputs)),
+            outputs: Some(signature_entries(self.graph.outputs(), &outputs)),
+            signature_key: Some(key.to_owned()),
+            subgraph_index: self.signatures.len() as u32,
+        };
+        let name = if self.signatures.is_empty() { "main" } else { key };
+        let subgraph = self.end_subgraph(name, &inputs, &outputs, Subgraph::default());
+        self.signatures.push((definition, subgraph));
+        Ok(())
     }
 
     fn body(&mut self, body: &Body) -> Result<()> {
@@ -116,13 +158,14 @@ impl<'g> Writer<'g> {
                 _ => self.write_plain(node),
             };
             written.map_err(|error| error.at(&node.trace))?;
+            self.offer_sizes(&node.outputs);
         }
         Ok(())
     }
 
     fn write_plain(&mut self, node: &Node) -> Result<()> {
         let outputs = self.tensors_of(node.outputs.iter().copied())?;
-        let operator = self.operator(&node.op, &node.inputs, node.output(), outputs)?;
+        let operator = self.operator(|graph| graph.node(node.id).op.clone(), &node.inputs, node.output(), outputs)?;
         self.push_for(node, operator);
         Ok(())
     }
@@ -133,8 +176,8 @@ impl<'g> Writer<'g> {
         }
         let name = self.names.of_value(value);
         let index = match self.graph.constant(value) {
-            Some(tensor) => self.named_constant(&name, tensor)?,
-            None => self.subgraph.tensors.computed(&mut self.builder, &name, self.graph.ty(value)),
+            Some(tensor) => self.varying_constant(value)?.map_or_else(|| self.named_constant(&name, tensor), Ok)?,
+            None => self.tensor_like(&name, value),
         };
         self.subgraph.written.insert(value, index);
         Ok(index)
@@ -156,7 +199,13 @@ impl<'g> Writer<'g> {
 
     /// A further tensor of the type of `like`.
     fn extra_tensor(&mut self, name: &str, like: ValueId) -> i32 {
-        self.subgraph.tensors.computed(&mut self.builder, &self.names.of_extra(name), self.graph.ty(like))
+        let name = self.names.of_extra(name);
+        self.tensor_like(&name, like)
+    }
+
+    fn tensor_like(&mut self, name: &str, like: ValueId) -> i32 {
+        let shape_signature = self.shape_signature(like);
+        self.subgraph.tensors.computed(&mut self.builder, name, self.graph.ty(like), shape_signature)
     }
 
     /// Each output needs a computed tensor of its own to bear its name. A RESHAPE makes one where none is.
@@ -166,8 +215,8 @@ impl<'g> Writer<'g> {
         for Port { name, value, .. } in self.graph.visible_outputs() {
             let mut index = self.tensor(*value)?;
             if self.graph.producer(*value).is_none() || !taken.insert(index) {
-                index =
-                    self.subgraph.tensors.computed(&mut self.builder, &self.names.of_port(name), self.graph.ty(*value));
+                let name = self.names.of_port(name);
+                index = self.tensor_like(&name, *value);
                 self.copy(*value, index)?;
             }
             outputs.push(index);
@@ -176,30 +225,45 @@ impl<'g> Writer<'g> {
     }
 
     fn copy(&mut self, value: ValueId, target: i32) -> Result<()> {
-        let reshape = Op::Reshape { shape: self.graph.shape(value).to_vec() };
-        let operator = self.operator(&reshape, &[value], value, vec![target])?;
+        let reshape = |graph: &Graph| Op::Reshape { shape: graph.shape(value).to_vec() };
+        let operator = self.operator(reshape, &[value], value, vec![target])?;
         self.push(operator, 1, &Trace::default());
         Ok(())
     }
 
-    /// `op`, whose first result is like `result`, and whose results go to the tensors `outputs`.
-    fn operator(&mut self, op: &Op, operands: &[ValueId], result: ValueId, outputs: Vec<i32>) -> Result<Operator> {
-        let types = self.graph.types(operands);
+    /// The op that `op_in` finds in the graph at each size. Its first result is like `result`, and its results go to the
+    /// tensors `outputs`.
+    fn operator(
+        &mut self,
+        op_in: impl Fn(&Graph) -> Op,
+        operands: &[ValueId],
+        result: ValueId,
+        outputs: Vec<i32>,
+    ) -> Result<Operator> {
+        let op = op_in(self.graph);
         if builtin::code(op.name()).is_none() || matches!(op, Op::FakeQuant(_)) {
-            return Err(Error::unsupported(format!("{} of {} has no TFLite form", op.name(), types[0])));
+            return Err(Error::unsupported(format!(
+                "{} of {} has no TFLite form",
+                op.name(),
+                self.graph.ty(operands[0])
+            )));
         }
-        let Form { operands: stored, options } = super::ops::written(op, &types, self.graph.ty(result));
+        let form_in = |graph: &Graph| super::ops::written(&op_in(graph), &graph.types(operands), graph.ty(result));
+        let mut forms: Vec<Form> = self.at_each_size().map(form_in).collect();
+        if self.at_other_sizes.iter().any(|graph| op_in(graph).name() != op.name())
+            || !forms.iter().map(|form| &form.options).all_equal()
+        {
+            return Err(sizes::varies(&format!("the options of its {}", op.name())));
+        }
         let mut inputs = Vec::new();
-        for operand in stored {
+        for (place, operand) in forms[0].operands.iter().enumerate() {
             inputs.push(match operand {
-                Operand::Input(position) => self.tensor(operands[position])?,
-                Operand::Attribute(tensor) => {
-                    self.extra_constant(&format!("{}/argument", op.name().to_lowercase()), &tensor)?
-                }
+                Operand::Input(position) => self.tensor(operands[*position])?,
+                Operand::Attribute(_) => self.attribute(&op, place, operands[0], &forms)?,
                 Operand::Absent => -1,
             });
         }
-        Ok(Operator { name: op.name(), inputs, outputs, intermediates: None, options })
+        Ok(Operator { name: op.name(), inputs, outputs, intermediates: None, options: forms.swap_remove(0).options })
     }
 
     /// Adds the `operator` that does the work of `node`.
@@ -255,7 +319,7 @@ impl<'g> Writer<'g> {
         let name = self.names.of_extra(name);
         let inner = self.end_subgraph(&name, &inputs, &outputs, outer);
         self.inner_subgraphs.push(inner);
-        Ok(self.inner_subgraphs.len() as i32)
+        Ok((self.signature_count + self.inner_subgraphs.len() - 1) as i32)
     }
 
     fn opcode(&mut self, name: &'static str, needed: i32) -> u32 {
@@ -267,12 +331,12 @@ impl<'g> Writer<'g> {
         index as u32
     }
 
-    fn finish(mut self, model: &Module, inputs: &[i32], outputs: &[i32], limit: usize) -> Result<Vec<u8>> {
+    fn finish(mut self, model: &Module, limit: usize) -> Result<Vec<u8>> {
         let mut entries =
             vec![(entry::MIN_RUNTIME_VERSION, Bytes::from(format!("{:\0<16}", format!("{}.0", self.runtime))))];
         entries.extend(model.metadata.iter().map(|(name, data)| (name.as_str(), data.clone())));
-        let main = self.end_subgraph("main", inputs, outputs, Subgraph::default());
-        let subgraphs = [&[main], &self.inner_subgraphs[..]].concat();
+        let (signatures, mut subgraphs): (Vec<_>, Vec<_>) = std::mem::take(&mut self.signatures).into_iter().unzip();
+        subgraphs.append(&mut self.inner_subgraphs);
         if let Some(locations) = self.locations.take().map(Locations::finish) {
             entries.extend([(entry::TRACES, locations), (entry::TRACE_VERSION, Bytes::from_static(TRACE_VERSION))]);
         }
@@ -281,14 +345,7 @@ impl<'g> Writer<'g> {
         let builder = &mut self.builder;
         let codes: Vec<_> = self.builtins.iter().map(|&(name, version)| operator_code(name, version)).collect();
         let codes = builder.create_vector(codes);
-        let signature = tflite::SignatureDef {
-            inputs: Some(signature_entries(self.graph.inputs(), inputs)),
-            outputs: Some(signature_entries(self.graph.outputs(), outputs)),
-            signature_key: Some(model.signature_key.clone().unwrap_or_else(|| "serving_default".to_owned())),
-            subgraph_index: 0,
-        };
-        let signatures = builder.create_vector([signature]);
-
+        let signatures = builder.create_vector(signatures);
         let outside = builder.len() + self.buffers.size_bound() > limit;
         if outside {
             let buffer = self.buffers.add_metadata(Bytes::from_static(b"outside flatbuffers"));

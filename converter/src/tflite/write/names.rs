@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use quantize_graph::{Graph, Node, ValueId};
 
+#[derive(Default)]
 pub(super) struct Names {
     /// By value index. What has none here is named when it is written.
     of_values: Vec<Option<String>>,

@@ -27,17 +27,24 @@ struct Stored {
     buffer: u32,
     parameters: Option<Parameters>,
     is_variable: bool,
+    shape_signature: Option<Vec<i32>>,
 }
 
 impl Stored {
     fn of(dtype: tflite::TensorType) -> Self {
-        Self { dtype, buffer: 0, parameters: None, is_variable: false }
+        Self { dtype, buffer: 0, parameters: None, is_variable: false, shape_signature: None }
     }
 }
 
 impl Tensors {
-    pub fn computed(&mut self, builder: &mut Builder, name: &str, ty: &TensorType) -> i32 {
-        let stored = self.stored(builder, ty);
+    pub fn computed(
+        &mut self,
+        builder: &mut Builder,
+        name: &str,
+        ty: &TensorType,
+        shape_signature: Option<Vec<i32>>,
+    ) -> i32 {
+        let stored = Stored { shape_signature, ..self.stored(builder, ty) };
         self.push(builder, name, &ty.shape, stored)
     }
 
@@ -95,7 +102,7 @@ impl Tensors {
 
     fn push(&mut self, builder: &mut Builder, name: &str, shape: &[usize], stored: Stored) -> i32 {
         let shape: Vec<i32> = shape.iter().map(|&size| size as i32).collect();
-        let Stored { dtype, buffer, parameters, is_variable } = stored;
+        let Stored { dtype, buffer, parameters, is_variable, shape_signature } = stored;
         self.tables.push(tflite::Tensor::create(
             builder,
             shape,
@@ -105,7 +112,7 @@ impl Tensors {
             parameters,
             is_variable,
             (),
-            (),
+            shape_signature,
             true,
             0,
         ));

@@ -21,7 +21,7 @@ fn read(file: Vec<u8>) -> Result<Module> {
 }
 
 fn written(model: &Module) -> Vec<u8> {
-    export(model, &ExportOptions::default()).unwrap()
+    export(std::slice::from_ref(model), &ExportOptions::default()).unwrap()
 }
 
 fn assert_survives(model: &Module) {
@@ -67,7 +67,7 @@ fn every_scheme_survives() {
 #[test]
 fn weights_past_the_limit_move_to_offset_buffers() {
     let model = every_scheme();
-    let file = export_within(&model, &ExportOptions::default(), 0).unwrap();
+    let file = export_within(std::slice::from_ref(&model), &ExportOptions::default(), 0).unwrap();
     let buffers = tflite::ModelRef::read_as_root(&file).unwrap().buffers().unwrap().unwrap();
     let offsets: Vec<_> = buffers.iter().map(|buffer| buffer.unwrap().offset().unwrap()).filter(|&at| at > 0).collect();
     assert!(offsets.len() > 5 && offsets.iter().all(|offset| offset % 16 == 0), "{offsets:?}");
@@ -118,7 +118,7 @@ fn traced() -> Module {
 #[test]
 fn traces_survive_unless_stripped() {
     assert_survives(&traced());
-    let stripped = export(&traced(), &ExportOptions { strip_traces: true }).unwrap();
+    let stripped = export(&[traced()], &ExportOptions { strip_traces: true }).unwrap();
     assert!(!stripped.windows(3).any(|text| text == b"net"));
 }
 
@@ -132,7 +132,7 @@ fn version_1_traces_stay_readable() {
 #[test]
 fn a_transient_op_is_refused_with_its_source() {
     let model = Module::new(Example::on(Op::Unary(Unary::Erf), &[2]).case(DType::F32).unwrap().graph);
-    let error = export(&model, &ExportOptions::default()).unwrap_err();
+    let error = export(&[model], &ExportOptions::default()).unwrap_err();
     assert_eq!(error.to_string(), "ERF of float32[2] has no TFLite form\n  in erf_0");
 }
 

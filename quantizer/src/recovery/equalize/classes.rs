@@ -28,6 +28,7 @@ impl Classes {
             if !is_free(node) || ties.pass_through(node).is_none() {
                 node.inputs.iter().chain(&node.outputs).for_each(|&value| ties.lock(value));
             }
+            ties.share_weights(node);
         }
         let locked = ties.sets.find(LOCKED);
         let leaders =
@@ -56,11 +57,9 @@ fn channels(graph: &Graph, value: ValueId) -> usize {
 
 /// Whether a layer can take any scale of its input and output channels into its own weights.
 pub(super) fn absorbs_scales(graph: &Graph, node: &Node) -> bool {
-    let is_own = |weights| {
-        graph.constant(weights).is_some_and(|tensor| tensor.grid().is_none()) && graph.users(weights).len() == 1
-    };
     node.op.weight_axis().is_some()
-        && is_own(node.input(1))
+        && graph.constant(node.input(1)).is_some_and(|weights| weights.grid().is_none())
+        && graph.same_layer_in_each_signature(node).is_some()
         && graph.constant(node.input(2)).is_some()
         && !has_clustered_weights(graph, node)
 }
@@ -124,6 +123,15 @@ impl Ties<'_> {
             _ => return None,
         }
         Some(())
+    }
+
+    /// Weights that several signatures share stay shared only if they are scaled alike in all.
+    fn share_weights(&mut self, node: &Node) {
+        let same = node.op.weight_axis().and_then(|_| self.graph.same_layer_in_each_signature(node));
+        if let Some(&[first, _, ..]) = same.as_deref() {
+            self.repeat(node.input(0), first.input(0));
+            self.repeat(node.output(), first.output());
+        }
     }
 
     fn range(&self, value: ValueId) -> std::ops::Range<usize> {

@@ -26,7 +26,8 @@ pub(in crate::recovery) fn reuse_dead_channels(
 ) -> bool {
     let mut found = false;
     for id in graph.nodes().map(|node| node.id).collect_vec() {
-        let chain = chain_from(graph, graph.node(id)).filter(|chain| chain.iter().all(|layer| is_free(layer)));
+        let chain = chain_from(graph, graph.node(id))
+            .filter(|chain| chain.iter().all(|layer| is_free(layer) && graph.users(layer.input(1)).len() == 1));
         for (node, Layer { weights, bias, .. }) in
             chain.and_then(|chain| with_copies(graph, &chain, rounding)).into_iter().flatten()
         {

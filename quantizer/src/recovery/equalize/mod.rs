@@ -23,7 +23,13 @@ pub(super) fn equalize(graph: &Graph, observed: &Observed, classes: &Classes, ga
     let constants: Vec<_> = nodes.par_iter().map(|node| rescaled_constants(graph, node, gains_of)).collect();
     let (mut equalized, mut observed) = (graph.clone(), observed.clone());
     for (node, constants) in nodes.iter().zip(constants) {
-        constants.into_iter().for_each(|(operand, tensor)| equalized.set_constant(node.id, operand, tensor));
+        for (operand, tensor) in constants {
+            if operand == 1 && node.op.weight_axis().is_some() {
+                equalized.replace_constant(node.input(1), tensor);
+            } else {
+                equalized.set_constant(node.id, operand, tensor);
+            }
+        }
     }
     for value in graph.value_ids() {
         observed.0[value.index()].iter_mut().for_each(|seen| seen.scale_channels(&gains_of(value)));

@@ -81,7 +81,9 @@ pub(crate) fn refit(
     let problem = Problem::new(rows, inputs, targets, by_output(&layout, &float.to_f32()), &bias.to_f32());
     let mut candidates = vec![rounded.clone()];
     // Weights that several layers share, or that training clustered, are only rounded, and so stay that way.
-    let may_move = graph.users(layer.input(1)).len() == 1 && !has_clustered_weights(graph, layer);
+    // Those that several signatures share are fitted in the first.
+    let is_first = graph.same_layer_in_each_signature(layer).is_some_and(|layers| layers[0].id == layer.id);
+    let may_move = is_first && !has_clustered_weights(graph, layer);
     if may_move && let Some(block) = budget.block {
         let blocks: Vec<_> =
             (0..layout.groups).into_par_iter().flat_map_iter(|group| problem.regress(group, block)).collect();

@@ -10,6 +10,7 @@ mod sums;
 
 use quantize_graph::{Graph, Node, Op, Result, Rule, rewrite};
 
+pub use self::sums::innermost_run;
 use super::sequences;
 use crate::{Precision, Precisions, Profile};
 

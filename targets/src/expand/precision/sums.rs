@@ -9,7 +9,7 @@ const LONGEST_RUN: usize = 4095;
 const SHORTEST_PART: usize = 64;
 
 /// The first of the trailing axes that a float sum or mean reduces, and how many elements those have.
-fn innermost_run(graph: &Graph, node: &Node) -> Option<(usize, usize)> {
+pub fn innermost_run(graph: &Graph, node: &Node) -> Option<(usize, usize)> {
     let Op::Reduce { kind: Reduction::Mean | Reduction::Sum, axes, .. } = &node.op else { return None };
     let ty = Some(graph.ty(node.input(0))).filter(|ty| ty.dtype == DType::F32 && ty.elements() > 0)?;
     let last = ty.rank().checked_sub(1).filter(|last| axes.contains(last))?;

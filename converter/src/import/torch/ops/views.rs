@@ -25,7 +25,7 @@ pub(super) const OPS: Table = &[
     ("diagonal", View(diagonal)),
     ("dropout", View(dropout)),
     ("expand", View(expand)),
-    ("expand_as", View(|b, call| Ok(vec![Step::Broadcast(b.shape_of(call.tensor("other")?))]))),
+    ("expand_as", View(|b, call| Ok(vec![Step::Broadcast(shape_of_other(b, call)?)]))),
     ("feature_alpha_dropout", View(dropout)),
     ("feature_dropout", View(dropout)),
     ("flatten", Mixed(flatten)),
@@ -40,7 +40,7 @@ pub(super) const OPS: Table = &[
     ("positive", View(same)),
     ("ravel", Mixed(|b, call| view_or_copy(b, call, vec![b.type_of(call.x()?).elements()]))),
     ("reshape", Mixed(|b, call| view_or_copy(b, call, inferred_shape(b, call.x()?, &call.required_ints("shape")?)?))),
-    ("reshape_as", Mixed(|b, call| view_or_copy(b, call, b.shape_of(call.tensor("other")?)))),
+    ("reshape_as", Mixed(|b, call| view_or_copy(b, call, shape_of_other(b, call)?))),
     ("select", View(select)),
     ("slice", View(|b, call| Ok(vec![Step::Slice(sliced(b, call)?)]))),
     ("split", Mixed(split)),
@@ -60,7 +60,7 @@ pub(super) const OPS: Table = &[
     ("unsafe_split", Mixed(split)),
     ("unsqueeze", View(unsqueeze)),
     ("view", View(|b, call| reshaped(b, call, &call.required_ints("size")?))),
-    ("view_as", View(|b, call| Ok(vec![Step::Reshape(b.shape_of(call.tensor("other")?))]))),
+    ("view_as", View(|b, call| Ok(vec![Step::Reshape(shape_of_other(b, call)?)]))),
 ];
 
 fn same(_: &Builder, call: &Call<'_>) -> Result<Vec<Step>> {
@@ -327,4 +327,10 @@ fn as_strided(b: &Builder, call: &Call<'_>) -> Result<Vec<Step>> {
         ],
         None => vec![Step::Permute(stored), Step::Strided { shape, strides, offset }],
     })
+}
+
+/// The shape that the first argument is to take on.
+fn shape_of_other(b: &Builder, call: &Call<'_>) -> Result<Vec<usize>> {
+    call.x()?;
+    Ok(b.shape_of(call.tensor("other")?))
 }
