@@ -26,6 +26,8 @@ CORPORA = {
     "labels": "*labels.*",
     "npy": "*samples.np?",
     "onnx": "*.onnx",
+    "pt2_archive": "model.pt2",
+    "pt2_program": "unpacked/*/models/model.json",
     "recipe": "*recipe.json",
     "statistics": "shard-0.json",
     "text_format": "model.pbtxt",
@@ -64,7 +66,8 @@ def write_products(program: Path) -> None:
 def main() -> None:
     SEEDS.mkdir()
     small_models.write_all(SEEDS)
-    shutil.unpack_archive(SEEDS / "model.keras", SEEDS / "unpacked", "zip")
+    for archive in ("model.keras", "model.pt2"):
+        shutil.unpack_archive(SEEDS / archive, SEEDS / "unpacked", "zip")
     onnx.save(onnx.parser.parse_model(CLASSIFIER), SEEDS / "classifier.onnx")
     write_samples()
     write_products(Path(sys.argv[1]).resolve())

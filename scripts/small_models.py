@@ -5,12 +5,14 @@ They have few weights and many kinds of op, so that most of their bytes are stru
 
 import argparse
 import warnings
+import zipfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 IMAGE = (1, 8, 8, 3)
+PYTORCH_ARCHIVES = [Path(__file__).resolve().parents[1] / f"testdata/pytorch/{it}.pt2" for it in ("2.9", "2.16")]
 ONNX_TEXT = """
 <ir_version: 10, opset_import: ["" : 21, "local" : 1]>
 model (float[1, 3, 8, 8] x) => (float[1, 4] y, float[1, 4, 8, 8] map)
@@ -122,8 +124,16 @@ def write_tensorflow(folder: Path) -> list[Path]:
     return [binary, text, saved, lite]
 
 
+def write_pytorch(folder: Path) -> list[Path]:
+    """Uncompressed, as PyTorch saves it."""
+    with zipfile.ZipFile(PYTORCH_ARCHIVES[-1]) as packed, zipfile.ZipFile(folder / "model.pt2", "w") as plain:
+        for name in packed.namelist():
+            plain.writestr(zipfile.ZipInfo(name), packed.read(name))
+    return [folder / "model.pt2"]
+
+
 def write_all(folder: Path) -> list[Path]:
-    return [*write_tensorflow(folder), *write_keras(folder), *write_onnx(folder)]
+    return [*write_tensorflow(folder), *write_keras(folder), *write_onnx(folder), *write_pytorch(folder)]
 
 
 if __name__ == "__main__":

@@ -2,7 +2,6 @@
 are no model, a full disk and Ctrl-C."""
 
 import resource
-import zipfile
 
 import numpy as np
 import onnx
@@ -36,7 +35,10 @@ def trial():
         yield damage.Trial(BINARY, runtime)
 
 
-@pytest.mark.parametrize("write", [small_models.write_tensorflow, small_models.write_keras, small_models.write_onnx])
+@pytest.mark.parametrize(
+    "write",
+    [small_models.write_tensorflow, small_models.write_keras, small_models.write_onnx, small_models.write_pytorch],
+)
 def test_damaged_copies_convert_or_are_refused(trial, write, tmp_path):
     for model in write(tmp_path):
         tally = trial.run(model, range(COPIES))
@@ -49,13 +51,6 @@ def test_the_trial_notices_an_output_that_does_not_load(trial):
     assert trial.runtime.fault(path) is None
     path.write_bytes(path.read_bytes()[:1000])
     assert "LiteRT" in trial.runtime.fault(path)
-
-
-def test_a_zipped_pytorch_checkpoint_is_named():
-    path = scratch("model.pt")
-    with zipfile.ZipFile(path, "w") as archive:
-        archive.writestr("model/data.pkl", b"\x80\x02}.")
-    assert "PyTorch checkpoint" in refusal(path, *FLOAT)
 
 
 def test_a_model_that_one_size_blows_up_is_not_run():

@@ -10,9 +10,22 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from support import BINARY, REPOSITORY, convert, frozen_graph, keras, onnx_graph, random_samples, scratch, tf, weights
+from support import (
+    BINARY,
+    REPOSITORY,
+    convert,
+    frozen_graph,
+    keras,
+    onnx_graph,
+    random_samples,
+    run_with_pytorch,
+    scratch,
+    tf,
+    weights,
+)
 
 PAGES = [*REPOSITORY.glob("README.md"), *sorted(REPOSITORY.glob("docs/*.md"))]
+PYTORCH_PAGE = REPOSITORY / "docs/pytorch.md"
 BLOCK = re.compile(r"^```(sh|python|json)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 OUR_PROGRAM = re.compile(r"^(cargo run --release --|target/release/quantize|quantize) ")
 IMAGE = (1, None, None, 3)
@@ -89,7 +102,18 @@ def examples(page):
                 yield language, OUR_PROGRAM.sub('"$QUANTIZE" ', line)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if any(examples(page))], ids=lambda page: page.name)
+@pytest.mark.pytorch
+def test_the_pytorch_examples_run(stand_ins, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(stand_ins, tmp_path / "examples", symlinks=True))
+    (_, export), (_, command), (_, in_memory) = examples(PYTORCH_PAGE)
+    run_with_pytorch("-c", export + in_memory)
+    # Its weights are random, so its outputs hardly vary.
+    subprocess.run(f"{command} --allow-poor", shell=True, check=True, env=os.environ | {"QUANTIZE": str(BINARY)})
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if any(examples(page)) and page != PYTORCH_PAGE], ids=lambda page: page.name
+)
 def test_the_examples_run(page, stand_ins, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(stand_ins, tmp_path / "examples", symlinks=True))
     namespace = {}

@@ -126,7 +126,7 @@ def channels_last(source):
 def check(layer, scheme, source_format, effort="fast"):
     source = source_of(layer, source_format)
     flags = ["--effort", effort, *scheme.flags.split()]
-    if source_format == "onnx":
+    if source_format in ("onnx", "pt2"):
         model, source = convert(source, "--channels-last", *flags, data=source.ample_data), channels_last(source)
     else:
         model = convert(source, *flags, data=source.ample_data)
@@ -140,7 +140,9 @@ def test_frozen_graph(layer, scheme):
     check(layer, scheme, "frozen")
 
 
-@pytest.mark.parametrize("source_format", ["tflite", "savedmodel", "keras", "h5", "onnx"])
+@pytest.mark.parametrize(
+    "source_format", ["tflite", "savedmodel", "keras", "h5", "onnx", pytest.param("pt2", marks=pytest.mark.pytorch)]
+)
 @pytest.mark.parametrize(("layer", "scheme"), pairwise(LAYERS, MAIN_SCHEMES), ids=str)
 def test_other_formats(layer, scheme, source_format):
     check(layer, scheme, source_format, "balanced")

@@ -22,7 +22,18 @@ import pytest
 import quantize
 import support
 from quantize._options import Options
-from support import FLOAT_DB, REFERENCE, REPOSITORY, assert_close, frozen_graph, onnx_graph, random_samples, tf, weights
+from support import (
+    FLOAT_DB,
+    REFERENCE,
+    REPOSITORY,
+    assert_close,
+    frozen_graph,
+    keras,
+    onnx_graph,
+    random_samples,
+    tf,
+    weights,
+)
 
 MODEL = REPOSITORY / "testdata/fashion.pb"
 ALL_SAMPLES = REPOSITORY / "testdata/fashion.npz"
@@ -112,6 +123,26 @@ def test_the_typed_options_are_those_of_the_command_line():
 def test_a_model_can_be_bytes():
     expected = support.convert(MODEL, "--scheme", "float32", "--strip-traces")
     assert quantize.convert(MODEL.read_bytes(), scheme="float32", strip_traces=True).model == expected.bytes
+
+
+def keras_classifier(*extra):
+    keras.utils.set_random_seed(0)
+    layers = [keras.layers.Dense(16, "relu"), keras.layers.Dropout(0.5), *extra, keras.layers.Dense(3, "softmax")]
+    return keras.Sequential([keras.Input((4,)), *layers])
+
+
+@pytest.mark.parametrize("has_code", [False, True], ids=["layers", "a lambda"])
+def test_a_keras_model_and_its_data_set_are_taken_as_they_are(has_code):
+    model = keras_classifier(*[keras.layers.Lambda(lambda x: x * x)] * has_code)
+    features = weights(40, 4)
+    expected = model.predict(features, verbose=0)
+    classes = np.where(np.arange(40) < 30, expected.argmax(1), expected.argmin(1))
+    batches = tf.data.Dataset.from_tensor_slices((features, classes)).batch(16)
+    result = quantize.convert(model, batches, validation=batches)
+    (figures,) = result.report.outputs.values()
+    assert figures.source_accuracy == 0.75
+    (actual,) = quantize.run(result, features).values()
+    assert support.sqnr(expected, actual) > 30
 
 
 def test_lists_from_a_representative_dataset_bind_in_the_order_of_the_inputs():

@@ -85,7 +85,6 @@ def test_a_signature_is_chosen_by_its_key():
     model = convert(path, *FLOAT, "--signature", "rectify")
     assert (model.ops, list(model.outputs)) == (["ABS"], ["magnitude"])
     assert model.raw.signatureDefs[0].signatureKey == b"rectify"
-    assert "--signature: halve, rectify" in refusal(path, *FLOAT)
     assert "no signature double" in refusal(path, *FLOAT, "--signature", "double")
 
 
@@ -98,9 +97,10 @@ def test_no_signature_is_dropped_unless_it_repeats_another():
         return path
 
     differing = saved(lambda x: {"y": x / 4})
-    assert "serving_default, other" in refusal(differing, *FLOAT)
+    assert convert(differing, *FLOAT).signature_keys == ["serving_default", "other"]
     assert convert(differing, *FLOAT, "--signature", "serving_default").stderr == ""
-    assert convert(saved(lambda x: {"y": x / 2}), *FLOAT).stderr == ""
+    repeated = convert(saved(lambda x: {"y": x / 2}), *FLOAT)
+    assert (repeated.signature_keys, repeated.stderr) == (["serving_default"], "")
 
 
 def test_a_model_without_a_signature_is_told_how_to_get_one():

@@ -1,11 +1,14 @@
 //! What the fuzz targets share. They reach each parser as a user does, so they also test what consumes its result.
 
 use std::fs;
+use std::io::{self, Cursor};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use quantize::{Binding, Data, Error, ErrorKind, Job, Model, Options, Scheme};
 use tempfile::TempDir;
+use zip::write::SimpleFileOptions;
+use zip::{ZipArchive, ZipWriter};
 
 /// A valid file that `run` made.
 pub fn seed(name: &str) -> PathBuf {
@@ -55,6 +58,22 @@ pub fn convert_folder(folder: &str, (file, bytes): (&str, &[u8]), others: &[&str
     }
     let path = written(Path::new(folder).join(file), bytes);
     convert(Model::open(path.ancestors().find(|path| path.ends_with(folder)).unwrap()).unwrap());
+}
+
+/// Converts a copy of a seed that is a ZIP archive, with `bytes` in the member whose path ends in `member`.
+pub fn convert_archive(archive: &str, (member, mut bytes): (&str, &[u8])) {
+    let mut old = ZipArchive::new(fs::File::open(seed(archive)).unwrap()).unwrap();
+    let mut new = ZipWriter::new(Cursor::new(Vec::new()));
+    for place in 0..old.len() {
+        let file = old.by_index_raw(place).unwrap();
+        if file.name().ends_with(member) {
+            new.start_file(file.name(), SimpleFileOptions::default()).unwrap();
+            io::copy(&mut bytes, &mut new).unwrap();
+        } else {
+            new.raw_copy_file(file).unwrap();
+        }
+    }
+    convert(Model::from_bytes(new.finish().unwrap().into_inner()));
 }
 
 /// A classifier of three numbers.

@@ -76,7 +76,7 @@ impl Graph {
         let upstream = std::iter::successors(Some(node), |node| self.producer(node.input(0)));
         let mut hasher = DefaultHasher::new();
         upstream.take(MAX_GLUE).find_map(|node| node.trace.names().next()).hash(&mut hasher);
-        hash_outline(&node.op, &mut hasher);
+        outline(&node.op).hash(&mut hasher);
         let constants = node.inputs.iter().filter_map(|&input| self.constant(input));
         constants
             .filter(|constant| constant.dtype().is_float())
@@ -87,7 +87,7 @@ impl Graph {
     fn digest_of(&self, edit: &Edit) -> u64 {
         let mut hasher = DefaultHasher::new();
         for node in &edit.nodes {
-            hash_outline(&node.op, &mut hasher);
+            outline(&node.op).hash(&mut hasher);
             // A file fixes the shape of the state that this op holds.
             if matches!(node.op, Op::Lstm { .. }) {
                 let state = node.input(lstm::HIDDEN);
@@ -106,7 +106,7 @@ impl Graph {
     /// Fails with the first node that `other`, which is this model at other sizes, does not have too.
     pub fn check_in_step(&self, other: &Graph) -> Result<()> {
         let is_alike = |(own, theirs): &(&Node, &Node)| {
-            std::mem::discriminant(&own.op) == std::mem::discriminant(&theirs.op)
+            (own.op == theirs.op || outline(&own.op) == outline(&theirs.op))
                 && own.inputs == theirs.inputs
                 && own
                     .outputs
@@ -168,8 +168,9 @@ pub fn cannot_stay_open(why: &str, trace: &Trace) -> Error {
         .help("leave that size fixed, or list the sizes that you need with --size, which gives a signature for each")
 }
 
-fn hash_outline(op: &Op, hasher: &mut DefaultHasher) {
-    format!("{:?}", op.without_sizes().as_ref().unwrap_or(op)).hash(hasher);
+/// What must be the same at every size.
+fn outline(op: &Op) -> String {
+    format!("{:?}", op.without_sizes().as_ref().unwrap_or(op))
 }
 
 fn hash_constant(constant: &Tensor, hasher: &mut DefaultHasher) {

@@ -16,7 +16,9 @@ def is_model(model: object) -> bool:
 def saved(model: Any, folder: str, check: Callable[[bytes], object]) -> bytes | str:
     """The bytes of a `.keras` or, where `check` finds Python code in those, the path of a SavedModel in `folder`."""
     if not model.built:
-        raise ModelError("the Keras model has no weights yet\nhelp: call it on a sample first, or give it a keras.Input")
+        raise ModelError(
+            "the Keras model has no weights yet\nhelp: call it on a sample first, or give it a keras.Input"
+        )
     try:
         model.save(archive := Path(folder, "model.keras"))
         check(content := archive.read_bytes())
@@ -24,6 +26,8 @@ def saved(model: Any, folder: str, check: Callable[[bytes], object]) -> bytes | 
         try:
             model.export(exported := os.path.join(folder, "model"))
         except Exception as failure:  # Whatever the model's own code raises, or a backend that cannot export.
-            raise ModelError(f"Keras cannot export the model as a SavedModel: {failure}\nand as a .keras: {refusal}") from failure
+            raise ModelError(
+                f"Keras cannot export the model as a SavedModel: {failure}\nand as a .keras: {refusal}"
+            ) from failure
         return exported
     return content

@@ -1,4 +1,4 @@
-"""Turns a PyTorch model in memory into the bytes of a `.pt2`. PyTorch is imported only by those who have such a model."""
+"""Turns a PyTorch model in memory into the bytes of a `.pt2`. Only then is PyTorch imported."""
 
 import inspect
 import io
@@ -31,7 +31,9 @@ def archive(model: Any, first: FirstSample | None, options: str) -> bytes:
     import torch
 
     if isinstance(model, torch.jit.ScriptModule):
-        raise ModelError("a TorchScript module cannot be exported\nhelp: give the torch.nn.Module that it was made from")
+        raise ModelError(
+            "a TorchScript module cannot be exported\nhelp: give the torch.nn.Module that it was made from"
+        )
     if isinstance(model, torch.nn.Module):
         model = _exported(model, first, json.loads(_native.Job.resolved_options(options)))
     content = io.BytesIO()
@@ -125,7 +127,9 @@ def _by_parameter(module: Any, sample: Any) -> _Arrays:
         # What follows the arguments that it needs is a label, unless `forward` can take it and a label still follows.
         count = max(1, sum(it.default is it.empty for it in named), min(len(parts) - 1, len(named)))
         names = [it.name for it in named if it.kind != it.POSITIONAL_ONLY]
-        chosen = dict(zip(names if len(names) == len(named) >= count else map(str, range(count)), parts[:count], strict=False))
+        chosen = dict(
+            zip(names if len(names) == len(named) >= count else map(str, range(count)), parts[:count], strict=False)
+        )
     return {name: to_numpy(value) for name, value in chosen.items() if value is not None}
 
 
@@ -148,7 +152,9 @@ def _tensor(array: np.ndarray, open_axes: set[int], module: Any, options: Mappin
     import torch
 
     # PyTorch fixes any size of 1.
-    tensor = torch.tensor(np.tile(array, [2 if axis in open_axes and size == 1 else 1 for axis, size in enumerate(array.shape)]))
+    tensor = torch.tensor(
+        np.tile(array, [2 if axis in open_axes and size == 1 else 1 for axis, size in enumerate(array.shape)])
+    )
     weight = next((weight for weight in module.parameters() if weight.is_floating_point()), torch.zeros(()))
     is_pixels = array.dtype == np.uint8 and bool(options["mean"] or options["std"])
     return tensor.to(weight.device, weight.dtype if tensor.is_floating_point() or is_pixels else None)

@@ -65,7 +65,9 @@ class Inspection(_Facts):
         super().__init__(text)
         self.inputs, self.outputs = _by_name(self.inputs), _by_name(self.outputs)
         signatures: Any = self.signatures
-        self.signatures = {it.key: Figures(inputs=_by_name(it.inputs), outputs=_by_name(it.outputs)) for it in signatures}
+        self.signatures = {
+            it.key: Figures(inputs=_by_name(it.inputs), outputs=_by_name(it.outputs)) for it in signatures
+        }
 
     def __repr__(self) -> str:
         return _native.inspection_text(self._json)

@@ -13,6 +13,7 @@ from .command import BINARY, REPOSITORY, Converted, convert, quantize, refusal
 from .flatbuffer import Operator, Tensor, Tflite, with_metadata
 from .measures import FLOAT_DB, INT8_DB, assert_close, assert_matches, sqnr
 from .onnx_sources import onnx_graph, onnx_source
+from .pytorch_sources import pytorch_outputs, pytorch_source, run_with_pytorch
 from .random_graphs import random_graph
 from .runtimes import (
     BUILTIN,
@@ -21,13 +22,14 @@ from .runtimes import (
     REFERENCE,
     XNNPACK,
     RuntimeCrash,
+    call,
     micro_arena,
     micro_loads,
     run,
     undelegated_ops,
     vela,
 )
-from .source import Source, random_samples, save_samples, scratch, weights
+from .source import Source, random_samples, save_samples, scratch, tinted_images, weights
 from .tensorflow_sources import float_tflite, frozen_graph, keras, keras_source, saved_model, tf
 
 __all__ = [
@@ -48,6 +50,7 @@ __all__ = [
     "Tflite",
     "assert_close",
     "assert_matches",
+    "call",
     "convert",
     "float_tflite",
     "frozen_graph",
@@ -57,16 +60,20 @@ __all__ = [
     "micro_loads",
     "onnx_graph",
     "onnx_source",
+    "pytorch_outputs",
+    "pytorch_source",
     "quantize",
     "random_graph",
     "random_samples",
     "refusal",
     "run",
+    "run_with_pytorch",
     "save_samples",
     "saved_model",
     "scratch",
     "sqnr",
     "tf",
+    "tinted_images",
     "undelegated_ops",
     "vela",
     "weights",

@@ -111,6 +111,10 @@ class Tflite:
             for entries in (signature.inputs, signature.outputs)
         )
 
+    @property
+    def signature_keys(self):
+        return [signature.signatureKey.decode() for signature in self.raw.signatureDefs]
+
     def all(self, name):
         return [operator for operator in self.operators if operator.name == name]
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .onnx_sources import onnx_graph
+from .pytorch_sources import pytorch_source
 from .source import weights
 from .tensorflow_sources import float_tflite, frozen_graph, keras, keras_source, saved_model, tf
 
@@ -79,7 +80,7 @@ def all_layers():
 
 
 def build(layer, source_format):
-    """The layer as a source with input `x` and output `y`. ONNX sources are channels-first."""
+    """The layer as a source with input `x` and output `y`. ONNX and PyTorch sources are channels-first."""
     match source_format:
         case "frozen":
             return frozen_graph(lambda x: _tensorflow_layer(layer, x, layer.parameters), x=layer.input_shape)
@@ -94,6 +95,8 @@ def build(layer, source_format):
             return keras_source(_keras_model(layer), f".{source_format}")
         case "onnx":
             return _onnx_source(layer)
+        case "pt2":
+            return _pytorch_source(layer)
 
 
 def _tensorflow_layer(layer, x, parameters):
@@ -195,3 +198,24 @@ def _onnx_source(layer):
     activation = {"none": "Identity (linear)", "relu": "Relu (linear)", "relu6": "Clip (linear, zero, six)"}
     body += f" y = {activation[layer.activation]}"
     return onnx_graph(body, {name: value for name, value in constants.items() if name in body}, x=shape)
+
+
+def _pytorch_source(layer):
+    constants, bias = layer.parameters, "bias" if layer.bias else "None"
+    if layer.kind == "dense":
+        shape, y = layer.input_shape, f"F.linear(x, kernel.T, {bias})"
+    else:
+        shape, groups = (1, layer.channels, HEIGHT, WIDTH), layer.channels if layer.kind == "depthwise" else 1
+        kernel = constants["kernel"].reshape(KERNEL, KERNEL, 1, -1) if groups > 1 else constants["kernel"]
+        constants["kernel"] = kernel.transpose(3, 2, 0, 1)
+        (top, bottom), (left, right) = _pads(layer)
+        if layer.kind == "transposed":
+            y = f"F.conv_transpose2d(x, kernel, {bias}, {layer.stride})"
+            y += f"[:, :, {top}:{-bottom or None}, {left}:{-right or None}]"
+        else:
+            padded = f"F.pad(x, {left, right, top, bottom})"
+            y = f"F.conv2d({padded}, kernel, {bias}, {layer.stride}, 0, {layer.dilation}, {groups})"
+    if layer.batch_norm:
+        y = f"F.batch_norm({y}, mean, variance, gamma, beta, eps={EPSILON})"
+    y = y if layer.activation == "none" else f"F.{layer.activation}({y})"
+    return pytorch_source(f"lambda x: {{'y': {y}}}", constants=constants, x=shape)

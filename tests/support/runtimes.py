@@ -40,6 +40,11 @@ def run(model, samples, kernels=XNNPACK, raw=False):
     }
 
 
+def call(model, samples, key=None, kernels=XNNPACK):
+    """The outputs of a signature for a list of `{name: array}`. One interpreter is resized to each in turn."""
+    return in_child("litert", _call_signature, model.bytes, samples, key, kernels)
+
+
 def undelegated_ops(model):
     """The names of the operators that XNNPACK leaves to the builtin kernels."""
     delegated = in_child("litert", _delegated_spans, model.bytes)
@@ -97,6 +102,15 @@ def _run_litert(content, feeds, kernels):
         return {detail["name"]: interpreter.get_tensor(detail["index"]) for detail in interpreter.get_output_details()}
 
     return map_samples(invoke, feeds)
+
+
+def _call_signature(content, samples, key, kernels):
+    runner = _litert(content, kernels).get_signature_runner(key)
+    declared = {name: detail["shape_signature"] for name, detail in runner.get_input_details().items()}
+    for sample in samples:
+        for name, values in sample.items():
+            assert all(size in (-1, own) for size, own in zip(declared[name], values.shape, strict=True)), name
+    return [runner(**sample) for sample in samples]
 
 
 def _run_micro(content, feeds, outputs):

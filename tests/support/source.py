@@ -70,6 +70,12 @@ def random_samples(inputs, count=SAMPLE_COUNT, seed=0):
     }
 
 
+def tinted_images(count, *shape, seed=0):
+    """Channels-first noise on a colour that differs between images, so that their averages do."""
+    rng = np.random.default_rng(seed)
+    return (rng.uniform(-1, 1, (count, *shape[:-2], 1, 1)) + rng.uniform(-0.3, 0.3, (count, *shape))).astype(np.float32)
+
+
 def declared_shape(shape_or_samples):
     return shape_or_samples.shape[1:] if isinstance(shape_or_samples, np.ndarray) else tuple(shape_or_samples)
 

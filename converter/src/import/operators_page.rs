@@ -10,7 +10,7 @@ const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/operators.md");
 const INTRODUCTION: &str = "\
 # Operators
 
-The operators and layers that each importer reads. Shapes are static, so an operand that states a shape, an axis or a
+The operators and layers that each importer reads. No shape depends on values, so an operand that states a shape, an axis or a
 padding must be computable at conversion time. A form of a listed operator that we cannot reproduce is refused with
 the reason, and all refused operators are reported at once. `--input` and `--output` cut a model around them.
 

@@ -7,7 +7,7 @@ use crate::Rules;
 use crate::matching::{extent, long_axes, only_changes_unit_axes, reapply, require, with_operand};
 
 pub(super) fn rules() -> Rules {
-    rules![pad_implicitly, pad_max_pool_with_zeros, pad_after_reshape]
+    rules![pad_implicitly, crop_implicitly, pad_max_pool_with_zeros, pad_after_reshape]
 }
 
 /// A constant pad of an image's height and width.
@@ -56,6 +56,24 @@ fn pad_implicitly(graph: &Graph, node: &Node) -> Rewrite {
     // The layer comes first in the trace, so that it keeps its name.
     graph.replace_many(&[node, border.pad], |patch| {
         patch.add(op, &with_operand(node, 0, x)).map(|y| patch.replace(node.output(), y))
+    })
+}
+
+/// The slice after a transposed convolution goes if it crops what SAME padding would.
+fn crop_implicitly(graph: &Graph, slice: &Node) -> Rewrite {
+    let (Op::Slice { begin, size, step }, layer) = (&slice.op, graph.sole_producer(slice.input(0))?) else {
+        return None;
+    };
+    let Op::TransposeConv { window: full @ Window { padding: Padding::Valid, .. }, activation, .. } = layer.op else {
+        return None;
+    };
+    let (window, kernel, kept) =
+        (Window { padding: Padding::Same, ..full }, extent(graph, layer.input(1)), [size[1], size[2]]);
+    let ([[top, _], [left, _]], whole) = (window.amounts(kept, kernel), graph.shape(layer.output()));
+    require!(*begin == [0, top, left, 0] && *step == [1; 4] && [size[0], size[3]] == [whole[0], whole[3]]);
+    require!(window.output(kept, kernel) == extent(graph, layer.input(0)));
+    graph.replace(&[layer, slice], |patch| {
+        patch.add(Op::TransposeConv { window, size: kept, activation }, &layer.inputs)
     })
 }
 

@@ -16,6 +16,9 @@ const BATCHES: [usize; 6] = [3, 2, 5, 4, 7, 6];
 const ROUND: usize = 32;
 /// One probe is at least this large, so that no size seems fixed only because strides have brought it down to 1.
 const LARGE: usize = 301;
+/// A sequence is also tried this long, and very short, since a source may cut it to some length.
+const HUGE: usize = 2100;
+const TRIES_FOR_SHORTEST: usize = 8;
 const MOST_FITTED: usize = 9;
 const TRIES_PER_PROBE: usize = 4;
 
@@ -41,6 +44,7 @@ struct Group {
     /// The other sizes to try, in order.
     sizes: Vec<usize>,
     large: usize,
+    step: usize,
 }
 
 struct Prober<'a> {
@@ -131,7 +135,13 @@ impl Prober<'_> {
                 }
                 Ok(_) if is_batch && step == 1 && sign > 0 => {
                     let sizes = BATCHES.into_iter().filter(|&size| size != example).collect();
-                    return Ok(Ok(Group { axes: axes.to_vec(), example, sizes, large: example + BATCHES.len() + 5 }));
+                    return Ok(Ok(Group {
+                        axes: axes.to_vec(),
+                        example,
+                        sizes,
+                        large: example + BATCHES.len() + 5,
+                        step,
+                    }));
                 }
                 Ok(_) => return Ok(Ok(Group::on_lattice(axes, example, step, next))),
                 Err(error) => refusal = refusal.or(Some(error)),
@@ -169,23 +179,39 @@ impl Prober<'_> {
         if probes.len() < WITHHELD + 2 {
             return Err(self.fixed_by_source(groups[0].axes[0], refusal));
         }
-        for enlarged in groups {
-            probes.extend(
-                self.probe(with(&|group| if group.axes == enlarged.axes { group.large } else { group.example }))?,
-            );
+        for group in groups {
+            let alone = |size: usize| with(&|other| if other.axes == group.axes { size } else { other.example });
+            probes.extend(self.probe(alone(group.large))?);
+            if others == 1 && !self.inputs.is_batch(group.axes[0]) {
+                probes.extend(self.extremes(group, &alone)?);
+            }
         }
         Ok(probes)
+    }
+
+    /// The shortest sequence that takes the same ops, and a huge one. Either may be more than we can import.
+    fn extremes(&self, group: &Group, alone: &dyn Fn(usize) -> Sizes) -> Result<Vec<Probe>> {
+        let short = (2..group.example).filter(|size| (group.example - size).is_multiple_of(group.step));
+        let mut probes =
+            Vec::from_iter(short.take(TRIES_FOR_SHORTEST).find_map(|size| self.probe(alone(size)).ok()?.ok()));
+        let huge = alone(group.large + HUGE.saturating_sub(group.large).next_multiple_of(group.step));
+        if let Some(Ok(graph)) = (group.large < HUGE).then(|| import(self.job, &huge, true)) {
+            probes.push(self.in_step(huge, graph)?);
+        }
+        Ok(probes)
+    }
+
+    fn in_step(&self, sizes: Sizes, mut graph: Graph) -> Result<Probe> {
+        self.example.check_in_step(&graph)?;
+        graph.share_constants_of(&self.example);
+        Ok(Probe { sizes, graph })
     }
 
     /// The inner error says that the source itself does not take these sizes. What only we cannot do at them is the outer one.
     fn probe(&self, sizes: Sizes) -> Result<Result<Probe>> {
         self.job.watcher.poll()?;
         match import(self.job, &sizes, true) {
-            Ok(mut graph) => {
-                self.example.check_in_step(&graph)?;
-                graph.share_constants_of(&self.example);
-                Ok(Ok(Probe { sizes, graph }))
-            }
+            Ok(graph) => self.in_step(sizes, graph).map(Ok),
             Err(error) if matches!(error.kind, ErrorKind::Model | ErrorKind::Options) => Ok(Err(error)),
             Err(error) => {
                 let sizes = sizes.iter().map(|(dimension, size)| format!("{dimension}={size}")).join(", ");
@@ -229,7 +255,7 @@ impl Group {
             sizes.push(next);
         }
         let large = example + ((2 * example).max(LARGE).div_ceil(step) | 1) * step;
-        Self { axes: axes.to_vec(), example, sizes, large }
+        Self { axes: axes.to_vec(), example, sizes, large, step }
     }
 }
 

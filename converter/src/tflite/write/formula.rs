@@ -40,6 +40,7 @@ impl Formula {
         first(&singles, Self::same)
             .or_else(|| first(&singles, Self::linear))
             .or_else(|| first(&combined, Self::same))
+            .or_else(|| first(&singles, Self::clipped))
             .or_else(|| first(&singles[..own], Self::padding))
             .or_else(|| first(&singles, Self::quotient))
             .or_else(|| first(&combined, Self::linear))
@@ -56,6 +57,8 @@ impl Formula {
                     Binary::Add => a + b,
                     Binary::Sub => a - b,
                     Binary::Mul => a * b,
+                    Binary::Minimum => a.min(b),
+                    Binary::Maximum => a.max(b),
                     Binary::FloorDiv => a.div_euclid(b),
                     _ => a.rem_euclid(b),
                 };
@@ -93,6 +96,18 @@ impl Formula {
         let offset = offsets.into_iter().all_equal_value().ok().filter(|&offset| i32::try_from(offset).is_ok())?;
         // Sizes that are all even would put a rounded half on a line too.
         (divisor == 1 || offset == 0).then(|| self.affine(factor, offset, divisor))
+    }
+
+    /// It or its negative plus a constant, up to or from a limit, as in `x[:64]` and `x[-64:]`.
+    fn clipped(&self, values: &[i64], wanted: &[i64]) -> Option<Self> {
+        let (least, most) = wanted.iter().copied().minmax().into_option()?;
+        iproduct!([(Binary::Minimum, most), (Binary::Maximum, least)], [1, -1]).find_map(|((kind, limit), sign)| {
+            let offsets = values.iter().zip(wanted).filter(|(_, wanted)| **wanted != limit);
+            let offset = offsets.map(|(value, wanted)| wanted - sign * value).all_equal_value().ok()?;
+            let clip = if kind == Binary::Minimum { i64::min } else { i64::max };
+            let fits = values.iter().zip(wanted).all(|(value, &wanted)| clip(sign * value + offset, limit) == wanted);
+            fits.then(|| self.affine(sign, offset, 1).with(kind, Self::Number(limit)))
+        })
     }
 
     /// A rounded fraction of it, or a multiple of one.
@@ -139,7 +154,7 @@ mod tests {
 
     #[test]
     fn a_fitted_formula_holds_at_sizes_that_it_has_not_seen() {
-        let truths: [fn(i64, i64) -> i64; 9] = [
+        let truths: [fn(i64, i64) -> i64; 11] = [
             |h, _| 2 * h - 1,
             |h, w| 3 * h * w,
             |h, w| (h - w).div_euclid(2),
@@ -149,6 +164,8 @@ mod tests {
             |_, w| (3 + (-w).rem_euclid(2)) / 2,
             |h, _| h * 3 / 4,
             |h, w| h + w + 1,
+            |h, _| h.min(200),
+            |_, w| (256 - w).max(0),
         ];
         let (heights, widths) =
             (vec![224, 225, 171, 300, 146, 259, 198, 333, 187], vec![224, 161, 318, 203, 290, 149, 256, 175, 232]);

@@ -260,6 +260,10 @@ impl<'a> Call<'a> {
 }
 
 impl Build for Call<'_> {
+    fn has_open_sizes(&self) -> bool {
+        self.builder.has_open_sizes()
+    }
+
     fn type_of(&self, value: ValueId) -> &TensorType {
         self.builder.type_of(value)
     }

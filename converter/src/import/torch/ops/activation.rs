@@ -34,6 +34,7 @@ pub(super) const OPS: Table = &[
     ("relu", Map(Nonlinearity::RELU)),
     ("relu6", Map(Nonlinearity::Clamp { min: 0.0, max: 6.0 })),
     ("rrelu", One(rrelu)),
+    ("rrelu_with_noise_functional", One(rrelu)),
     ("selu", Map(Nonlinearity::SELU)),
     ("sigmoid", builtin(Unary::Logistic)),
     ("silu", Map(Nonlinearity::Swish)),
@@ -128,6 +129,8 @@ fn rrelu(b: &mut Builder, call: &Call<'_>) -> Result<ValueId> {
     if call.flag("training", false)? {
         return Err(in_training());
     }
+    // Only training draws slopes.
+    call.named("noise");
     let slope = f64::midpoint(call.float_or("lower", 1.0 / 8.0)?, call.float_or("upper", 1.0 / 3.0)?);
     b.unary(Unary::LeakyRelu(slope as f32), call.x()?)
 }

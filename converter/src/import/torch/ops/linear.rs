@@ -9,6 +9,7 @@ use crate::import::compose::{dense, einsum, expand_dims, matmul};
 use crate::import::torch::call::{Call, axes, required};
 
 pub(super) const OPS: Table = &[
+    ("_trilinear", One(trilinear)),
     ("addmm", One(add_product)),
     ("addmv", One(add_product)),
     ("baddbmm", One(add_product)),
@@ -67,6 +68,24 @@ fn outer(b: &mut Builder, call: &Call<'_>) -> Result<ValueId> {
 fn bilinear(b: &mut Builder, call: &Call<'_>) -> Result<ValueId> {
     let y = einsum(b, "...i,oij,...j->...o", &[call.x()?, call.tensor("weight")?, call.tensor("input2")?])?;
     plus(b, y, call.optional_tensor("bias")?)
+}
+
+/// A product of three tensors, each of which lacks the axes that its `expand` lists, summed over `sumdim`.
+fn trilinear(b: &mut Builder, call: &Call<'_>) -> Result<ValueId> {
+    call.named("unroll_dim");
+    let factors = [call.tensor_at(0)?, call.tensor_at(1)?, call.tensor_at(2)?];
+    let rank = b.rank_of(factors[0]) + call.required_ints("expand1")?.len();
+    let labels_without = |name| -> Result<String> {
+        let lacking = axes(&call.required_ints(name)?, rank)?;
+        Ok(('a'..='z')
+            .take(rank)
+            .enumerate()
+            .filter(|(axis, _)| !lacking.contains(axis))
+            .map(|(_, label)| label)
+            .collect())
+    };
+    let [first, second, third, result] = ["expand1", "expand2", "expand3", "sumdim"].map(labels_without);
+    einsum(b, &format!("{},{},{}->{}", first?, second?, third?, result?), &factors)
 }
 
 fn tensordot(b: &mut Builder, call: &Call<'_>) -> Result<ValueId> {

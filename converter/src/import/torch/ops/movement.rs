@@ -4,7 +4,7 @@ use itertools::Itertools;
 use quantize_graph::{Binary, Build, Error, Op, Result, ValueId, shape};
 
 use super::Translation::{Many, One};
-use super::views::{select, sliced};
+use super::views::{as_strided, diagonal, select, sliced};
 use super::{Table, batched};
 use crate::import::builder::Builder;
 use crate::import::compose::{
@@ -15,6 +15,7 @@ use crate::import::torch::call::{Call, axes, unsupported_mode};
 use crate::import::torch::view::{Step, put_back};
 
 pub(super) const OPS: Table = &[
+    ("as_strided_scatter", One(|b, call| scatter_into(b, call, &as_strided(b, call)?))),
     ("broadcast_tensors", Many(broadcast_tensors)),
     ("cat", One(|b, call| join(b, call, call.int("dim")?.unwrap_or(0)))),
     ("channel_shuffle", One(channel_shuffle)),
@@ -22,6 +23,7 @@ pub(super) const OPS: Table = &[
     ("concatenate", One(|b, call| join(b, call, call.int("dim")?.unwrap_or(0)))),
     ("constant_pad_nd", One(|b, call| pad(b, call, "constant"))),
     ("copy", One(|b, call| call.promoted(b, 1).and_then(|source| b.broadcast_to(source, &b.shape_of(call.x()?))))),
+    ("diagonal_scatter", One(|b, call| scatter_into(b, call, &diagonal(b, call)?))),
     ("diff", One(difference)),
     ("flip", One(flip)),
     ("hstack", One(|b, call| join(b, call, i64::from(call.result_meta()?.sizes.len() > 1)))),

@@ -278,7 +278,7 @@ fn unfold(b: &Builder, call: &Call<'_>) -> Result<Vec<Step>> {
 }
 
 /// In a matrix that is read row by row, a diagonal is a slice.
-fn diagonal(b: &Builder, call: &Call<'_>) -> Result<Vec<Step>> {
+pub(super) fn diagonal(b: &Builder, call: &Call<'_>) -> Result<Vec<Step>> {
     let (shape, offset) = (b.shape_of(call.x()?), call.int("offset")?.unwrap_or(0));
     let pair = axes(&[call.int("dim1")?.unwrap_or(0), call.int("dim2")?.unwrap_or(1)], shape.len())?;
     let others = (0..shape.len()).filter(|axis| !pair.contains(axis)).collect_vec();
@@ -303,7 +303,7 @@ fn dense_order(shape: &[usize], strides: &[usize]) -> Option<Vec<usize>> {
 }
 
 /// Its strides count in the operand's storage, which the operand must therefore fill.
-fn as_strided(b: &Builder, call: &Call<'_>) -> Result<Vec<Step>> {
+pub(super) fn as_strided(b: &Builder, call: &Call<'_>) -> Result<Vec<Step>> {
     let (own_shape, meta) = (b.shape_of(call.x()?), call.operand_meta()?);
     let own_strides: Vec<_> = meta.strides.iter().map(|stride| call.recorded(stride)).try_collect()?;
     let (shape, strides) =
