@@ -52,8 +52,13 @@ impl Model {
         Ok(needed.map(|needed| converter::stated_release(&self.0).map_or(needed, |stated| stated.max(needed))))
     }
 
-    /// The content of the file that holds its graph.
+    /// The content of the file that holds its graph. Of a `.pt2`, the part that is the same in every export.
     pub(crate) fn graph_file(&self) -> Bytes {
+        if let Some(Ok(outline)) =
+            matches!(self.format(), Ok(Format::PyTorch)).then(|| converter::pytorch_outline(&self.0))
+        {
+            return outline.into();
+        }
         let names = ["saved_model.pb", "saved_model.pbtxt", "config.json"];
         let in_folder =
             self.path().and_then(|folder| names.iter().find_map(|name| std::fs::read(folder.join(name)).ok()));

@@ -145,6 +145,13 @@ def test_a_keras_model_and_its_data_set_are_taken_as_they_are(has_code):
     assert support.sqnr(expected, actual) > 30
 
 
+def test_statistics_of_a_keras_model_in_memory_fit_a_copy_of_it():
+    model, features = keras_classifier(), weights(40, 4)
+    copy = keras.models.clone_model(model)
+    copy.set_weights(model.get_weights())
+    assert quantize.convert(copy, stats=quantize.calibrate(model, features)).report.process.samples == 40
+
+
 def test_lists_from_a_representative_dataset_bind_in_the_order_of_the_inputs():
     z, a = random_samples({"z": (1, 4), "a": (1, 4)}).values()
     source = frozen_graph(lambda z, a: z - a / 100, z=z, a=a * 100)

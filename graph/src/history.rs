@@ -21,6 +21,8 @@ pub(crate) struct History {
     last: Option<AppliedPatch>,
     /// Present if the model's sizes stay open.
     pub lockstep: Option<Lockstep>,
+    /// The names of the layers that other signatures have too.
+    pub shared_layers: Vec<String>,
 }
 
 impl History {

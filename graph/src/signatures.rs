@@ -111,12 +111,26 @@ impl Graph {
         Ok(copies)
     }
 
+    /// Says that other signatures, which are not in this graph, read the weights of the layers with these names.
+    pub fn share_layers(&mut self, names: &[String]) {
+        self.history.shared_layers = names.to_vec();
+    }
+
+    pub fn is_shared_layer(&self, layer: &Node) -> bool {
+        layer.trace.names().any(|name| self.history.shared_layers.iter().any(|shared| shared == name))
+    }
+
+    /// The place of the signature that computes `value`, in a graph that joins several.
+    pub fn signature_of(&self, value: ValueId) -> usize {
+        self.identity(value).map_or(0, Identity::signature)
+    }
+
     /// The layers that read the weights of `layer`, in order and with itself among them, if each is that same layer in
     /// another signature.
     pub fn same_layer_in_each_signature<'g>(&'g self, layer: &'g Node) -> Option<Vec<&'g Node>> {
         let (weights, mut signatures) = (layer.input(1), Vec::new());
         let is_same = |other: &Node| {
-            let signature = self.identity(other.output()).map(Identity::signature);
+            let signature = self.signature_of(other.output());
             let is_new = !signatures.contains(&signature);
             signatures.push(signature);
             is_new

@@ -50,6 +50,8 @@ pub struct PassOptions {
     pub assume_sizable_norms: bool,
     /// Overrules that assumption, and also does without the builtin GELU where the source spells one with erfc.
     pub keep_tails: bool,
+    /// The names of layers whose weights must take no scale, since another signature reads them too.
+    pub shared_layers: Vec<String>,
 }
 
 impl PassOptions {
@@ -95,6 +97,7 @@ pub fn simplify(graph: &mut Graph, options: &PassOptions) -> Result<Simplified> 
         layout::make_channels_last(graph, &mut simplified)?;
     }
     graph.identify_tensors();
+    graph.share_layers(&options.shared_layers);
 
     run(graph, "tidy", Rules::new())?;
     loops::run(graph)?;

@@ -1,6 +1,10 @@
 """Saves a Keras model in memory in a form that the library reads."""
 
+import io
+import json
 import os
+import re
+import zipfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -21,7 +25,7 @@ def saved(model: Any, folder: str, check: Callable[[bytes], object]) -> bytes | 
         )
     try:
         model.save(archive := Path(folder, "model.keras"))
-        check(content := archive.read_bytes())
+        check(content := _reproducible(archive))
     except (ModelError, UnsupportedError, NotImplementedError, TypeError) as refusal:
         try:
             model.export(exported := os.path.join(folder, "model"))
@@ -31,3 +35,18 @@ def saved(model: Any, folder: str, check: Callable[[bytes], object]) -> bytes | 
             ) from failure
         return exported
     return content
+
+
+def _reproducible(archive: Path) -> bytes:
+    """Without the time of saving and the addresses of objects, so that statistics fit the model saved again."""
+    ids: dict[bytes, int] = {}
+    with zipfile.ZipFile(archive) as old, zipfile.ZipFile(packed := io.BytesIO(), "w") as new:
+        for name in old.namelist():
+            content = old.read(name)
+            if name == "metadata.json":
+                content = json.dumps(json.loads(content) | {"date_saved": ""}).encode()
+            elif name == "config.json":
+                address = rb'(?<="shared_object_id": )\d+'
+                content = re.sub(address, lambda found: b"%d" % ids.setdefault(found[0], len(ids) + 1), content)
+            new.writestr(zipfile.ZipInfo(name), content)
+    return packed.getvalue()

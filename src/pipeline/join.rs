@@ -5,6 +5,7 @@ use quantize_graph::{Error, Graph, Result, Vetoes, Warning};
 use quantize_quantizer::{Precision, Settings};
 
 use super::import::{Fingerprint, Imported};
+use super::sharing::layers_scaled_apart;
 use super::signatures::about;
 use super::simplify::Verified;
 use crate::samples::SampleSet;
@@ -36,9 +37,10 @@ impl Joined {
         let needs_samples = statistics.is_none() && (takes_ranges || settings.needs_ranges());
         let is_checked = check_coverage(&imported, needs_samples, &mut warnings)?;
         let (mut signatures, are_several) = (Vec::<Verified>::new(), imported.len() > 1);
-        for signature in imported {
+        let shared_layers = layers_scaled_apart(&imported.iter().map(|it| &it.literal.graph).collect_vec())?;
+        for (signature, shared_layers) in izip!(imported, shared_layers) {
             let id = signature.id.clone();
-            let mut verified = Verified::new(signature, &settings)
+            let mut verified = Verified::new(signature, &settings, shared_layers)
                 .map_err(|error| if are_several { about(&id, error) } else { error })?;
             warnings.append(&mut verified.warnings);
             signatures.push(verified);

@@ -12,6 +12,7 @@ mod notices;
 mod open_sizes;
 mod plausibility;
 mod refusal;
+mod sharing;
 mod signatures;
 mod simplify;
 mod verify;

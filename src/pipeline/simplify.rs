@@ -29,13 +29,14 @@ pub(crate) struct Verified {
 }
 
 impl Verified {
-    pub(super) fn new(imported: Imported, settings: &Settings) -> Result<Self> {
+    pub(super) fn new(imported: Imported, settings: &Settings, shared_layers: Vec<String>) -> Result<Self> {
         let Imported { id, job, literal: mut float, samples, validation, mut warnings } = imported;
         job.watcher.begin("simplifying", 0);
         let options = PassOptions {
             channels_last: job.options.channels_last,
             assume_sizable_norms: settings.needs_ranges(),
             keep_tails: false,
+            shared_layers,
         };
         let probes = Probes::find(&job, &float)?;
         let simplifier = Simplifier::new(&job, &float, options, Some(settings));

@@ -19,6 +19,7 @@ pub(crate) mod unsupported;
 
 use std::path::PathBuf;
 
+pub use self::torch::pytorch_outline;
 pub use format::Format;
 pub use interface::{DeclaredAxis, DeclaredInput, DeclaredInputs, Dimension, InputAxis};
 pub use options::{ImportOptions, InputSpec, InputValue, ShapeHint};

@@ -33,7 +33,8 @@ impl<'g> Layer<'g> {
     }
 
     fn can_rescale(&self) -> bool {
-        (self.graph.users(self.node.input(1)).len() - 1) * self.weights.ty().bytes() <= MAX_COPIED_BYTES
+        let copied = (self.graph.users(self.node.input(1)).len() - 1) * self.weights.ty().bytes();
+        copied <= MAX_COPIED_BYTES && !self.graph.is_shared_layer(self.node)
     }
 
     /// Whether the layer can apply `affine` to its own result.

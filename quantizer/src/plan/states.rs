@@ -14,26 +14,33 @@ pub struct LikelyState {
 /// Names such as `h` and `next_h` come first, since a SavedModel sorts its interface. Without them, the state
 /// follows the data, and returns in the same order.
 pub fn likely_states(graph: &Graph) -> Vec<LikelyState> {
+    let by_signature =
+        |ports: &[Port]| (0..ports.len()).into_group_map_by(|&place| graph.signature_of(ports[place].value));
+    let outputs = by_signature(graph.visible_outputs());
+    let inputs = by_signature(graph.visible_inputs()).into_iter().sorted().filter(|(_, inputs)| inputs.len() > 1);
+    inputs.filter_map(|(signature, inputs)| Some(among(graph, &inputs, outputs.get(&signature)?))).flatten().collect()
+}
+
+/// Among the inputs and outputs of one signature, by their places.
+fn among(graph: &Graph, own_inputs: &[usize], own_outputs: &[usize]) -> Vec<LikelyState> {
     let (inputs, outputs) = (graph.visible_inputs(), graph.visible_outputs());
-    if inputs.len() < 2 {
-        return Vec::new();
-    }
     let same_type = |input: usize, output: usize| graph.ty(inputs[input].value) == graph.ty(outputs[output].value);
     let output_stems = outputs.iter().map(stem).collect_vec();
-    let named = inputs.iter().enumerate().filter_map(|(input, port)| {
-        let stem = Some(stem(port)?);
-        let output = (0..outputs.len()).find(|&output| output_stems[output] == stem && same_type(input, output))?;
+    let named = own_inputs.iter().filter_map(|&input| {
+        let stem = Some(stem(&inputs[input])?);
+        let output = *own_outputs.iter().find(|&&output| output_stems[output] == stem && same_type(input, output))?;
         Some(LikelyState { input, output, is_plain: true })
     });
     let mut states = of_loops(graph)
         .into_iter()
+        .filter(|state| own_inputs.contains(&state.input))
         .chain(named)
         .unique_by(|state| state.input)
         .unique_by(|state| state.output)
         .collect_vec();
-    if states.is_empty() && outputs.len() > 1 {
-        let mut unpaired = (0..outputs.len()).collect_vec();
-        states.extend((1..inputs.len()).rev().filter_map(|input| {
+    if states.is_empty() && own_outputs.len() > 1 {
+        let mut unpaired = own_outputs.to_vec();
+        states.extend(own_inputs[1..].iter().rev().filter_map(|&input| {
             let output = unpaired.remove(unpaired.iter().rposition(|&output| same_type(input, output))?);
             Some(LikelyState { input, output, is_plain: false })
         }));

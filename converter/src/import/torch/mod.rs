@@ -19,6 +19,7 @@ mod weights;
 
 use std::collections::BTreeSet;
 
+use itertools::Itertools;
 #[cfg(test)]
 pub(crate) use ops::supported_ops;
 pub(super) use package::{is_own_archive, needs_export};
@@ -26,6 +27,7 @@ use quantize_graph::{Error, Result};
 
 use self::interface::Outcome;
 use self::package::Package;
+use self::schema::{Argument, Node};
 use super::{ImportOptions, ModelSource};
 use crate::Module;
 
@@ -45,4 +47,11 @@ pub(super) fn import(source: &ModelSource, options: &ImportOptions<'_>) -> Resul
             Outcome::Writes(buffers) => states.extend(buffers),
         }
     }
+}
+
+/// The op and the results of each node. The rest of an archive has addresses, and a random id.
+pub fn pytorch_outline(source: &ModelSource) -> Result<String> {
+    let (_, program) = Package::open(source)?;
+    let line = |node: &Node| format!("{} {}\n", node.target, node.results().filter_map(Argument::name).join(" "));
+    Ok(program.graph_module.graph.nodes.iter().map(line).collect())
 }
