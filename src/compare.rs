@@ -43,7 +43,9 @@ fn counterpart(source: &Opened, other: &Model) -> Result<Module> {
         .iter()
         .flat_map(|size| [format!("{key}_size_{}", size.values[0]), format!("size_{}", size.values[0])]);
     let outlines = other.signatures()?;
-    let signature = sized.chain([key.to_owned()]).find(|key| outlines.iter().any(|outline| outline.key == *key));
+    let keys = || outlines.iter().map(|outline| outline.key.clone());
+    let named = sized.chain([key.to_owned()]).find(|key| keys().any(|known| known == *key));
+    let signature = named.or_else(|| keys().find(|known| known.starts_with(&format!("{key}_size_"))));
     let mut model = other.import(&Options { signature, ..Options::default() }, &source.catalog)?;
     if let Some(key) = model.signature_key.as_ref().filter(|_| !model.unread_signatures.is_empty()) {
         let warning =

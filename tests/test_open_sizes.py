@@ -146,6 +146,52 @@ def open_saved_model(build):
     return path
 
 
+def attention(x):
+    return tf.nn.softmax(tf.matmul(x, x, transpose_b=True) / 4) @ x
+
+
+def positions(x):
+    return tf.cast(tf.range(tf.shape(x)[1]), tf.float32)[:, None]
+
+
+@pytest.mark.parametrize("scheme", ["int8", "int16x8"])
+@pytest.mark.parametrize(
+    "build",
+    [
+        pytest.param(lambda x: x + tf.sin(positions(x) * weights(4)), id="waves"),
+        pytest.param(lambda x: x - positions(x) / 8, id="a slope"),
+        pytest.param(lambda x: tf.reduce_sum(x + 1, 1) / tf.reduce_sum(abs(x), 1), id="a weighted mean"),
+        pytest.param(lambda x: tf.cumsum(abs(x), 1), id="a running sum"),
+        pytest.param(lambda x: attention(abs(x)), id="attention"),
+    ],
+)
+def test_integers_hold_where_values_change_with_the_size(build, scheme):
+    def network(x):
+        return build(x @ weights(4, 4)) @ weights(4, 4, seed=1)
+
+    data = random_samples({"x": (1, 8, 4)}, 32)
+    model = convert(open_saved_model(network), "--scheme", scheme, *opening("x:1"), data=data)
+    assert model.all("FULLY_CONNECTED")[0].inputs[1].type == "int8"
+    samples = [sample(x=(1, length, 4)) for length in (8, 40, 700)]
+    assert_follows(model, samples, lambda sample: {"y": network(tf.constant(sample["x"])).numpy()}, 25)
+
+
+def test_an_int16_mean_of_a_large_image_does_not_overflow():
+    path = open_saved_model(lambda x: tf.reduce_mean(abs(x), 1))
+    model = convert(path, "--scheme", "int16x8", *opening("x:1"), data=random_samples({"x": (1, 64, 4)}, 16))
+    assert_follows(model, [sample(x=(1, 400_000, 4))], lambda sample: {"y": abs(sample["x"].astype("f8")).mean(1)}, 40)
+
+
+def test_limits_far_from_the_example_are_kept():
+    def build(x):
+        return tf.math.top_k(x[:, :160_000, 0], tf.minimum(5, tf.shape(x)[1])).values + tf.reduce_sum(x[:, -3000:, 1])
+
+    model = convert(open_saved_model(build), *FLOAT, "--input", "x=1,100,4", *opening("x:1"))
+    samples = [sample(x=(1, length, 4)) for length in (3, 4000, 200_000)]
+    samples[-1]["x"][:, 170_000] = 9
+    assert_follows(model, samples, lambda sample: {"y": build(tf.constant(sample["x"])).numpy()}, 70)
+
+
 def tied_onnx():
     import onnx
 
@@ -213,6 +259,14 @@ def test_a_pytorch_classifier(scheme, layout):
     there, back = ((0, 2, 3, 1), (0, 3, 1, 2)) if layout == "last" else ((0, 1, 2, 3),) * 2
     samples = [{"input": tinted_images(1, *shape, seed=1)[0].transpose(there)} for shape in IMAGE_SIZES]
     assert_follows(model, samples, lambda it: by_pytorch(code)({"input": it["input"].transpose(back)}), SCHEMES[scheme])
+
+
+@pytest.mark.pytorch
+def test_causal_attention_and_the_conditions_of_an_export():
+    code = "lambda x: F.scaled_dot_product_attention(x, x, x + w(900, 4)[: x.shape[1]], is_causal=True)"
+    model = convert(pytorch_source(code, open_axes={"x": [1]}, x=(1, 8, 4)), *FLOAT, *opening("x:1"))
+    assert_follows(model, [sample(x=(1, length, 4)) for length in (1, 5, 900)], by_pytorch(code))
+    assert "holds only for some sizes" in model.stderr and "900" in model.stderr
 
 
 def tokens(count, batch, length):

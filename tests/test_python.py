@@ -145,10 +145,9 @@ def test_a_keras_model_and_its_data_set_are_taken_as_they_are(has_code):
     assert support.sqnr(expected, actual) > 30
 
 
-def test_statistics_of_a_keras_model_in_memory_fit_a_copy_of_it():
-    model, features = keras_classifier(), weights(40, 4)
-    copy = keras.models.clone_model(model)
-    copy.set_weights(model.get_weights())
+def test_statistics_of_a_keras_model_in_memory_fit_it_when_it_is_loaded_again(tmp_path):
+    keras_classifier().save(path := tmp_path / "model.keras")
+    model, copy, features = keras.saving.load_model(path), keras.saving.load_model(path), weights(40, 4)
     assert quantize.convert(copy, stats=quantize.calibrate(model, features)).report.process.samples == 40
 
 

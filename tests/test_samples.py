@@ -1,9 +1,11 @@
 """Samples in arrays, and in folders of them."""
 
+import json
+
 import numpy as np
 import pytest
 
-from support import onnx_graph, quantize, refusal, scratch, weights
+from support import convert, onnx_graph, quantize, refusal, scratch, weights
 from support.samples import complaint, folder, npy, npz, passthrough, read, text
 
 ARRAY = np.arange(60, dtype=np.float32).reshape(5, 3, 4)
@@ -151,3 +153,11 @@ def test_bad_samples_are_refused_with_the_cause(cause):
 def test_the_other_channel_order_is_named(model, given, axes):
     message = refusal(passthrough(*model), data=npy(weights(*given)))
     assert "channels-first" in message and "channels-last" in message and f"transpose({axes})" in message
+
+
+def test_a_file_that_has_the_name_of_the_input_does_not_hide_other_files(tmp_path):
+    source = onnx_graph("y = Relu (x)", x=(1, 4))
+    for name in ("x.npy", "more.npy"):
+        np.save(tmp_path / name, weights(5, 4, seed=len(name)))
+    model = convert(source, "--data", tmp_path / "x.npy", "--data", tmp_path / "more.npy", "--json", data=None)
+    assert json.loads(model.stdout)["process"]["samples"] == 10

@@ -208,3 +208,23 @@ def test_lengths_and_an_open_batch_go_together():
 )
 def test_sizes_that_make_no_sense_are_refused(sizes, cause, status):
     assert cause in refusal(any_length(), *FLOAT, *(word for size in sizes for word in ("--size", size)), status=status)
+
+
+def test_compare_finds_a_signature_among_those_of_each_length():
+    functions = {"double": lambda x: {"y": x * 2}, "triple": lambda x: {"y": x * 3}}
+    path, data = saved(functions, dict.fromkeys(functions, {"x": (1, None)})), random_samples({"x": (1, 4)})
+    model = convert(path, *FLOAT, "--size", "x:1=4,8")
+    done = quantize("compare", path, model.path, "--signature", "triple", "--data", save_samples(data), "--json")
+    assert json.loads(done.stdout)["outputs"][0]["sqnr"] >= FLOAT_DB
+
+
+def test_the_scaling_of_photos_leaves_the_arrays_of_other_signatures_alone(tmp_path):
+    from PIL import Image
+
+    functions = {"see": lambda image: {"y": image * 3}, "think": lambda x: {"y": x * 3}}
+    path = saved(functions, {"see": {"image": (1, 4, 4, 3)}, "think": {"x": (1, 4)}})
+    for number, pixels in enumerate(np.random.default_rng(0).integers(256, size=(8, 4, 4, 3), dtype=np.uint8)):
+        Image.fromarray(pixels).save(tmp_path / f"{number}.png")
+    features = save_samples(random_samples({"x": (1, 4)}, 32))
+    model = convert(path, "--data", f"see:image={tmp_path}", "--data", f"think:x={features}", "--std", "255")
+    assert_signature(model, "think", functions["think"], {"x": (1, 4)}, 30)

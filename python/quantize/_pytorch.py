@@ -52,19 +52,75 @@ def _exported(module: Any, first: FirstSample | None, options: Mapping[str, Any]
         shapes = torch.export.ShapesCollection()
         for name, axes in open_axes.items():
             shapes[tensors[name]] = dict.fromkeys(axes, torch.export.Dim.AUTO)
-        by_place = all(name.isdigit() for name in tensors)
-        args, kwargs = (tuple(tensors.values()), {}) if by_place else ((), tensors)
         try:
             with _evaluating(module):
-                return torch.export.export(module, args, kwargs, dynamic_shapes=shapes if dimensions else None)
+                arguments = _arguments(module, tensors)
+                program = torch.export.export(module, *arguments, dynamic_shapes=shapes if dimensions else None)
         except Exception as failure:  # Whatever `forward` raises.
             failures.append((example, failure))
+            continue
+        for dimension in options["resizable"]:
+            _check_other_sizes(module, program, tensors, _open_axes(example, [dimension]), dimension)
+        return program
     example, cause = failures[0]
     given = ", ".join(f"{name} {list(array.shape)}" for name, array in example.items())
     raise ModelError(
         f"torch.export cannot follow the module on the first sample ({given}): {str(cause).partition(chr(10))[0]}\n"
         "help: check that the module takes such a sample, or give the ExportedProgram of your own torch.export.export"
     ) from cause
+
+
+def _arguments(module: Any, tensors: Mapping[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """Hugging Face's models return a cache unless they are told not to, and it cannot be exported."""
+    keywords = {"use_cache": False} if "use_cache" in inspect.signature(module.forward).parameters else {}
+    by_place = all(name.isdigit() for name in tensors)
+    return (tuple(tensors.values()), keywords) if by_place else ((), {**tensors, **keywords})
+
+
+def _check_other_sizes(
+    module: Any, program: Any, tensors: Mapping[str, Any], open_axes: Mapping[str, set[int]], dimension: str
+) -> None:
+    """An export holds just the branches that `forward` took on the example's sizes."""
+    import torch
+
+    def outputs(model: Any, size: int) -> list[Any]:
+        resized = dict(tensors)
+        for name, axes in open_axes.items():
+            for axis in axes:
+                places = torch.arange(size, device=tensors[name].device) % tensors[name].shape[axis]
+                resized[name] = resized[name].index_select(axis, places)
+        args, kwargs = _arguments(module, {name: tensor.clone() for name, tensor in resized.items()})
+        return [leaf for leaf in torch.utils._pytree.tree_leaves(model(*args, **kwargs)) if torch.is_tensor(leaf)]
+
+    exported = program.module(check_guards=False)
+    exported.validate_inputs = False
+    example = next((tensors[name].shape[axis] for name, axes in open_axes.items() for axis in axes), None)
+    with _evaluating(module), torch.no_grad():
+        for size in (example + 1, example + 2, example // 2 + 1, 2 * example + 3) if example else ():
+            try:
+                with _buffers_kept(module):
+                    expected = outputs(module, size)
+            except Exception:  # The module itself does not take that size.
+                continue
+            try:
+                with _buffers_kept(module):
+                    torch.testing.assert_close(outputs(exported, size), expected, rtol=1e-2, atol=1e-3, equal_nan=True)
+            except Exception as difference:
+                raise ModelError(
+                    f"{dimension} cannot stay open: at {size}, forward differs from its export at {example}\n"
+                    "help: write forward without branching on that size, or convert it once for each size"
+                ) from difference
+
+
+@contextmanager
+def _buffers_kept(module: Any) -> Iterator[None]:
+    """`forward` may write to them."""
+    saved = [(buffer, buffer.clone()) for buffer in module.buffers()]
+    try:
+        yield
+    finally:
+        for buffer, values in saved:
+            buffer.copy_(values)
 
 
 @contextmanager

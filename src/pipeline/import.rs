@@ -58,7 +58,12 @@ impl Imported {
         let are_several = opened.len() > 1;
         opened.iter_mut().try_for_each(Opened::bring_samples_to_size)?;
         if are_several {
+            // `--mean` and `--std` are then meant for the images, in whichever signature.
+            let has_images = opened.iter().any(|it| it.catalog.has_images() || it.validation.has_images());
             share_out_samples(&mut opened)?;
+            opened
+                .iter_mut()
+                .for_each(|it| [it.catalog.is_beside_images, it.validation.is_beside_images] = [has_images; 2]);
         }
         let bind = |opened: Opened| {
             let id = opened.id.clone();

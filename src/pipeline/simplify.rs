@@ -39,6 +39,7 @@ impl Verified {
             shared_layers,
         };
         let probes = Probes::find(&job, &float)?;
+        warnings.extend(probes.as_ref().and_then(|probes| probes.warning.clone()));
         let simplifier = Simplifier::new(&job, &float, options, Some(settings));
         let checking = samples.as_ref().or(validation.as_ref()).map(|samples| samples as &dyn Samples);
         let (Rewritten { simplified, expanded, done }, reference, open_sizes) =

@@ -28,12 +28,14 @@ pub(crate) struct Catalog {
     pub known_shapes: BTreeMap<String, Vec<usize>>,
     /// Whether the job's other samples have images, which `--mean` and `--std` may be meant for.
     pub is_beside_images: bool,
+    /// Where sizes stay open, the largest sample gives them, so that none is cut.
+    prefers_largest: bool,
     pub(super) warnings: Vec<Warning>,
 }
 
 impl Catalog {
     pub fn open(data: &Data, options: &Options) -> Result<Self> {
-        let mut catalog = Self::default();
+        let mut catalog = Self { prefers_largest: !options.resizable.is_empty(), ..Self::default() };
         for (place, (binding, source)) in data.sources.iter().enumerate() {
             match source {
                 Source::Array(array) => {
@@ -152,9 +154,11 @@ impl Catalog {
                 chunk.origin.file.file_stem().and_then(|stem| stem.to_str()).filter(|_| !rivals::is_recording(chunk));
             chunk.binding == Binding::Auto && stem.into_iter().chain(chunk.origin.subfolder()).any(is_named)
         };
-        let takes_unnamed = takes_unnamed && !self.chunks.iter().any(is_filed);
-        let takes =
-            |chunk: &&Chunk| is_bound(chunk) || is_filed(chunk) || (takes_unnamed && chunk.binding == Binding::Auto);
+        // A folder that has samples under the input's name has other things under other names.
+        let source = |chunk: &Chunk| chunk.origin.numeric_place.0;
+        let sorted: HashSet<_> = self.chunks.iter().filter(|chunk| is_filed(chunk)).map(source).collect();
+        let is_unnamed = |chunk: &Chunk| chunk.binding == Binding::Auto && !sorted.contains(&source(chunk));
+        let takes = |chunk: &&Chunk| is_bound(chunk) || is_filed(chunk) || (takes_unnamed && is_unnamed(chunk));
         self.chunks.iter().filter(takes).collect()
     }
 
@@ -181,8 +185,15 @@ impl Catalog {
             None => 1,
             Some(_) => 2,
         });
-        let candidates = candidates.into_iter().unique_by(|chunk| (&chunk.binding, rivals::is_recording(chunk)));
-        let shape = candidates.flat_map(Chunk::suggested_shapes).find(agrees)?;
+        let kind = |chunk: &Chunk| (chunk.binding.clone(), rivals::is_recording(chunk));
+        let suggested = |chunk: &Chunk| chunk.suggested_shapes().into_iter().find(agrees);
+        let (first, mut shape) =
+            candidates.iter().unique_by(|chunk| kind(chunk)).find_map(|chunk| Some((chunk, suggested(chunk)?)))?;
+        if self.prefers_largest && !rivals::is_recording(first) {
+            let shapes =
+                candidates.iter().filter(|chunk| kind(chunk) == kind(first)).filter_map(|chunk| suggested(chunk));
+            shape = shapes.max_by_key(|shape| shape.iter().product::<usize>())?;
+        }
         let known = |axis: usize| declared.and_then(|declared| declared[axis]);
         Some(shape.iter().enumerate().map(|(axis, &size)| known(axis).unwrap_or(size)).collect())
     }

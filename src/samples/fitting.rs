@@ -43,7 +43,7 @@ impl Catalog {
         }
         if !resized.is_empty() {
             let warning = Warning::new("samples of other sizes than the model's were cut or repeated to fit");
-            self.warnings.push(warning.help("for ranges and figures from real inputs, give samples of that size; --data KEY:NAME=PATH is for one signature"));
+            self.warnings.push(warning.help("for ranges and figures from real inputs alone, give samples of one size, or of each signature with --data KEY:NAME=PATH"));
         }
         for chunk in &mut self.chunks {
             if let Some(array) = resized.remove(&std::ptr::from_ref(chunk)) {
@@ -71,7 +71,9 @@ impl Catalog {
             }
         }
         if fit.lack.is_some() {
-            *self = Self { known_shapes: std::mem::take(&mut self.known_shapes), ..Self::default() };
+            let known_shapes = std::mem::take(&mut self.known_shapes);
+            *self = Self::default();
+            self.known_shapes = known_shapes;
             fit.used.clear();
         }
         self.chunks =

@@ -81,6 +81,27 @@ def test_sizes_are_exported_open_as_the_options_need(module):
     assert decibels(module(IMAGES[:4]), sized, "size_4", input=IMAGES[:4]) > 30
 
 
+def test_a_module_that_branches_on_an_open_size_is_refused():
+    padding = models.With(lambda x: torch.nn.functional.pad(x, (0, 1)) if x.shape[1] % 2 else x * 1)
+    with pytest.raises(quantize.ModelError, match="x:1 cannot stay open: at 9, forward differs"):
+        quantize.convert(padding, data=torch.rand(4, 8), scheme="float32", resizable="x:1")
+
+
+def test_the_longest_batch_of_a_loader_gives_the_open_size():
+    batches = DataLoader([models.w(4, length) for length in (4, 64, 32)], batch_size=None)
+    with pytest.warns(quantize.QuantizeWarning, match="repeated to fit"):
+        result = quantize.convert(models.With(lambda x: x * 3), data=batches, resizable="x:1")
+    assert result.report.converted.inputs["x"].shape == [1, 64]
+
+
+def test_a_language_model_gives_no_cache():
+    import transformers
+
+    model, ids = transformers.GPT2Model(transformers.GPT2Config(n_layer=1, n_embd=24)).eval(), torch.randint(99, (4, 7))
+    result = quantize.convert(model, data={"input_ids": ids}, scheme="float32")
+    assert decibels(model(ids[:1]).last_hidden_state, result, input_ids=ids[:1]) > 90
+
+
 def test_a_loader_of_dicts_feeds_forward_by_name():
     torch.manual_seed(0)
     text, ids = models.Text("bert").eval(), torch.randint(1, 100, (16, 12))

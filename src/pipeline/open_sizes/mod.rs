@@ -7,6 +7,7 @@
 //!    sizes, and the file is checked at them.
 
 mod constants;
+mod growth;
 mod probes;
 mod replay;
 
@@ -15,7 +16,6 @@ use quantize_engine::{Kernels, run_by_node};
 use quantize_graph::{Error, Graph, Result, Tensor, Trace, Vetoes, cannot_stay_open};
 use quantize_passes::{self as passes, PassOptions};
 use quantize_quantizer::{Precision, Progress, Settings};
-use quantize_targets::innermost_run;
 
 pub(super) use self::probes::Probes;
 use super::verify::{Integers, is_negligible, seeded};
@@ -29,7 +29,7 @@ pub(super) struct OpenSizes {
     pub vetoes: Vetoes,
     /// The simplified graph at each other size.
     others: Vec<Graph>,
-    /// Layers that must stay in float, since integer kernels would fail at some size.
+    /// Layers that must stay in float, since their ranges or their integer kernels would fail at some size.
     pub float_layers: Vec<String>,
 }
 
@@ -40,7 +40,7 @@ impl OpenSizes {
         let simplify = |graph: &mut Graph| passes::simplify(graph, options).map(drop);
         let mut simplified = rewrite_alike(&literal, &mut vetoes, &simplify, probes.progress())?;
 
-        let float_layers = if settings.needs_ranges() { open_sums(&simplified) } else { Vec::new() };
+        let float_layers = if settings.needs_ranges() { growth::layers_for_float(&simplified) } else { Vec::new() };
         let settings = settings.raising(float_layers.iter().map(|name| (name.as_str(), Precision::Float32)));
         let expand = |graph: &mut Graph| settings.expanded(graph).map(|expanded| *graph = expanded);
         let mut further = vetoes.clone();
@@ -110,14 +110,6 @@ fn rewrite_alike(
         return Ok(done);
     }
     Err(Error::internal("the rewrites of the model's sizes never fall into step"))
-}
-
-/// The sums and means along an open innermost axis. XNNPACK's int8 kernel overflows on a long one.
-fn open_sums(sizes: &[Graph]) -> Vec<String> {
-    let is_open = |node: &&quantize_graph::Node| {
-        !sizes.iter().map(|graph| innermost_run(graph, graph.node(node.id)).map(|(_, run)| run)).all_equal()
-    };
-    sizes[0].nodes().filter(is_open).filter_map(|node| node.trace.names().next()).map(str::to_owned).unique().collect()
 }
 
 /// Holds what the file gives at a withheld size against `wanted`, the graph that it should be there.

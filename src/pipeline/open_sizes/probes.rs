@@ -1,8 +1,10 @@
 //! Finds other sizes that the source takes, and imports it at each.
 
+use std::cell::RefCell;
+
 use itertools::Itertools;
 use quantize_converter::{DeclaredInputs, Dimension, ImportOptions, InputAxis, Module};
-use quantize_graph::{Error, ErrorKind, Graph, Result};
+use quantize_graph::{Error, ErrorKind, Graph, Result, Warning};
 use quantize_quantizer::Progress;
 
 use super::{WITHHELD, constants};
@@ -16,8 +18,8 @@ const BATCHES: [usize; 6] = [3, 2, 5, 4, 7, 6];
 const ROUND: usize = 32;
 /// One probe is at least this large, so that no size seems fixed only because strides have brought it down to 1.
 const LARGE: usize = 301;
-/// A sequence is also tried this long, and very short, since a source may cut it to some length.
-const HUGE: usize = 2100;
+/// A source may cut a size to some length. So each is also tried very small, and at the first of these that can be imported.
+const HUGE: [usize; 3] = [1 << 20, 1 << 16, 2100];
 const TRIES_FOR_SHORTEST: usize = 8;
 const MOST_FITTED: usize = 9;
 const TRIES_PER_PROBE: usize = 4;
@@ -29,6 +31,7 @@ pub(in crate::pipeline) struct Probes<'j> {
     pub example: Graph,
     /// They have the same ops as the example, and the same constants but for a few integers.
     pub others: Vec<Probe>,
+    pub warning: Option<Warning>,
 }
 
 pub(in crate::pipeline) struct Probe {
@@ -51,6 +54,8 @@ struct Prober<'a> {
     job: &'a Job,
     inputs: &'a DeclaredInputs,
     example: Graph,
+    /// Why the source has ruled sizes out, where no op of it fails on them.
+    conditions: RefCell<Vec<Error>>,
 }
 
 impl<'j> Probes<'j> {
@@ -65,7 +70,12 @@ impl<'j> Probes<'j> {
         if named.is_empty() {
             return Ok(None);
         }
-        let prober = Prober { job, inputs, example: import(job, &sizes_with(inputs, []), true)? };
+        let prober = Prober {
+            job,
+            inputs,
+            example: import(job, &sizes_with(inputs, []), true)?,
+            conditions: RefCell::default(),
+        };
         let mut groups: Vec<Group> = Vec::new();
         for axes in &named {
             if !groups.iter().any(|group| group.axes.contains(&axes[0])) {
@@ -74,10 +84,15 @@ impl<'j> Probes<'j> {
         }
         let (sizes, others): (Vec<_>, Vec<_>) =
             prober.probes(&groups)?.into_iter().map(|probe| (probe.sizes, probe.graph)).unzip();
+        let warning = prober.conditions.take().into_iter().next().map(|condition| {
+            Warning::new("the export holds only for some sizes, and the file does not check that")
+                .listing([condition.message].into_iter().chain(condition.details))
+                .help("keep to those sizes in the app")
+        });
         let mut graphs = [vec![prober.example], others].concat();
         constants::compute_varying(&mut graphs)?;
         let others = sizes.into_iter().zip(graphs.split_off(1)).map(|(sizes, graph)| Probe { sizes, graph }).collect();
-        Ok(Some(Self { job, example: graphs.remove(0), others }))
+        Ok(Some(Self { job, example: graphs.remove(0), others, warning }))
     }
 
     pub fn withheld(&self) -> &[Probe] {
@@ -182,37 +197,43 @@ impl Prober<'_> {
         for group in groups {
             let alone = |size: usize| with(&|other| if other.axes == group.axes { size } else { other.example });
             probes.extend(self.probe(alone(group.large))?);
-            if others == 1 && !self.inputs.is_batch(group.axes[0]) {
-                probes.extend(self.extremes(group, &alone)?);
+            if !self.inputs.is_batch(group.axes[0]) {
+                let huge = HUGE.iter().filter_map(|size| size.checked_sub(group.large));
+                probes
+                    .extend(self.first_alike(huge.map(|more| alone(group.large + more.next_multiple_of(group.step)))));
             }
         }
+        let small = |steps: usize| {
+            with(&|group| match (2..group.example)
+                .filter(|size| (group.example - size).is_multiple_of(group.step))
+                .nth(steps)
+            {
+                Some(size) if !self.inputs.is_batch(group.axes[0]) => size,
+                _ => group.example,
+            })
+        };
+        probes.extend(self.first_alike((0..TRIES_FOR_SHORTEST).filter(|_| others > 0).map(small)));
         Ok(probes)
     }
 
-    /// The shortest sequence that takes the same ops, and a huge one. Either may be more than we can import.
-    fn extremes(&self, group: &Group, alone: &dyn Fn(usize) -> Sizes) -> Result<Vec<Probe>> {
-        let short = (2..group.example).filter(|size| (group.example - size).is_multiple_of(group.step));
-        let mut probes =
-            Vec::from_iter(short.take(TRIES_FOR_SHORTEST).find_map(|size| self.probe(alone(size)).ok()?.ok()));
-        let huge = alone(group.large + HUGE.saturating_sub(group.large).next_multiple_of(group.step));
-        if let Some(Ok(graph)) = (group.large < HUGE).then(|| import(self.job, &huge, true)) {
-            probes.push(self.in_step(huge, graph)?);
-        }
-        Ok(probes)
-    }
-
-    fn in_step(&self, sizes: Sizes, mut graph: Graph) -> Result<Probe> {
-        self.example.check_in_step(&graph)?;
-        graph.share_constants_of(&self.example);
-        Ok(Probe { sizes, graph })
+    /// An extreme size may be more than we can import, or take other ops only because of our own limits.
+    fn first_alike(&self, mut candidates: impl Iterator<Item = Sizes>) -> Option<Probe> {
+        candidates.find_map(|sizes| self.probe(sizes).ok()?.ok())
     }
 
     /// The inner error says that the source itself does not take these sizes. What only we cannot do at them is the outer one.
     fn probe(&self, sizes: Sizes) -> Result<Result<Probe>> {
         self.job.watcher.poll()?;
         match import(self.job, &sizes, true) {
-            Ok(graph) => self.in_step(sizes, graph).map(Ok),
-            Err(error) if matches!(error.kind, ErrorKind::Model | ErrorKind::Options) => Ok(Err(error)),
+            Ok(mut graph) => {
+                self.example.check_in_step(&graph)?;
+                graph.share_constants_of(&self.example);
+                Ok(Ok(Probe { sizes, graph }))
+            }
+            Err(error) if matches!(error.kind, ErrorKind::Model | ErrorKind::Options) => {
+                self.conditions.borrow_mut().extend((error.kind == ErrorKind::Options).then(|| error.clone()));
+                Ok(Err(error))
+            }
             Err(error) => {
                 let sizes = sizes.iter().map(|(dimension, size)| format!("{dimension}={size}")).join(", ");
                 Err(error

@@ -1,6 +1,6 @@
 //! The parts of scaled dot-product attention.
 
-use quantize_graph::{Binary, Build, Comparison, DType, Error, Op, Reduction, Result, ValueId, shape};
+use quantize_graph::{Binary, Build, Comparison, DType, Error, Op, Reduction, Result, Tensor, ValueId, shape};
 
 use super::{compare_number, number_binary, pick, select};
 use crate::import::builder::Builder;
@@ -19,7 +19,9 @@ pub(crate) fn for_each_head(b: &mut Builder, x: ValueId, heads: usize) -> Result
 }
 
 fn is_all_true(b: &Builder, x: ValueId) -> bool {
-    b.constant_of(x).is_some_and(|known| known.splat() == Some(1.0))
+    // A large mask is not folded, so at an open size only a single truth says the same at every size.
+    let is_sure = |known: &&Tensor| !b.has_open_sizes() || known.elements() == 1;
+    b.constant_of(x).filter(is_sure).is_some_and(|known| known.splat() == Some(1.0))
 }
 
 /// The softmax of `scores` over the keys that are `allowed` by position and by `mask`, which has booleans or terms to add.

@@ -27,8 +27,12 @@ pub(super) fn spare_faulty_kernels(sparing: &mut Sparing<'_>) {
 fn is_faulty(sparing: &Sparing<'_>, node: &Node) -> bool {
     let (graph, is_int16) = (sparing.graph, sparing.precision(node) == Precision::Int16);
     match node.op {
-        Op::Reduce { kind: Reduction::Mean | Reduction::Sum, .. } if is_int16 => {
-            graph.ty(node.input(0)).elements() > graph.ty(node.output()).elements().saturating_mul(MOST_INT16_TERMS)
+        Op::Reduce { kind: Reduction::Mean | Reduction::Sum, ref axes, .. } if is_int16 => {
+            // An open innermost axis is in float already.
+            let may_grow = graph.has_open_sizes() && *axes != [graph.shape(node.input(0)).len() - 1];
+            may_grow
+                || graph.ty(node.input(0)).elements()
+                    > graph.ty(node.output()).elements().saturating_mul(MOST_INT16_TERMS)
         }
         // A layer's weights get a scale that keeps its sums in 32 bits. Two activations have no such freedom.
         Op::BatchMatMul { .. } if !is_int16 => {
