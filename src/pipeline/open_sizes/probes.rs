@@ -212,7 +212,10 @@ impl Prober<'_> {
                 _ => group.example,
             })
         };
+        // Most exports rule out an inner size of 1, for which they hold all the same.
+        let conditions = self.conditions.take();
         probes.extend(self.first_alike((0..TRIES_FOR_SHORTEST).filter(|_| others > 0).map(small)));
+        self.conditions.replace(conditions);
         Ok(probes)
     }
 
