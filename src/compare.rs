@@ -4,7 +4,7 @@ use quantize_converter::{DEFAULT_SIGNATURE, Module};
 use quantize_graph::Result;
 use quantize_quantizer::{Progress, Samples};
 
-use crate::pipeline::{Loaded, Opened, Signatures};
+use crate::pipeline::{Loaded, Opened, Signatures, unmeasured_notices};
 use crate::report::{Checks, Pair, poor_accuracy};
 use crate::{Inspection, Job, Model, Options, Report, Warning};
 
@@ -17,6 +17,7 @@ pub(crate) fn compare(job: &Job, other: &Model) -> Result<Report> {
     warnings.append(&mut counterpart.warnings);
     let (source, converted) = (&model.graph, &counterpart.graph);
 
+    warnings.extend(unmeasured_notices(source));
     warnings.extend(samples.label(source, options)?);
     warnings.extend(samples.label_by_subfolders(source));
     let pair = Pair::by_name(source, converted, options, &mut warnings)?;

@@ -5,14 +5,14 @@ use std::path::Path;
 
 use ndarray::ArrayViewD;
 use quantize_engine::{Program, inexact_nodes};
-use quantize_graph::{self as graph, Graph, Result, Tensor};
+use quantize_graph::{self as graph, Graph, Op, Result, Tensor};
 use quantize_quantizer::{Progress, Samples};
 use rayon::prelude::*;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipWriter};
 
 use crate::error::{counted, suggesting};
-use crate::pipeline::{Loaded, Signatures};
+use crate::pipeline::{Loaded, Signatures, unmeasured_notices};
 use crate::{Array, Job, Kernels, Number, Warning, files};
 
 /// A name in a zip archive has a 16-bit length.
@@ -70,6 +70,8 @@ pub(crate) fn run(job: &Job, kernels: Kernels) -> Result<Outputs> {
     job.watcher.begin("reading the model", 0);
     let Loaded { model, mut samples, mut warnings, .. } = Loaded::new(&mut Signatures::of(job, None)?.open_first()?)?;
     let graph = model.graph;
+    check_runnable(&graph)?;
+    warnings.extend(unmeasured_notices(&graph));
     warnings.extend(inexact(&graph, kernels));
     warnings.extend(samples.order_notice());
 
@@ -98,6 +100,18 @@ pub(crate) fn run(job: &Job, kernels: Kernels) -> Result<Outputs> {
     };
     let arrays = graph.visible_outputs().iter().enumerate().map(stack).collect::<Result<_>>()?;
     Ok(Outputs { arrays, warnings: Warning::all(warnings) })
+}
+
+fn check_runnable(graph: &Graph) -> Result<()> {
+    let fault = graph.nodes().find_map(|node| match &node.op {
+        Op::Custom(custom) => Some((node, format!("only the app has a kernel for the custom op {}", custom.name))),
+        Op::Count { .. } => {
+            Some((node, "the model decides a length as it runs, and the engine has fixed ones".to_owned()))
+        }
+        _ => None,
+    });
+    let help = "run the converted model in LiteRT";
+    fault.map_or(Ok(()), |(node, message)| Err(graph::Error::unsupported(message).at(&node.trace).help(help)))
 }
 
 fn inexact(graph: &Graph, kernels: Kernels) -> Option<graph::Warning> {

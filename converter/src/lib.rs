@@ -8,7 +8,8 @@ mod tflite;
 
 pub use import::{
     DeclaredAxis, DeclaredInput, DeclaredInputs, Dimension, Format, ImportOptions, InputAxis, InputSpec, InputValue,
-    ModelSource, ShapeHint, SignatureOutline, companions, import, pytorch_outline, signatures_of, stated_release,
+    MaskTrial, ModelSource, ShapeHint, SignatureOutline, companions, import, pytorch_outline, signatures_of,
+    stated_release,
 };
 pub use module::{DEFAULT_SIGNATURE, Module};
 pub use tflite::write::{ExportOptions, export};

@@ -23,6 +23,8 @@ pub struct Module {
     pub open_output_axes: Vec<Vec<usize>>,
     /// Whether it assigns to variables, which its other signatures may read.
     pub assigns_variables: bool,
+    /// Whether it needs a [`MaskTrial`](crate::MaskTrial).
+    pub assigns_under_masks: bool,
     /// Named buffers of a `.tflite` source that still hold after conversion.
     pub metadata: Vec<(String, Bytes)>,
     /// Files in the archive that was appended to a `.tflite` source, such as labels.

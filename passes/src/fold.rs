@@ -14,7 +14,7 @@ const MAX_JOINED_BYTES: usize = 1 << 26;
 ///
 /// A learned grid follows its weights through changes of layout.
 pub fn fold(op: &Op, inputs: &[&Tensor]) -> Result<Option<Vec<Tensor>>> {
-    if op.steers() {
+    if op.steers() || matches!(op, Op::Custom(_) | Op::Count { .. }) {
         return Ok(None);
     }
     let types = infer(op, &inputs.iter().map(|tensor| tensor.ty()).collect::<Vec<_>>())?;

@@ -28,6 +28,7 @@ pub(super) fn rules() -> Rules {
         merge_concats,
         merge_casts,
         slice_one_part,
+        seed_without_transpose,
     ]
 }
 
@@ -207,4 +208,11 @@ fn slice_one_part(graph: &Graph, slice: &Node) -> Rewrite {
     }
     require!(begin[axis] + size[axis].saturating_sub(1) * step[axis] < graph.shape(part)[axis]);
     graph.replace(&[slice], |patch| patch.add(Op::Slice { begin, size: size.clone(), step: step.clone() }, &[part]))
+}
+
+/// A file does not read what seeds noise, and the engine reads it in any order.
+fn seed_without_transpose(graph: &Graph, node: &Node) -> Rewrite {
+    require!(matches!(node.op, Op::Random { .. }));
+    let transpose = graph.producer(node.input(0)).filter(|maker| matches!(maker.op, Op::Transpose { .. }))?;
+    graph.replace(&[node], |patch| reapply(patch, node, transpose.input(0)))
 }

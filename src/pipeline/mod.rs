@@ -23,5 +23,6 @@ pub(crate) use convert::convert;
 pub(crate) use import::Fingerprint;
 pub(crate) use join::Joined;
 pub(crate) use model_files::ModelFiles;
+pub(crate) use notices::unmeasured_notices;
 pub(crate) use signatures::{Opened, Signatures};
 pub(crate) use simplify::Loaded;

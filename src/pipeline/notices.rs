@@ -1,7 +1,7 @@
 //! Tells the user what a conversion did unasked.
 
 use itertools::Itertools;
-use quantize_graph::Warning;
+use quantize_graph::{Graph, Op, Warning};
 use quantize_quantizer::Quantized;
 
 use crate::Report;
@@ -26,4 +26,28 @@ pub(super) fn outlier_notice(samples: &SampleSet, runs: &[usize]) -> Warning {
     Warning::new(message)
         .listing([format!("counted from 0: {}{more}", numbers.iter().take(SHOWN).join(", "))])
         .help("if they are faults, mend or remove them; if they matter, give others like them as --validation")
+}
+
+/// Of the ops that the engine only stands in for.
+pub(crate) fn unmeasured_notices(graph: &Graph) -> Vec<Warning> {
+    let notice = |is_meant: fn(&Op) -> bool, message: &str, help: &str| {
+        let labels = graph.nodes().filter(|node| is_meant(&node.op)).map(|node| node.trace.label());
+        Some(Warning::new(message).listing(labels.unique()).help(help)).filter(|notice| !notice.details.is_empty())
+    };
+    let custom = notice(
+        |op| matches!(op, Op::Custom(_)),
+        "the model has custom ops: only what goes into them is measured, and what follows them stays float",
+        "register their kernels in the app",
+    );
+    let noise = notice(
+        |op| matches!(op, Op::Random { .. }),
+        "the model draws random numbers, and LiteRT draws others than its source would",
+        "to compare the two, make the noise an input",
+    );
+    let counts = notice(
+        |op| matches!(op, Op::Count { .. }),
+        "the model decides lengths as it runs; the shapes and figures here are for one length",
+        "in the app, read each output's shape after the call",
+    );
+    [custom, noise, counts].into_iter().flatten().collect()
 }

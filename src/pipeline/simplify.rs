@@ -1,11 +1,12 @@
 //! The second stage: a signature simplified, and held against the one that was imported.
 
-use quantize_converter::{DeclaredInputs, Format, ImportOptions, Module};
-use quantize_graph::{Graph, Result, SignatureId, Warning};
+use quantize_converter::{DeclaredInputs, Format, ImportOptions, MaskTrial, Module};
+use quantize_graph::{Error, Graph, Result, SignatureId, Warning};
 use quantize_passes::{self as passes, PassOptions, Simplified};
 use quantize_quantizer::{Progress, Samples, Settings};
 
 use super::import::{Imported, idle_columns};
+use super::notices::unmeasured_notices;
 use super::open_sizes::{OpenSizes, Probes};
 use super::plausibility::refusal;
 use super::signatures::Opened;
@@ -42,6 +43,8 @@ impl Verified {
         warnings.extend(probes.as_ref().and_then(|probes| probes.warning.clone()));
         let simplifier = Simplifier::new(&job, &float, options, Some(settings));
         let checking = samples.as_ref().or(validation.as_ref()).map(|samples| samples as &dyn Samples);
+        simplifier.check_masks(&float, checking)?;
+        warnings.extend(unmeasured_notices(&float.graph));
         let (Rewritten { simplified, expanded, done }, reference, open_sizes) =
             simplifier.run(std::mem::take(&mut float.graph), checking, probes.as_ref())?;
         float.graph = expanded;
@@ -82,6 +85,7 @@ impl Loaded {
             return Ok(Self { model, samples, reference: Reference::default(), warnings });
         }
         let simplifier = Simplifier::new(job, &model, PassOptions::default(), None);
+        simplifier.check_masks(&model, Some(&samples))?;
         let (rewritten, reference, _) = simplifier.run(std::mem::take(&mut model.graph), Some(&samples), None)?;
         warnings.extend(rewritten.done.warnings);
         Ok(Self { model: Module { graph: rewritten.simplified, ..model }, samples, reference, warnings })
@@ -204,11 +208,30 @@ impl<'a> Simplifier<'a> {
         }
     }
 
+    /// See [`MaskTrial`].
+    fn check_masks(&self, literal: &Module, samples: Option<&dyn Samples>) -> Result<()> {
+        if !literal.assigns_under_masks {
+            return Ok(());
+        }
+        let exact = Reference::of(&self.import_for(Some(MaskTrial::Exact))?, samples, &mut Vec::new())?;
+        if exact.is_met_by(&self.import_for(Some(MaskTrial::Padded))?) {
+            return Ok(());
+        }
+        Err(Error::unsupported(
+            "the model assigns under a mask, and the rows that masks select may depend on each other",
+        )
+        .help("write y[mask] = f(x[mask]) as where(mask, f(x), y) in the source"))
+    }
+
     /// Reads the model again. Keeping the first copy would hold all its weights twice.
     fn import(&self) -> Result<Graph> {
+        self.import_for(None)
+    }
+
+    fn import_for(&self, mask_trial: Option<MaskTrial>) -> Result<Graph> {
         let shape_hint =
             |name: &str, _: Option<&[Option<usize>]>| self.inputs.0[self.inputs.position(name)?].shape.clone();
-        let base = ImportOptions { shape_hint: Some(&shape_hint), ..ImportOptions::default() };
+        let base = ImportOptions { shape_hint: Some(&shape_hint), mask_trial, ..ImportOptions::default() };
         Ok(self.job.model.import_with(&self.job.options, base)?.graph)
     }
 }

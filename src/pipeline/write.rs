@@ -1,15 +1,16 @@
 //! The stage that turns the quantized graph into bytes, and reads those back.
 
+use std::rc::Rc;
+
 use bytes::Bytes;
 use itertools::{Itertools, izip};
-use quantize_converter::{self as converter, DEFAULT_SIGNATURE, ExportOptions, Module};
+use quantize_converter::{self as converter, DEFAULT_SIGNATURE, ExportOptions, ImportOptions, Module};
 use quantize_graph::{Error, Graph, Result};
 use quantize_quantizer::{Progress, Quantized};
 use quantize_targets::{avoid_runtime_faults, check_target};
 
 use super::Joined;
-use super::open_sizes::{WITHHELD, check_written};
-use crate::samples::Catalog;
+use super::open_sizes::{WITHHELD, check_written, decided_lengths};
 use crate::{Input, Inspection, Job, Model, Options};
 
 pub(super) struct Written {
@@ -64,7 +65,10 @@ fn read(file: &Model, signature: &Module, sized: &Graph) -> Result<Module> {
     let input =
         ports.map(|port| Input { name: port.name.clone(), shape: Some(sized.shape(port.value).to_vec()) }).collect();
     let key = signature.signature_key.as_deref().unwrap_or(DEFAULT_SIGNATURE);
-    file.import(&Options { signature: Some(key.to_owned()), input, ..Options::default() }, &Catalog::default())
+    let lengths = decided_lengths(sized);
+    let decided_sizes = Rc::new(move |place: usize, usual| lengths.get(place).copied().unwrap_or(usual));
+    let base = ImportOptions { decided_sizes: Some(decided_sizes), ..ImportOptions::default() };
+    file.import_with(&Options { signature: Some(key.to_owned()), input, ..Options::default() }, base)
 }
 
 fn unreadable(error: Error) -> Error {

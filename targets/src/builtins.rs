@@ -472,6 +472,27 @@ pub(crate) fn builtin(op: &Op) -> Builtin {
             since: [(1, 205); 3], micro_method: "", ethos: npus(No, No),
             litert: kernels(FLOAT, No, ANY), micro: kernels(NONE, No, ANY), later: nothing,
         },
+        Op::Random { .. } => Builtin {
+            since: [(1, 208); 3], micro_method: "", ethos: npus(No, No),
+            litert: kernels(ALL, No, ANY), micro: kernels(NONE, No, ANY), later: nothing,
+        },
+        Op::Count { .. } => Builtin {
+            since: [(1, 114); 3], micro_method: "", ethos: npus(No, No),
+            litert: kernels(&[I32], No, ANY), micro: kernels(NONE, No, ANY), later: nothing,
+        },
+        Op::NonMaxSuppression { .. } => Builtin {
+            since: [(1, 201); 3], micro_method: "", ethos: npus(No, No),
+            litert: kernels(FLOAT, No, ANY), micro: kernels(NONE, No, ANY), later: nothing,
+        },
+        Op::Detect(_) => Builtin {
+            since: [(1, 114); 3], micro_method: "AddDetectionPostprocess", ethos: npus(No, No),
+            litert: kernels(FLOAT, No, ANY), micro: kernels(FLOAT, No, ANY), later: nothing,
+        },
+        // The app brings its kernel.
+        Op::Custom(_) => Builtin {
+            since: [(1, 105); 3], micro_method: "AddCustom", ethos: npus(No, No),
+            litert: kernels(ALL, No, ANY), micro: kernels(ALL, No, ANY), later: nothing,
+        },
         Op::Lstm { .. } => Builtin {
             since: [(1, 114), (1, 207), (1, 207)], micro_method: "AddUnidirectionalSequenceLSTM", ethos: npus(No, No),
             litert: kernels(FLOAT, Int8, ANY), micro: kernels(FLOAT, Int8, ANY), later: nothing,

@@ -1,12 +1,13 @@
 //! The graph under construction, as importers see it.
 
 use std::collections::HashMap;
+use std::rc::Rc;
 
 use itertools::Itertools;
-use quantize_graph::{Build, Error, Graph, Op, Result, Structure, Tensor, TensorType, Trace, ValueId};
+use quantize_graph::{Build, Error, Graph, Node, Op, Result, Structure, Tensor, TensorType, Trace, ValueId};
 use quantize_passes::fold;
 
-use super::options::{ImportOptions, InputValue, plain_name};
+use super::options::{DecidedSizes, ImportOptions, InputValue, plain_name};
 
 /// Stamps each op with the source node being imported, and folds constants as it goes. That is how
 /// shape arithmetic disappears: by the time an op needs a shape, it is a constant.
@@ -24,6 +25,10 @@ pub(crate) struct Builder {
     has_open_sizes: bool,
     /// With open sizes, the result of an op on constants is only known here. The graph gets the op, whose result this gives.
     unfolded: HashMap<ValueId, ValueId>,
+    decided_sizes: Option<Rc<DecidedSizes>>,
+    /// Each size that the running model decides: what decides it, and the numbers up to it.
+    counts: Vec<(ValueId, ValueId)>,
+    noises: usize,
 }
 
 /// A state that the model keeps.
@@ -36,7 +41,12 @@ struct Kept {
 
 impl Builder {
     pub fn new(options: &ImportOptions<'_>) -> Self {
-        Self { values: options.values.clone(), has_open_sizes: options.has_open_sizes, ..Self::default() }
+        Self {
+            values: options.values.clone(),
+            has_open_sizes: options.has_open_sizes,
+            decided_sizes: options.decided_sizes.clone(),
+            ..Self::default()
+        }
     }
 
     /// As far as it is built.
@@ -97,6 +107,36 @@ impl Builder {
     pub fn set_memory(&mut self, memory: &[ValueId]) {
         for (place, kept) in self.kept.iter_mut().enumerate() {
             kept.current = memory.get(place).copied().unwrap_or(kept.input);
+        }
+    }
+
+    /// The int32 from 0 up to `limit`, which the running model computes. Those of one `cause` are equally many.
+    pub fn count_to(&mut self, limit: ValueId, cause: ValueId, usual: usize) -> Result<ValueId> {
+        if let Some(&(_, numbers)) = self.counts.iter().find(|(known, _)| *known == cause) {
+            return Ok(numbers);
+        }
+        self.refuse_in_loop("the shape of its result depends on values")?;
+        let length = self.decided_sizes.as_ref().map_or(usual, |decide| decide(self.counts.len(), usual));
+        let numbers = self.add_node(Op::Count { length }, &[limit])?[0];
+        self.counts.push((cause, numbers));
+        Ok(numbers)
+    }
+
+    /// Standard normal, or uniform in 0..1.
+    pub fn noise(&mut self, is_normal: bool, shape: Vec<usize>) -> Result<ValueId> {
+        self.refuse_in_loop("it draws random numbers")?;
+        let sample = self.graph.inputs().first().ok_or_else(|| Error::unsupported("the model has no input"))?.value;
+        self.noises += 1;
+        self.add(Op::Random { is_normal, shape, stream: self.noises }, &[sample])
+    }
+
+    /// An op that reads nothing of a loop would move out of it.
+    fn refuse_in_loop(&self, why: &str) -> Result<()> {
+        let depth =
+            |node: &Node| i32::from(node.op == Op::LoopStart) - i32::from(matches!(node.op, Op::LoopEnd { .. }));
+        match self.graph.nodes().map(depth).sum() {
+            0 => Ok(()),
+            _ => Err(Error::unsupported(format!("{why}, inside a loop"))),
         }
     }
 

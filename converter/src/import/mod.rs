@@ -22,7 +22,7 @@ use std::path::PathBuf;
 pub use self::torch::pytorch_outline;
 pub use format::Format;
 pub use interface::{DeclaredAxis, DeclaredInput, DeclaredInputs, Dimension, InputAxis};
-pub use options::{ImportOptions, InputSpec, InputValue, ShapeHint};
+pub use options::{ImportOptions, InputSpec, InputValue, MaskTrial, ShapeHint};
 use quantize_graph::{Error, ErrorKind, Result};
 use quantize_targets::RuntimeVersion;
 pub use signatures::SignatureOutline;

@@ -56,6 +56,16 @@ impl InputValue {
 /// declares, if it declares a rank.
 pub type ShapeHint<'a> = dyn Fn(&str, Option<&[Option<usize>]>) -> Option<Vec<usize>> + 'a;
 
+pub type DecidedSizes = dyn Fn(usize, usize) -> usize;
+
+/// Where a model assigns under a mask, the rows that it selects are padded to a fixed number. That is right only if no row
+/// depends on another. For a trial of that, each mask is true at every other place, and each assignment is an output.
+#[derive(Clone, Copy, PartialEq)]
+pub enum MaskTrial {
+    Exact,
+    Padded,
+}
+
 #[derive(Clone, Default)]
 pub struct ImportOptions<'a> {
     /// Inputs to fix the shape of, or tensors to start the model at.
@@ -70,6 +80,9 @@ pub struct ImportOptions<'a> {
     pub sizes: Vec<(Dimension, usize)>,
     /// Whether the model is also imported at other sizes, and all those graphs are to have the same ops.
     pub has_open_sizes: bool,
+    /// The length to import each size at that the running model decides, from its place among those and its usual length.
+    pub decided_sizes: Option<Rc<DecidedSizes>>,
+    pub mask_trial: Option<MaskTrial>,
     pub signature: Option<String>,
     pub debug_info: Option<PathBuf>,
     pub shape_hint: Option<&'a ShapeHint<'a>>,

@@ -1,5 +1,6 @@
 //! The `.tflite` format: a reader, a writer, and what the two must agree on.
 
+pub(crate) mod detection;
 mod ops;
 pub(crate) mod read;
 pub(crate) mod write;

@@ -133,6 +133,11 @@ pub(super) fn written(op: &Op, inputs: &[&TensorType], output: &TensorType) -> F
 
         Op::UpdateSlice => without(vec![Input(1), Input(2), x]),
         Op::Rfft => without(vec![x, vector(&inputs[0].shape[inputs[0].rank() - 2..])]),
+        Op::Random { ref shape, .. } => without(vec![vector(shape)]),
+        Op::Count { .. } => without(vec![scalar(0), x, scalar(1)]),
+        Op::NonMaxSuppression { count } => without(vec![x, Input(1), scalar(count), Input(2), Input(3)]),
+        // The writer adds their own options.
+        Op::Detect(_) | Op::Custom(_) => without(all),
         // It has no peepholes, projection or layer norm. The writer fills in its state.
         Op::Lstm { time_major, cell_clip, .. } => {
             let (weights, biases) = ((0..lstm::BIASES.start).map(Input), lstm::BIASES.map(Input));

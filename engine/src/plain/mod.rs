@@ -3,9 +3,11 @@
 //! Floats compute in float32, with sums in float64. Integers compute in int64 and wrap to their type.
 //! A quantized op computes on the real numbers that its operands stand for.
 
+mod detection;
 mod elementwise;
 mod fourier;
 mod image;
+mod noise;
 mod normalize;
 mod number;
 mod reduce;
@@ -26,6 +28,11 @@ pub(crate) fn evaluate(op: &Op, inputs: &[&Tensor], outputs: &[&TensorType]) -> 
     let (x, ty) = (inputs[0], outputs[0]);
     Ok(vec![match op {
         Op::Rfft => return Ok(fourier::real_transform(x, ty)),
+        Op::NonMaxSuppression { count } => return Ok(detection::suppress(inputs, *count)),
+        Op::Detect(options) => return Ok(detection::detect(inputs, options, outputs)),
+        Op::Custom(_) => return Ok(outputs.iter().map(|&ty| Tensor::zeros(ty.clone())).collect()),
+        &Op::Random { is_normal, stream, .. } => noise::draw(x, stream, is_normal, ty),
+        Op::Count { length } => Tensor::vector((0..*length as i32).collect()),
         Op::Cast(_) => elementwise::cast(x, ty),
         Op::Quantize => Tensor::quantize(ty.clone(), &x.to_f32()),
         Op::Dequantize => f32::store(ty, x.to_f32().into_owned()),

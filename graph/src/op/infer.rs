@@ -189,6 +189,36 @@ fn output_types(op: &Op, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
             require!(is_row && x.dtype == DType::F32, "it needs rows of floats, whose length is a power of two");
             return Ok(vec![x.with_shape(spliced(&x.shape, x.rank() - 1, &[x.shape[x.rank() - 1] / 2 + 1])); 2]);
         }
+        Op::Random { shape, .. } => TensorType::f32(shape.clone()),
+        Op::Count { length } => {
+            require!(*x == TensorType::new(DType::I32, []), "its limit must be one int32");
+            TensorType::new(DType::I32, [*length])
+        }
+        Op::NonMaxSuppression { count } => {
+            require!(inputs.iter().all(|ty| ty.dtype == DType::F32), "it needs floats");
+            let fit = matches!((&x.shape[..], &inputs[1].shape[..]), ([boxes, 4], [scores]) if boxes == scores);
+            require!(
+                fit && inputs[2..].iter().all(|ty| ty.rank() == 0),
+                "it needs boxes, their scores and two numbers"
+            );
+            return Ok(vec![TensorType::new(DType::I32, [*count]), TensorType::new(DType::I32, [])]);
+        }
+        Op::Detect(detection) => {
+            require!(inputs.iter().all(|ty| ty.dtype == DType::F32), "it needs floats");
+            let (classes, rows) = (detection.classes, detection.rows());
+            let fit = match (&x.shape[..], &inputs[1].shape[..], &inputs[2].shape[..]) {
+                (&[1, boxes, (4..)], &[1, scored, scores], &[anchors, 4]) => {
+                    [scored, anchors] == [boxes; 2] && scores.checked_sub(classes).is_some_and(|more| more <= 1)
+                }
+                _ => false,
+            };
+            require!(fit && classes > 0 && rows > 0, "its boxes, scores and anchors do not fit {classes} classes");
+            return Ok([vec![1, rows, 4], vec![1, rows], vec![1, rows], vec![1]].map(TensorType::f32).into());
+        }
+        Op::Custom(custom) => {
+            require!(!custom.results.is_empty(), "it gives nothing");
+            return Ok(custom.results.clone());
+        }
 
         Op::Lstm { time_major, .. } => return fused_lstm(inputs, *time_major),
         Op::LoopStart => {

@@ -3,6 +3,7 @@
 //! No table here has a default arm, so the compiler asks for a new op's rows.
 
 mod activation;
+mod detection;
 mod facts;
 mod infer;
 mod kinds;
@@ -13,6 +14,7 @@ mod window;
 mod work;
 
 pub use activation::Activation;
+pub use detection::{Custom, Detection};
 pub use facts::ScaleRule;
 use facts::{Arithmetic, Facts, Layout, Operands, Values};
 pub use infer::infer;
@@ -212,6 +214,27 @@ pub enum Op {
     UpdateSlice,
     /// The real and the imaginary part of the spectrum of `[.., 1, n]`, where `n` is a power of two.
     Rfft,
+    /// Noise of `shape`: standard normal, or uniform in 0..1. A file draws it anew in each call. The engine seeds it with
+    /// `stream` and with its operand, which is an input of the model, so that two forms of a model get the same.
+    Random {
+        is_normal: bool,
+        shape: Vec<usize>,
+        stream: usize,
+    },
+    /// In a file, the int32 from 0 up to its operand, whose length the running model decides. The engine gives `length`
+    /// of them whatever the operand, so that this is one of the model's sizes.
+    Count {
+        length: usize,
+    },
+    /// `(boxes, scores, least overlap that suppresses, score to exceed)`, with boxes as two corners. It gives the int32
+    /// places of up to `count` boxes, best first and then zeros, and how many they are.
+    NonMaxSuppression {
+        count: usize,
+    },
+    /// `(encoded boxes, scores, anchors)` give boxes, classes, scores and their number.
+    Detect(Box<Detection>),
+    /// The engine gives zeros for it.
+    Custom(Box<Custom>),
 
     /// TFLite's fused LSTM: `(x, 4 input weights, 4 state weights, 4 biases, h, c)`, with gates in the order input, forget,
     /// candidate, output. It gives `h` for every step, and `c` too, which a file does not hold.
@@ -304,6 +327,10 @@ impl Op {
 
             Self::UpdateSlice => (IndicesThenData(2), Moved, Shared, Nothing, Own),
             Self::Rfft => (Data(1), Computed, Free, Arithmetic::Fourier, Own),
+            Self::Random { .. } | Self::Count { .. } => (Data(1), Computed, Free, Nothing, Own),
+            Self::NonMaxSuppression { .. } => (Data(4), Computed, Free, PerOperand, Own),
+            Self::Detect(_) => (Data(3), Computed, Free, PerOperand, Own),
+            Self::Custom(_) => (OneOrMore, Computed, Free, Nothing, Own),
 
             Self::Lstm { .. } => (Data(lstm::OPERANDS), Computed, Free, Arithmetic::Gates, Own),
             Self::LoopStart | Self::LoopEnd { .. } | Self::If => (OneOrMore, Computed, Free, Nothing, Own),
@@ -372,6 +399,12 @@ impl Op {
             Self::BatchToSpace { .. } => "BATCH_TO_SPACE_ND",
             Self::UpdateSlice => "DYNAMIC_UPDATE_SLICE",
             Self::Rfft => "RFFT2D",
+            Self::Random { is_normal: true, .. } => "RANDOM_STANDARD_NORMAL",
+            Self::Random { is_normal: false, .. } => "RANDOM_UNIFORM",
+            Self::Count { .. } => "RANGE",
+            Self::NonMaxSuppression { .. } => "NON_MAX_SUPPRESSION_V4",
+            Self::Detect(_) => Detection::NAME,
+            Self::Custom(_) => "CUSTOM",
             Self::Lstm { .. } => "UNIDIRECTIONAL_SEQUENCE_LSTM",
             Self::LoopStart | Self::LoopEnd { .. } => "WHILE",
             Self::If => "IF",

@@ -11,6 +11,7 @@ impl Op {
             Self::Reshape { shape: sizes }
             | Self::BroadcastTo { shape: sizes }
             | Self::ScatterNd { shape: sizes }
+            | Self::Random { shape: sizes, .. }
             | Self::Tile { multiples: sizes }
             | Self::Split { sizes, .. } => sizes.fill(0),
             Self::Slice { begin, size, .. } => [begin, size].into_iter().for_each(|sizes| sizes.fill(0)),
@@ -18,9 +19,11 @@ impl Op {
             | Self::SpaceToBatch { padding: amounts, .. }
             | Self::BatchToSpace { crops: amounts, .. } => amounts.fill([0; 2]),
             Self::TransposeConv { size, .. } | Self::Resize { size, .. } => size.fill(0),
-            Self::TopK { k: count } | Self::OneHot { depth: count, .. } | Self::LoopEnd { steps: Some(count), .. } => {
-                *count = 0
-            }
+            Self::TopK { k: count }
+            | Self::Count { length: count }
+            | Self::NonMaxSuppression { count }
+            | Self::OneHot { depth: count, .. }
+            | Self::LoopEnd { steps: Some(count), .. } => *count = 0,
             Self::Conv2d { .. }
             | Self::DepthwiseConv2d { .. }
             | Self::FullyConnected { .. }
@@ -52,6 +55,8 @@ impl Op {
             | Self::SpaceToDepth { .. }
             | Self::UpdateSlice
             | Self::Rfft
+            | Self::Detect(_)
+            | Self::Custom(_)
             | Self::Lstm { .. }
             | Self::LoopStart
             | Self::LoopEnd { steps: None, .. }

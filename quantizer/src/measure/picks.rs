@@ -3,9 +3,11 @@
 //! The size of an error in a class's number means nothing, and a near tie may fall either way in a sound model. So
 //! the scores are judged, and each pick by its *regret*: how much worse the source scores it than its own pick. The
 //! converted model then goes on from the source's picks, so that rows gathered in another order count as no error.
+//!
+//! Likewise where boxes are suppressed, noise is drawn or a custom op runs: what goes in is judged, and what comes out given.
 
 use itertools::Itertools;
-use quantize_graph::{Binary, Graph, Node, NodeId, Op, Result, Structure, Tensor, Unary, ValueId};
+use quantize_graph::{Binary, Graph, Node, NodeId, Op, Port, Result, Structure, Tensor, Unary, ValueId};
 
 use super::decibels;
 use super::figure::{Fault, Figure};
@@ -28,6 +30,7 @@ enum Kind {
     Largest { axis: usize, count: usize },
     Smallest { axis: usize },
     Threshold,
+    Given,
 }
 
 /// In the order of execution.
@@ -36,7 +39,7 @@ pub(super) fn find(graph: &Graph) -> Vec<Pick> {
     // One inside a loop or a branch is not made once in each run.
     let structure = Structure::of(graph);
     let made_once = graph.nodes().filter(|node| structure.as_ref().is_ok_and(|structure| !structure.is_in_body(node)));
-    made_once.filter_map(|node| Pick::of(graph, node, &is_answer)).collect()
+    made_once.flat_map(|node| Pick::of(graph, node, &is_answer).into_iter().chain(Pick::given(graph, node))).collect()
 }
 
 /// By value index: whether its truth values reach an output as they are.
@@ -56,9 +59,9 @@ fn answers(graph: &Graph) -> Vec<bool> {
     is_answer
 }
 
-fn dependent_outputs(graph: &Graph, value: ValueId) -> Vec<usize> {
+fn dependent_outputs(graph: &Graph, values: &[ValueId]) -> Vec<usize> {
     let mut depends = vec![false; graph.value_count()];
-    depends[value.index()] = true;
+    values.iter().for_each(|value| depends[value.index()] = true);
     for node in graph.nodes() {
         if node.inputs.iter().any(|input| depends[input.index()]) {
             node.outputs.iter().for_each(|output| depends[output.index()] = true);
@@ -84,10 +87,35 @@ impl Pick {
             Op::Compare(_) if is_answer[result.index()] && graph.shape(result) == shape => Kind::Threshold,
             _ => return None,
         };
-        let outputs = dependent_outputs(graph, result);
+        let outputs = dependent_outputs(graph, &[result]);
         let is_of_probabilities = is_probability(graph, scores);
         let counts = !outputs.is_empty() && graph.ty(result).elements() > 0;
         counts.then(|| Self { node: node.id, kind, scores, result, outputs, shape: shape.into(), is_of_probabilities })
+    }
+
+    /// As many as it takes to cover each variable operand and each result.
+    fn given(graph: &Graph, node: &Node) -> Vec<Self> {
+        let operands = node.inputs.iter().copied().filter(|&input| !is_fixed(graph, input)).collect_vec();
+        if operands.is_empty()
+            || !matches!(node.op, Op::NonMaxSuppression { .. } | Op::Detect(_) | Op::Custom(_) | Op::Random { .. })
+        {
+            return Vec::new();
+        }
+        let outputs = dependent_outputs(graph, &node.outputs);
+        let pick = |place: usize| {
+            let [scores, result] = [&operands, &node.outputs].map(|values| values[place % values.len()]);
+            let (shape, is_of_probabilities) = (graph.shape(scores).into(), is_probability(graph, scores));
+            Self {
+                node: node.id,
+                kind: Kind::Given,
+                scores,
+                result,
+                outputs: outputs.clone(),
+                shape,
+                is_of_probabilities,
+            }
+        };
+        (0..operands.len().max(node.outputs.len())).map(pick).collect()
     }
 
     pub fn is_like(&self, other: &Self) -> bool {
@@ -98,7 +126,7 @@ impl Pick {
     pub fn axis(&self) -> Option<usize> {
         match self.kind {
             Kind::Largest { axis, .. } | Kind::Smallest { axis } => Some(axis),
-            Kind::Threshold => None,
+            Kind::Threshold | Kind::Given => None,
         }
     }
 
@@ -112,12 +140,13 @@ impl Pick {
         match self.kind {
             Kind::Largest { count, .. } => count,
             Kind::Smallest { .. } | Kind::Threshold => 1,
+            Kind::Given => 0,
         }
     }
 
     pub fn figure(&self, scores: &Comparison<'_>, result: &Comparison<'_>) -> Figure {
         let mut figure = scores.figure();
-        if self.picked() < self.rivals() {
+        if (1..self.rivals()).contains(&self.picked()) {
             let name = scores.subject.parts.first().and_then(|part| part.name.as_deref());
             figure.lower(self.regret(scores, result), Fault::Picks, name);
         }
@@ -164,7 +193,7 @@ pub(super) fn probed(graph: &Graph, picks: &[Pick]) -> Result<Graph> {
         let types = graph.types(&node.outputs).into_iter().cloned().collect();
         let results = probed.add_typed_node(node.op.clone(), &inputs, types, node.trace.clone())?;
         copies.extend(node.outputs.iter().copied().zip(results));
-        if let Some(pick) = picks.next_if(|pick| pick.node == node.id) {
+        while let Some(pick) = picks.next_if(|pick| pick.node == node.id) {
             taps.extend([copies[&pick.scores], copies[&pick.result]]);
             copies.insert(pick.result, probed.add_input("", graph.ty(pick.result).clone())?);
         }
@@ -177,5 +206,9 @@ pub(super) fn probed(graph: &Graph, picks: &[Pick]) -> Result<Graph> {
 /// The source's `picks`, as the last inputs of the `probed` converted graph take them.
 pub fn given_picks(probed: &Graph, picks: &[Tensor]) -> Vec<Tensor> {
     let ports = &probed.inputs()[probed.inputs().len() - picks.len()..];
-    ports.iter().zip(picks).map(|(port, pick)| Tensor::from_i64(probed.ty(port.value).clone(), pick.to_i64())).collect()
+    let as_taken = |(port, pick): (&Port, &Tensor)| match probed.ty(port.value) {
+        ty if ty == pick.ty() => pick.clone(),
+        ty => Tensor::from_i64(ty.clone(), pick.to_i64()),
+    };
+    ports.iter().zip(picks).map(as_taken).collect()
 }

@@ -123,7 +123,7 @@ pub(super) fn solve(graph: &Graph, assignment: &Assignment, ranges: &Ranges, set
 fn exemption_warning(graph: &Graph, exempt: &[ValueId]) -> Option<Warning> {
     let ports = graph.inputs().iter().chain(graph.outputs()).filter(|port| exempt.contains(&port.value));
     let warning =
-        Warning::new("these hold ids or indices, which a scale would change, so they stay float32 despite --io")
+        Warning::new("these hold ids, indices or the results of a custom op, which a scale would change, so they stay float32 despite --io")
             .listing(ports.map(|port| port.name.clone()))
             .help("for an interface without floats, make them int32 in the source model");
     (!exempt.is_empty()).then_some(warning)

@@ -1,7 +1,7 @@
 //! The tensors whose errors count, each weighed by its own signal as the measure of error does.
 
 use itertools::Itertools;
-use quantize_graph::{Graph, Op, Tensor, ValueId};
+use quantize_graph::{Graph, Node, Op, Tensor, ValueId};
 
 use super::Goal;
 use crate::calibration::is_activation;
@@ -17,13 +17,15 @@ pub(crate) struct OutputPart {
 
 pub(crate) fn output_parts(graph: &Graph) -> Vec<OutputPart> {
     // The size of an error in a class's number means nothing, so its scores stand in for it.
-    let scores = |part| {
-        let pick = graph.producer(part).filter(|maker| matches!(maker.op, Op::ArgMax { .. } | Op::ArgMin { .. }));
-        pick.map_or(part, |pick| pick.input(0))
+    let scores = |part| match graph.producer(part) {
+        Some(Node { op: Op::ArgMax { .. } | Op::ArgMin { .. } | Op::Detect(_) | Op::Custom(_), inputs, .. }) => {
+            inputs.clone()
+        }
+        _ => vec![part],
     };
     let mut parts = Vec::new();
     for (output, port) in graph.visible_outputs().iter().enumerate() {
-        for value in joined_parts(graph, port.value).into_iter().map(scores) {
+        for value in joined_parts(graph, port.value).into_iter().flat_map(scores) {
             let softmax = graph.producer(value).filter(|maker| maker.op == Op::Softmax { beta: 1.0 });
             let logits = softmax.map(|softmax| softmax.input(0)).filter(|&logits| is_activation(graph, logits));
             parts.extend(is_activation(graph, value).then_some(OutputPart { output, value, logits }));

@@ -58,6 +58,7 @@ impl Sizes<'_> {
             Op::Cumsum { axis, .. } | Op::ArgMax { axis, .. } | Op::ArgMin { axis, .. } if self.is_open(x, axis) => {
                 of_sum
             }
+            Op::Count { .. } => Some(Trend::Grows),
             Op::LogSoftmax if self.is_open(x, last) => Some(Trend::Grows),
             Op::Softmax { .. } => self.is_open(x, last).then_some(Trend::Thins),
             Op::Unary(Unary::Sin | Unary::Cos | Unary::Tanh | Unary::Logistic) | Op::L2Normalize | Op::Compare(_) => {

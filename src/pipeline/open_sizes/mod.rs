@@ -1,4 +1,5 @@
 //! Sizes that stay open. Every pass, the engine and the quantizer see fixed shapes; the model goes through them at several.
+//! That holds for the sizes that the app chooses, and for those that the model decides as it runs.
 //!
 //! 1. [`probes`] imports it at other sizes, and [`constants`] has it compute those constants that differ between them.
 //! 2. [`OpenSizes::settle`] vetoes each rewrite that does not apply alike at all sizes.
@@ -13,11 +14,11 @@ mod replay;
 
 use itertools::{Itertools, izip};
 use quantize_engine::{Kernels, run_by_node};
-use quantize_graph::{Error, Graph, Result, Tensor, Trace, Vetoes, cannot_stay_open};
+use quantize_graph::{Error, Graph, Op, Result, Tensor, Trace, Vetoes, cannot_stay_open};
 use quantize_passes::{self as passes, PassOptions};
 use quantize_quantizer::{Precision, Progress, Settings};
 
-pub(super) use self::probes::Probes;
+pub(super) use self::probes::{Probes, decided_lengths};
 use super::verify::{Integers, is_negligible, seeded};
 
 /// How many of the other sizes only check the result.
@@ -122,6 +123,8 @@ pub(super) fn check_written(wanted: &Graph, read_back: Result<Graph>) -> Result<
         run_by_node(graph, Kernels::Reference, &[inputs]).ok()?.pop()
     };
     let samples = Integers::ALL.into_iter().filter_map(|integers| seeded(wanted, integers).pop());
+    // Each draws other noise.
+    let samples = samples.filter(|_| !wanted.nodes().any(|node| matches!(node.op, Op::Random { .. })));
     let results = samples.into_iter().find_map(|sample| Some((run(wanted, &sample)?, run(&read_back, &sample))));
     for (place, (port, own)) in izip!(wanted.visible_outputs(), read_back.visible_outputs()).enumerate() {
         let has_values = results

@@ -1,10 +1,11 @@
 //! Finds other sizes that the source takes, and imports it at each.
 
 use std::cell::RefCell;
+use std::rc::Rc;
 
 use itertools::Itertools;
 use quantize_converter::{DeclaredInputs, Dimension, ImportOptions, InputAxis, Module};
-use quantize_graph::{Error, ErrorKind, Graph, Result, Warning};
+use quantize_graph::{Error, ErrorKind, Graph, Op, Result, Warning, cannot_stay_open};
 use quantize_quantizer::Progress;
 
 use super::{WITHHELD, constants};
@@ -24,7 +25,16 @@ const TRIES_FOR_SHORTEST: usize = 8;
 const MOST_FITTED: usize = 9;
 const TRIES_PER_PROBE: usize = 4;
 
-type Sizes = Vec<(Dimension, usize)>;
+/// The turns at which each size that the running model decides is very large, and very small.
+const LARGE_TURN: usize = usize::MAX;
+const SMALL_TURN: usize = usize::MAX - 1;
+
+#[derive(Clone, PartialEq)]
+struct Sizes {
+    of_inputs: Vec<(Dimension, usize)>,
+    /// Picks the sizes that the running model decides. At 0 they are the usual ones.
+    turn: usize,
+}
 
 pub(in crate::pipeline) struct Probes<'j> {
     job: &'j Job,
@@ -59,7 +69,7 @@ struct Prober<'a> {
 }
 
 impl<'j> Probes<'j> {
-    /// Absent if `--resizable` names no size of this signature.
+    /// Absent if `--resizable` names no size of this signature, and the model decides none as it runs.
     pub fn find(job: &'j Job, literal: &Module) -> Result<Option<Self>> {
         let inputs = &literal.declared_inputs;
         let named = job.options.resizable.iter().map(|dimension| inputs.axes_of(&dimension.as_str().into()));
@@ -67,7 +77,7 @@ impl<'j> Probes<'j> {
             .map(|axes| axes.into_iter().filter(|&at| size_of(inputs, at).is_some()).collect_vec())
             .filter(|axes| !axes.is_empty())
             .collect_vec();
-        if named.is_empty() {
+        if named.is_empty() && decided_lengths(&literal.graph).is_empty() {
             return Ok(None);
         }
         let prober = Prober {
@@ -177,13 +187,15 @@ impl Prober<'_> {
     /// The withheld ones come first.
     fn probes(&self, groups: &[Group]) -> Result<Vec<Probe>> {
         let others = groups.iter().filter(|group| !self.inputs.is_batch(group.axes[0])).count();
-        let wanted = WITHHELD + (2 + 4 * others).min(MOST_FITTED);
+        let decided = decided_lengths(&self.example).len();
+        let wanted = WITHHELD + (2 + 4 * (others + decided)).min(MOST_FITTED);
         let with = |size: &dyn Fn(&Group) -> usize| {
             sizes_with(self.inputs, groups.iter().flat_map(|group| group.axes.iter().map(|&at| (at, size(group)))))
         };
         let (mut probes, mut refusal) = (Vec::<Probe>::new(), None);
         for turn in 0..wanted * TRIES_PER_PROBE {
             let sizes = with(&|group| group.sizes[turn % group.sizes.len()]);
+            let sizes = Sizes { turn: if decided > 0 { turn + 1 } else { 0 }, ..sizes };
             if probes.len() < wanted && probes.iter().all(|probe| probe.sizes != sizes) {
                 match self.probe(sizes)? {
                     Ok(probe) => probes.push(probe),
@@ -192,7 +204,13 @@ impl Prober<'_> {
             }
         }
         if probes.len() < WITHHELD + 2 {
-            return Err(self.fixed_by_source(groups[0].axes[0], refusal));
+            return Err(match groups.first() {
+                Some(group) => self.fixed_by_source(group.axes[0], refusal),
+                None => self.fixed_by_later_op(refusal),
+            });
+        }
+        for turn in [LARGE_TURN, SMALL_TURN].into_iter().filter(|_| decided > 0) {
+            probes.extend(self.first_alike([Sizes { turn, ..with(&|group| group.example) }].into_iter()));
         }
         for group in groups {
             let alone = |size: usize| with(&|other| if other.axes == group.axes { size } else { other.example });
@@ -237,13 +255,21 @@ impl Prober<'_> {
                 self.conditions.borrow_mut().extend((error.kind == ErrorKind::Options).then(|| error.clone()));
                 Ok(Err(error))
             }
+            Err(error) if self.job.options.resizable.is_empty() => Err(error),
             Err(error) => {
-                let sizes = sizes.iter().map(|(dimension, size)| format!("{dimension}={size}")).join(", ");
+                let sizes = sizes.of_inputs.iter().map(|(dimension, size)| format!("{dimension}={size}")).join(", ");
                 Err(error
                     .context(format!("--resizable, at {sizes}"))
                     .help("leave that size fixed, or list the sizes that you need with --size"))
             }
         }
+    }
+
+    fn fixed_by_later_op(&self, refusal: Option<Error>) -> Error {
+        let count = self.example.nodes().find(|node| matches!(node.op, Op::Count { .. }));
+        let error =
+            cannot_stay_open("a later op takes only one length", &count.map(|it| it.trace.clone()).unwrap_or_default());
+        refusal.into_iter().fold(error, |error, refusal| error.detail(refusal.message))
     }
 
     fn fixed_by_source(&self, at: InputAxis, refusal: Option<Error>) -> Error {
@@ -293,12 +319,30 @@ fn sizes_with(inputs: &DeclaredInputs, changed: impl IntoIterator<Item = (InputA
         inputs.axis(at).size.is_none() && (inputs.axis(at).example != Some(size) || inputs.is_batch(at))
     };
     let chosen = inputs.all_axes().filter_map(|at| Some((at, size_of(inputs, at)?))).filter(is_chosen);
-    chosen.chain(changed).map(|(at, size)| (inputs.dimension(at), size)).collect()
+    Sizes { of_inputs: chosen.chain(changed).map(|(at, size)| (inputs.dimension(at), size)).collect(), turn: 0 }
 }
 
-fn import(job: &Job, sizes: &Sizes, has_open_sizes: bool) -> Result<Graph> {
-    Ok(job
-        .model
-        .import_with(&job.options, ImportOptions { sizes: sizes.clone(), has_open_sizes, ..ImportOptions::default() })?
-        .graph)
+/// The sizes that the running model decides, as `graph` has them, in the order of execution.
+pub(in crate::pipeline) fn decided_lengths(graph: &Graph) -> Vec<usize> {
+    graph.nodes().filter_map(|node| if let Op::Count { length } = node.op { Some(length) } else { None }).collect()
+}
+
+fn decided_length(turn: usize, place: usize, usual: usize) -> usize {
+    const SPREAD: usize = 40;
+    match turn {
+        0 => usual,
+        LARGE_TURN => 2 * usual + LARGE + place,
+        SMALL_TURN => 2,
+        _ => fastrand::Rng::with_seed((turn * LARGE + place) as u64).usize((usual / 2).max(2)..usual + SPREAD),
+    }
+}
+
+fn import(job: &Job, &Sizes { ref of_inputs, turn }: &Sizes, has_open_sizes: bool) -> Result<Graph> {
+    let base = ImportOptions {
+        sizes: of_inputs.clone(),
+        decided_sizes: Some(Rc::new(move |place, usual| decided_length(turn, place, usual))),
+        has_open_sizes,
+        ..ImportOptions::default()
+    };
+    Ok(job.model.import_with(&job.options, base)?.graph)
 }

@@ -101,6 +101,15 @@ impl Reference {
         }
     }
 
+    /// Whether there is anything to check, and `graph` passes.
+    pub fn is_met_by(&self, graph: &Graph) -> bool {
+        let is_near = |runs: Runs| {
+            let is_alike = izip!(&runs[0], &self.outputs[0]).all(|(got, wanted)| got.shape() == wanted.shape());
+            is_alike && (0..self.output_count()).all(|output| self.distance(&runs, output) <= NEGLIGIBLE)
+        };
+        !self.is_empty() && graph.outputs().len() == self.output_count() && self.run(graph).is_ok_and(is_near)
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.inputs.is_empty()
     }

@@ -10,6 +10,8 @@ use crate::{described, examples, read_back};
 
 /// These are more than one operator of a file, so `tests/test_recurrent.py` and its neighbours try them in whole models.
 const COMPOUND: [&str; 4] = ["Lstm", "LoopStart", "LoopEnd", "If"];
+/// These take operands of their own kinds or give no fixed values, so `tests/test_detectors.py` and its neighbours do too.
+const PARTICULAR: [&str; 5] = ["Random", "Count", "NonMaxSuppression", "Detect", "Custom"];
 /// No file holds these.
 const TRANSIENT: [&str; 11] =
     ["BatchNorm", "FakeQuant", "Erf", "Erfc", "Softplus", "Log1p", "Expm1", "Sinh", "Asinh", "Acosh", "Atanh"];
@@ -32,7 +34,9 @@ fn every_builtin_has_an_example() {
     };
     let shown: Vec<_> = examples().iter().map(|example| text(&example.op)).collect();
     for (family, members) in families {
-        for member in members.iter().filter(|member| !TRANSIENT.contains(member) && !COMPOUND.contains(member)) {
+        for member in
+            members.iter().filter(|member| ![&TRANSIENT[..], &COMPOUND, &PARTICULAR].concat().contains(member))
+        {
             let mut rests = shown.iter().filter_map(|op| op.strip_prefix(family)?.strip_prefix(member));
             assert!(
                 rests.any(|rest| !rest.starts_with(char::is_alphanumeric)),

@@ -1,10 +1,10 @@
 //! Convolutions and pools of one to three dimensions, on tensors whose channels come first.
 
-use quantize_graph::{Build, Error, Pool, Reduction, Result, ValueId, shape};
+use quantize_graph::{Build, DType, Error, Pool, Reduction, Result, Tensor, ValueId, shape};
 
 use super::{
-    Descent, Margins, Sliding, Upsampling, convolution, depthwise, dimensions, pool, transposed_convolution,
-    volume_convolution,
+    Descent, Margins, Sliding, Upsampling, convolution, depthwise, dimensions, pool, table_size,
+    transposed_convolution, transposed_volume_convolution, volume_convolution,
 };
 use crate::import::builder::Builder;
 
@@ -63,6 +63,13 @@ impl Slide {
         (self.kernel - 1) * self.dilation + 1
     }
 
+    /// How many positions the kernel takes.
+    pub fn steps(&self) -> Result<usize> {
+        let room = (self.length + self.pads[0] + self.pads[1]).checked_sub(self.span());
+        let misfit = || Error::model(format!("a window of {} does not fit {} pixels", self.span(), self.length));
+        room.map(|room| room / self.stride + 1).ok_or_else(misfit)
+    }
+
     /// The padding, in all, that `steps` positions of the kernel need.
     pub fn padding_for(&self, steps: usize) -> usize {
         ((steps - 1) * self.stride + self.span()).saturating_sub(self.length)
@@ -119,21 +126,48 @@ pub(crate) fn upsample_channels_first(
     kept: &[(usize, usize)],
     groups: usize,
 ) -> Result<ValueId> {
-    if slides.len() > 2 {
-        return Err(Error::unsupported("a 3-D transposed convolution is not supported"));
-    }
     let (channels, outputs) = (b.shape_of(x)[1], b.shape_of(weights)[1]);
     if channels != b.shape_of(weights)[0] || channels % groups != 0 {
         return Err(Error::model(format!("its weights and {groups} groups do not fit {channels} channels")));
+    }
+    let Sliding { stride, dilation, .. } = sliding(plane(slides));
+    let [down, across] = [2, 1].map(|from_end| kept.len().checked_sub(from_end).map_or((0, 1), |axis| kept[axis]));
+    let upsampling = Upsampling { stride, dilation, crop: [down.0, across.0], size: [down.1, across.1] };
+    if let [Slide { stride, dilation, .. }, _, _] = *slides {
+        if groups > 1 {
+            return Err(Error::unsupported("a 3-D convolution with groups is not supported"));
+        }
+        let through =
+            Upsampling { stride: [stride, 1], dilation: [dilation, 1], crop: [kept[0].0, 0], size: [kept[0].1, 1] };
+        let weights = b.relayout(weights, &[1, 3, 4, 2, 0])?;
+        return with_channels_last(b, x, |b, x| {
+            transposed_volume_convolution(b, [x, weights], bias, through, upsampling)
+        });
     }
     let [rows, columns] = plane(slides).map(|slide| slide.kernel);
     let weights = b.reshape(weights, &[groups, channels / groups, outputs, rows, columns])?;
     let weights = b.relayout(weights, &[0, 2, 3, 4, 1])?;
     let weights = b.reshape(weights, &[groups * outputs, rows, columns, channels / groups])?;
-    let Sliding { stride, dilation, .. } = sliding(plane(slides));
-    let [down, across] = [2, 1].map(|from_end| kept.len().checked_sub(from_end).map_or((0, 1), |axis| kept[axis]));
-    let upsampling = Upsampling { stride, dilation, crop: [down.0, across.0], size: [down.1, across.1] };
     with_channels_last(b, x, |b, x| transposed_convolution(b, x, weights, bias, upsampling))
+}
+
+/// Sums the windows `[batch, channels · taps, windows]` into the image that `slides` go over: a transposed convolution of
+/// each channel, with a one for each tap.
+pub(crate) fn fold_windows(b: &mut Builder, x: ValueId, slides: &[Slide]) -> Result<ValueId> {
+    let [batch, depth, _] = dimensions(b, x)?;
+    let kernel = slides.iter().map(|slide| slide.kernel).collect::<Vec<_>>();
+    let taps = table_size(&kernel)?;
+    let ones = (0..table_size(&[taps, taps])?).map(|at| f64::from(u8::from(at / taps == at % taps)));
+    let weights = b.literal(Tensor::from_f64(DType::F32, [&[taps, 1], &kernel[..]].concat(), ones));
+    let over_windows =
+        slides.iter().map(|slide| Ok(Slide { length: slide.steps()?, ..*slide })).collect::<Result<Vec<_>>>()?;
+    let with_lengths = |leading: [usize; 2], slides: &[Slide]| {
+        leading.into_iter().chain(slides.iter().map(|slide| slide.length)).collect::<Vec<_>>()
+    };
+    let planes = b.reshape(x, &with_lengths([batch * (depth / taps), taps], &over_windows))?;
+    let kept = slides.iter().map(|slide| (slide.pads[0], slide.length)).collect::<Vec<_>>();
+    let sums = upsample_channels_first(b, [planes, weights], None, &over_windows, &kept, 1)?;
+    b.reshape(sums, &with_lengths([batch, depth / taps], slides))
 }
 
 /// A pool over the whole of each channel.

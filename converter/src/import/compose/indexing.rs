@@ -145,6 +145,25 @@ pub(crate) fn scatter_rows(
     b.add(Op::ScatterNd { shape }, &[rows, updates]).and_then(|sums| b.binary(Binary::Add, table, sums))
 }
 
+/// `table`, with each of its `rows` combined by `kind` with the updates for it. That is a maximum, a minimum or a product.
+pub(crate) fn scatter_combining(
+    b: &mut Builder,
+    table: ValueId,
+    rows: ValueId,
+    updates: ValueId,
+    kind: Reduction,
+) -> Result<ValueId> {
+    let (shape, count) = (b.shape_of(table), b.type_of(rows).elements());
+    let (length, rest) = (shape[0], shape[1..].iter().product());
+    table_size(&[count, length, rest])?;
+    let (rows, updates) = (b.reshape(rows, &[count, 1, 1])?, b.reshape(updates, &[count, 1, rest])?);
+    let (own, flat) = (count_along(b, length, 1, 3)?, b.reshape(table, &[1, length, rest])?);
+    let idle = if kind == Reduction::Product { b.number(1.0, table) } else { flat };
+    let terms = b.add(Op::Compare(Comparison::Equal), &[rows, own]).and_then(|hits| select(b, hits, updates, idle))?;
+    let combined = b.concat(&[flat, terms], 0).and_then(|all| b.reduce(kind, all, &[0], false))?;
+    b.reshape(combined, &shape)
+}
+
 /// SCATTER_ND can only sum into zeros, and has no quantized form. So the updates are put after the
 /// table, and each row is gathered from one or the other.
 fn overwrite(b: &mut Builder, table: ValueId, rows: ValueId, updates: ValueId) -> Result<ValueId> {

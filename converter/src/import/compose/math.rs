@@ -1,6 +1,6 @@
 //! Sums and activation functions.
 
-use quantize_graph::{Binary, Build, Error, Result, Unary, ValueId};
+use quantize_graph::{Binary, Build, Error, PadMode, Result, Unary, ValueId};
 
 /// A sum as a balanced tree, so that each term is rounded as few times as possible.
 pub(crate) fn add_n(b: &mut impl Build, terms: &[ValueId]) -> Result<ValueId> {
@@ -13,6 +13,29 @@ pub(crate) fn add_n(b: &mut impl Build, terms: &[ValueId]) -> Result<ValueId> {
             b.binary(Binary::Add, left, right)
         }
     }
+}
+
+/// Each step doubles how far back the products reach.
+pub(crate) fn cumulative_product(
+    b: &mut impl Build,
+    x: ValueId,
+    axis: usize,
+    exclusive: bool,
+    reverse: bool,
+) -> Result<ValueId> {
+    let length = b.shape_of(x)[axis];
+    let shifted = |b: &mut _, x, by: usize| {
+        let mut amounts = vec![[0; 2]; Build::rank_of(b, x)];
+        amounts[axis][usize::from(reverse)] = by;
+        let kept = Build::narrow(b, x, axis, if reverse { by } else { 0 }, length - by)?;
+        Build::pad(b, kept, &amounts, PadMode::Constant(1.0))
+    };
+    let mut products = if exclusive && length > 0 { shifted(b, x, 1)? } else { x };
+    for reach in std::iter::successors(Some(1), |reach| Some(2 * reach)).take_while(|&reach| reach < length) {
+        let earlier = shifted(b, products, reach)?;
+        products = b.binary(Binary::Mul, products, earlier)?;
+    }
+    Ok(products)
 }
 
 /// An activation function as frameworks name it.

@@ -101,6 +101,24 @@ pub(crate) fn recur(b: &mut impl Build, cell: &Cell, x: ValueId, state: &[ValueI
     Ok(Recurred { sequence, last_output: last[output_place], state: last[..state.len()].to_vec() })
 }
 
+/// `[h, c]`, from the sums of the four gates along the last axis. The `memory` stays within `limit` of zero.
+pub(crate) fn lstm_step(
+    b: &mut impl Build,
+    sums: ValueId,
+    memory: ValueId,
+    [gate, activation]: [Nonlinearity; 2],
+    limit: f32,
+) -> Result<Vec<ValueId>> {
+    let last = b.rank_of(sums) - 1;
+    let gates = b.split(sums, last, &[b.shape_of(sums)[last] / 4; 4])?;
+    let (input, forget) = (gate.apply(b, gates[0])?, gate.apply(b, gates[1])?);
+    let (candidate, output) = (activation.apply(b, gates[2])?, gate.apply(b, gates[3])?);
+    let (kept, added) = (b.binary(Binary::Mul, forget, memory)?, b.binary(Binary::Mul, input, candidate)?);
+    let memory = b.binary(Binary::Add, kept, added).and_then(|memory| b.clamp(memory, -limit, limit))?;
+    let squashed = activation.apply(b, memory)?;
+    Ok(vec![b.binary(Binary::Mul, output, squashed)?, memory])
+}
+
 impl Cell {
     /// The state after one step on `x`.
     pub fn apply(&self, b: &mut impl Build, x: ValueId, state: &[ValueId]) -> Result<Vec<ValueId>> {
@@ -117,16 +135,8 @@ impl Cell {
         if self.kind == CellKind::Simple {
             return Ok(vec![self.activation.apply(b, sum)?]);
         }
-        let gates = b.split(sum, 1, &[self.units(b); 4])?;
-        let (input, forget) = (self.gate.apply(b, gates[0])?, self.gate.apply(b, gates[1])?);
-        let (candidate, output) = (self.activation.apply(b, gates[2])?, self.gate.apply(b, gates[3])?);
-        let (kept, added) = (b.binary(Binary::Mul, forget, state[1])?, b.binary(Binary::Mul, input, candidate)?);
-        let mut memory = b.binary(Binary::Add, kept, added)?;
-        if let CellKind::ClippedLstm(limit) = self.kind {
-            memory = b.clamp(memory, -limit, limit)?;
-        }
-        let squashed = self.activation.apply(b, memory)?;
-        Ok(vec![b.binary(Binary::Mul, output, squashed)?, memory])
+        let limit = if let CellKind::ClippedLstm(limit) = self.kind { limit } else { f32::INFINITY };
+        lstm_step(b, sum, state[1], [self.gate, self.activation], limit)
     }
 
     fn gru_step(&self, b: &mut impl Build, from_input: ValueId, h: ValueId, reset_after: bool) -> Result<ValueId> {

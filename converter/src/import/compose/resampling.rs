@@ -1,10 +1,12 @@
 //! Resizing. TFLite's resize ops serve wherever they sample the same pixels, which is found by comparing the samples
 //! themselves. Otherwise each axis is gathered, or multiplied by a matrix.
 
-use itertools::Itertools;
-use quantize_graph::{Build, Op, Resize, Result, Tensor, ValueId, shape};
+use std::f32::consts::PI;
 
-use super::{dense, pick, table_size, with_channels_last};
+use itertools::Itertools;
+use quantize_graph::{Build, DType, Error, Op, Resize, Result, Tensor, ValueId, shape};
+
+use super::{dense, dimensions, pick, table_size, with_channels_last};
 use crate::import::builder::Builder;
 
 /// How far apart, in pixels, two sampling positions may be and still count as the same.
@@ -55,6 +57,55 @@ pub(crate) enum Filter {
     Nearest,
     Linear,
     Cubic(f32),
+    /// With this many lobes.
+    Lanczos(f32),
+    Gaussian,
+    MitchellCubic,
+    Box,
+    /// By how much of each pixel a new one covers.
+    Area,
+}
+
+impl Filter {
+    /// As TensorFlow and Keras call them, in `tf.image.resize` or as a kernel.
+    pub fn named(name: &str) -> Option<Self> {
+        Some(match name {
+            "nearest" => Self::Nearest,
+            "bilinear" | "triangle" => Self::Linear,
+            "bicubic" | "keyscubic" => Self::Cubic(-0.5),
+            "lanczos1" => Self::Lanczos(1.0),
+            "lanczos3" => Self::Lanczos(3.0),
+            "lanczos5" => Self::Lanczos(5.0),
+            "gaussian" => Self::Gaussian,
+            "mitchellcubic" => Self::MitchellCubic,
+            "box" => Self::Box,
+            "area" => Self::Area,
+            _ => return None,
+        })
+    }
+
+    /// Beyond this distance it is zero.
+    fn radius(self) -> f32 {
+        if let Self::Lanczos(lobes) = self { lobes } else { 2.0 }
+    }
+
+    /// Of a pixel at `distance`, where a new pixel is `width` old ones wide.
+    fn weight(self, distance: f32, width: f32) -> f32 {
+        let sinc = |x: f32| if x < 1e-3 { 1.0 } else { (PI * x).sin() / (PI * x) };
+        match self {
+            _ if distance >= self.radius() && self != Self::Area => 0.0,
+            Self::Cubic(a) if distance <= 1.0 => ((a + 2.0) * distance - (a + 3.0)) * distance * distance + 1.0,
+            Self::Cubic(a) => a * (((distance - 5.0) * distance + 8.0) * distance - 4.0),
+            Self::Lanczos(_) if distance <= 1e-3 => 1.0,
+            Self::Lanczos(lobes) => sinc(distance) * sinc(distance / lobes),
+            Self::Gaussian => f32::from(distance < 1.5) * (-2.0 * distance * distance).exp(),
+            Self::MitchellCubic if distance < 1.0 => (7.0 / 6.0 * distance - 2.0) * distance * distance + 8.0 / 9.0,
+            Self::MitchellCubic => ((-7.0 / 18.0 * distance + 2.0) * distance - 10.0 / 3.0) * distance + 16.0 / 9.0,
+            Self::Box => (f32::from(distance < 0.5) + f32::from(distance <= 0.5)) / 2.0,
+            Self::Area => ((distance + 0.5).min(width / 2.0) - (distance - 0.5).max(-width / 2.0)).max(0.0),
+            Self::Nearest | Self::Linear => (1.0 - distance).max(0.0),
+        }
+    }
 }
 
 /// How TFLite's resize ops place their samples.
@@ -94,7 +145,13 @@ pub(crate) fn resample(b: &mut Builder, x: ValueId, axes: &[ResampledAxis], resa
         Filter::Linear if axes.iter().all(|axis| stretch(axis) == 1.0) => Some(Resize::Bilinear),
         _ => None,
     };
-    let changed = axes.iter().enumerate().filter(|(_, axis)| !axis.is_unchanged()).collect_vec();
+    // Only TensorFlow's images have these, which change even a pixel that stays in its place.
+    let blurs = matches!(filter, Filter::Gaussian | Filter::MitchellCubic);
+    let changed = axes
+        .iter()
+        .enumerate()
+        .filter(|(place, axis)| !axis.is_unchanged() || (blurs && [1, 2].contains(place)))
+        .collect_vec();
     let fitting = |kept: [&ResampledAxis; 2], image| {
         let changes = !changed.is_empty() || b.has_open_sizes();
         let fits = changes && b.dtype_of(x).is_float() && kept.into_iter().all(ResampledAxis::is_unchanged);
@@ -116,6 +173,57 @@ pub(crate) fn resample(b: &mut Builder, x: ValueId, axes: &[ResampledAxis], resa
     })
 }
 
+/// How TensorFlow resizes a channels-last image.
+#[derive(Clone, Copy)]
+pub(crate) struct ImageResizing {
+    pub filter: Filter,
+    pub antialias: bool,
+    pub flags: ResizeFlags,
+    /// `ResizeBicubic` takes its weights from a table, and so rounds its positions.
+    pub uses_table: bool,
+}
+
+impl ImageResizing {
+    /// As `tf.image.resize` does it.
+    pub fn centred(filter: Filter, antialias: bool) -> Self {
+        let antialias = antialias && !matches!(filter, Filter::Nearest | Filter::Area);
+        Self {
+            filter,
+            antialias,
+            flags: ResizeFlags::CENTRED,
+            uses_table: matches!(filter, Filter::Cubic(_)) && !antialias,
+        }
+    }
+
+    pub fn apply(self, b: &mut Builder, x: ValueId, size: [usize; 2]) -> Result<ValueId> {
+        const TABLE_STEPS: f32 = 1024.0;
+        let Self { filter, antialias, flags, uses_table } = self;
+        let [batch, height, width, channels] = dimensions(b, x)?;
+        let axis = |(length, size): (usize, usize)| {
+            let mut axis = ResampledAxis {
+                length,
+                scale: size as f32 / length as f32,
+                positions: vec![0.0; table_size(&[size])?],
+            };
+            let position = |at| axis.builtin_position(Resize::Bilinear, at, flags);
+            let rounded = |it: f32| {
+                if uses_table {
+                    it.floor() + ((it - it.floor()) * TABLE_STEPS).round_ties_even() / TABLE_STEPS
+                } else {
+                    it
+                }
+            };
+            axis.positions = (0..size).map(position).map(rounded).collect();
+            if length * size == 0 { Err(Error::model("its image is empty")) } else { Ok(axis) }
+        };
+        let sizes = [(batch, batch), (height, size[0]), (width, size[1]), (channels, channels)];
+        let axes: Vec<_> = sizes.into_iter().map(axis).try_collect()?;
+        let resampling =
+            Resampling { filter, antialias, excludes_outside: flags == ResizeFlags::CENTRED, usual_flags: flags };
+        b.cast(x, DType::F32).and_then(|x| resample(b, x, &axes, resampling))
+    }
+}
+
 /// The TFLite op that samples one or two axes as `image` does.
 fn builtin(kind: Resize, image: &[ResampledAxis], flags: [ResizeFlags; 3]) -> Option<Op> {
     let size = match image {
@@ -130,18 +238,15 @@ fn builtin(kind: Resize, image: &[ResampledAxis], flags: [ResizeFlags; 3]) -> Op
 
 /// The share of each input pixel in each output pixel. A `stretch` below 1 widens the filter.
 fn weights(axis: &ResampledAxis, filter: Filter, stretch: f32, excludes_outside: bool) -> Result<Tensor> {
-    let weight = |distance: f32| match filter {
-        Filter::Cubic(a) if distance <= 1.0 => ((a + 2.0) * distance - (a + 3.0)) * distance * distance + 1.0,
-        Filter::Cubic(a) if distance < 2.0 => a * (((distance - 5.0) * distance + 8.0) * distance - 4.0),
-        _ => (1.0 - distance).max(0.0),
-    };
-    let (shape, reach) = ([axis.positions.len(), axis.length], (2.0 / stretch).ceil() as i64);
+    let width = axis.scale.recip();
+    let reach = if filter == Filter::Area { width } else { filter.radius() / stretch };
+    let (shape, reach) = ([axis.positions.len(), axis.length], reach.ceil() as i64);
     let mut matrix = vec![0f32; table_size(&shape)?];
     for (row, &position) in matrix.chunks_mut(axis.length).zip(&axis.positions) {
         for pixel in position as i64 - reach - 1..=position as i64 + reach {
             let nearest = pixel.clamp(0, axis.length as i64 - 1);
             if nearest == pixel || !excludes_outside {
-                row[nearest as usize] += weight((pixel as f32 - position).abs() * stretch);
+                row[nearest as usize] += filter.weight((pixel as f32 - position).abs() * stretch, width);
             }
         }
         let total: f32 = row.iter().sum();

@@ -1,8 +1,8 @@
 //! Convolutions over NDHWC volumes, by way of those over images: CONV_3D has no integer kernel.
 
-use quantize_graph::{Build, Error, Op, PadMode, Result, ValueId};
+use quantize_graph::{Build, Error, Op, PadMode, Pool, Result, ValueId};
 
-use super::{Sliding, convolution, dimensions};
+use super::{Sliding, Upsampling, convolution, dimensions, pool, transposed_convolution};
 
 /// Each layer of a kernel becomes a slice.
 const MAX_KERNEL_DEPTH: usize = 256;
@@ -23,8 +23,56 @@ pub(crate) fn volume_convolution(
     x: ValueId,
     weights: ValueId,
     bias: Option<ValueId>,
-    Descent { stride, dilation, margins }: Descent,
+    descent: Descent,
     sliding: Sliding,
+) -> Result<ValueId> {
+    by_layers(b, [x, weights], descent, |b, images, weights| convolution(b, images, weights, bias, sliding))
+}
+
+/// Along the depth, zeros are put between the layers, and the kernel is flipped. `through` is for that axis, as its rows.
+pub(crate) fn transposed_volume_convolution(
+    b: &mut impl Build,
+    [x, weights]: [ValueId; 2],
+    bias: Option<ValueId>,
+    through: Upsampling,
+    over: Upsampling,
+) -> Result<ValueId> {
+    let ([batch, depth, height, width, channels], [.., layers, _]) = (dimensions(b, x)?, dimensions::<5>(b, weights)?);
+    let [stride, dilation, crop, size] =
+        [through.stride, through.dilation, through.crop, through.size].map(|pair| pair[0]);
+    let spaced = b.reshape(x, &[batch * depth, 1, height * width, channels])?;
+    let spaced = b.pad(spaced, &[[0; 2], [0, stride.saturating_sub(1)], [0; 2], [0; 2]], PadMode::Constant(0.0))?;
+    let spaced = b.reshape(spaced, &[batch, depth * stride, height, width, channels])?;
+    let reach = layers.saturating_sub(1) * dilation;
+    let margins = [reach.saturating_sub(crop), (crop + size).saturating_sub(depth * stride)];
+    let flipped = b.add(Op::Reverse { axis: 3 }, &[weights])?;
+    let upsample = |b: &mut _, images, weights| transposed_convolution(b, images, weights, bias, over);
+    let whole = by_layers(b, [spaced, flipped], Descent { stride: 1, dilation, margins }, upsample)?;
+    b.narrow(whole, 1, crop.saturating_sub(reach), size)
+}
+
+/// Pools each layer as `over` slides, and then the layers as the rows of `through`.
+pub(crate) fn volume_pool(
+    b: &mut impl Build,
+    kind: Pool,
+    x: ValueId,
+    [layers, size @ ..]: [usize; 3],
+    [through, over]: [Sliding; 2],
+) -> Result<ValueId> {
+    let [batch, depth, height, width, channels] = dimensions(b, x)?;
+    let images = b.reshape(x, &[batch * depth, height, width, channels])?;
+    let pooled = pool(b, kind, images, size, over, [[0; 2]; 2])?;
+    let [_, height, width, _] = dimensions(b, pooled)?;
+    let stacks = b.reshape(pooled, &[batch, depth, height * width, channels])?;
+    let pooled = pool(b, kind, stacks, [layers, 1], through, [[0; 2]; 2])?;
+    b.reshape(pooled, &[batch, b.shape_of(pooled)[1], height, width, channels])
+}
+
+fn by_layers<B: Build>(
+    b: &mut B,
+    [x, weights]: [ValueId; 2],
+    Descent { stride, dilation, margins }: Descent,
+    convolve: impl FnOnce(&mut B, ValueId, ValueId) -> Result<ValueId>,
 ) -> Result<ValueId> {
     let [batch, depth, height, width, channels] = dimensions(b, x)?;
     let [outputs, rows, columns, layers, inputs] = dimensions(b, weights)?;
@@ -48,7 +96,7 @@ pub(crate) fn volume_convolution(
     let images = b.concat(&parts, 3)?;
     let images = b.reshape(images, &[batch * depth, height, width, layers * channels])?;
     let weights = b.reshape(weights, &[outputs, rows, columns, layers * channels])?;
-    let convolved = convolution(b, images, weights, bias, sliding)?;
+    let convolved = convolve(b, images, weights)?;
     let [_, height, width, _] = dimensions(b, convolved)?;
     b.reshape(convolved, &[batch, depth, height, width, outputs])
 }

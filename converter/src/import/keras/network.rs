@@ -34,6 +34,8 @@ pub(super) struct Layer {
     pub weights: Vec<Dataset>,
     /// LoRA's two factors, where the file holds them apart from the first variable.
     pub adapters: Option<[Dataset; 2]>,
+    /// The tokens of a lookup, where the file holds them apart from its config.
+    pub vocabulary: Option<Vec<i64>>,
     /// The shape of its input when it was built, if the file states that.
     pub built_for: Option<Shape>,
 }
@@ -114,6 +116,7 @@ impl Network {
             calls,
             weights,
             adapters: None,
+            vocabulary: None,
             built_for,
         });
         for (attribute, object) in inner {

@@ -98,6 +98,10 @@ impl<'m> Interface<'m> {
             self.check_output(name, walker.builder.dtype_of(value))?;
             walker.builder.output(name, value);
         }
+        let assigned = walker.masked_assignments.take().map(|assignments| assignments.results);
+        for &result in assigned.iter().flatten().filter(|_| self.options.mask_trial.is_some()) {
+            walker.builder.output("", result);
+        }
         let retyped = Warning::new("these inputs and outputs become float32")
             .listing(inputs.iter().chain(outputs).filter_map(|name| self.other_float_type(name)));
         let recast =
@@ -113,7 +117,7 @@ impl<'m> Interface<'m> {
         if let ([only], [], Some(normalization)) = (graph.inputs(), &inner_cuts[..], self.normalization()) {
             graph.set_normalization(only.value, normalization);
         }
-        Ok(Module { warnings, ..Module::new(graph) })
+        Ok(Module { warnings, assigns_under_masks: assigned.is_some(), ..Module::new(graph) })
     }
 
     /// How pixels are scaled, by ONNX's standard metadata for images.

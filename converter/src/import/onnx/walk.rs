@@ -12,7 +12,7 @@ use quantize_schemas::onnx::{
 
 use super::call::{Call, Item};
 use super::external::ExternalData;
-use super::ops;
+use super::ops::{self, MaskedAssignments};
 use super::schedule::{Schedule, schedule};
 use super::{tensor, trace};
 use crate::import::builder::Builder;
@@ -77,6 +77,7 @@ pub(super) struct Walker<'m> {
     pub rounded: HashMap<ValueId, Rounded>,
     /// The casts whose results we compute in float32 all the same.
     pub other_float_casts: Vec<String>,
+    pub masked_assignments: Option<MaskedAssignments>,
     pub unsupported: Unsupported,
     /// The refused nodes of the main graph.
     pub refused: Vec<&'m NodeProto>,
@@ -99,6 +100,10 @@ impl<'m> Walker<'m> {
             widened: HashMap::new(),
             rounded: HashMap::new(),
             other_float_casts: Vec::new(),
+            masked_assignments: model
+                .graph
+                .as_ref()
+                .and_then(|graph| MaskedAssignments::among(&graph.node, options.mask_trial)),
             unsupported: Unsupported::default(),
             refused: Vec::new(),
             functions: model.functions.iter().map(|function| (key(function), function)).collect(),

@@ -145,7 +145,7 @@ impl<'g> Frame<'g> {
         ];
         let calls = |key: &str, function: &FunctionDef| {
             let name = function.signature.as_ref().map(|signature| signature.name.clone()).unwrap_or_default();
-            (key.to_owned(), AttrValue { value: Some(Value::Func(NameAttrList { name })) })
+            (key.to_owned(), AttrValue { value: Some(Value::Func(NameAttrList { name, ..NameAttrList::default() })) })
         };
         let first_values: Option<Vec<_>> = variables.iter().map(|it| it.enter.input.first().cloned()).collect();
         let mut nodes = vec![NodeDef {

@@ -74,9 +74,12 @@ fn convert(
     let mut assigned = BTreeSet::new();
     loop {
         let mut interpreter = Interpreter::new(graph, DebugInfo::find(graph, usual.clone(), options)?, options);
-        if let Some(saver) = &meta_graph.saver_def {
-            interpreter.restore(&saver.restore_op_name, Checkpoint::open(source.folder()))?;
-        }
+        let saver = meta_graph.saver_def.as_ref();
+        let fillers =
+            meta_graph.signature_def.get("__saved_model_init_op").into_iter().flat_map(|it| it.outputs.values());
+        let ops =
+            saver.map(|saver| &*saver.restore_op_name).into_iter().chain(fillers.map(|op| &*op.name)).collect_vec();
+        interpreter.restore(&ops, saver.map(|_| Checkpoint::open(source.folder())))?;
         interpreter.expect_assignments(assigned.clone());
         let found = interpreter.follow(&interface)?;
         if *found == assigned {

@@ -1,10 +1,16 @@
 //! Builtins that are several ops of ours, or none, or that take more than a line to read.
 
-use quantize_graph::{Binary, Build, DType, Error, Op, PadMode, Reduction, Resize, Result, Tensor, ValueId, shape};
+use itertools::Itertools;
+use quantize_graph::{
+    Binary, Build, Custom, DType, Detection, Error, Op, PadMode, Reduction, Resize, Result, Tensor, TensorType,
+    ValueId, shape,
+};
 
+use super::file::StoredOperator;
 use super::operator::{Operator, options};
 use super::sequences::LSTM;
 use crate::import::compose::{self, StridedSlice};
+use crate::tflite::detection::DetectionOptions;
 
 pub(super) const MEDIAPIPE_TRANSPOSED_CONVOLUTION: &str = "Convolution2DTransposeBias";
 
@@ -13,9 +19,7 @@ impl Operator<'_, '_> {
     pub fn results(&mut self) -> Result<Option<Vec<ValueId>>> {
         let name = &*self.stored.name;
         if self.stored.is_custom {
-            return (name == MEDIAPIPE_TRANSPOSED_CONVOLUTION)
-                .then(|| self.mediapipe_transposed_convolution())
-                .transpose();
+            return self.custom().map(Some);
         }
         if let Some((op, count)) = self.direct(name)? {
             return self.apply(op, count).map(Some);
@@ -53,12 +57,53 @@ impl Operator<'_, '_> {
                 let sizes = vec![self.builder.shape_of(x)[axis] / count.max(1); count];
                 self.emit(Op::Split { axis, sizes }, &[x])?
             }
+            "NON_MAX_SUPPRESSION_V4" | "NON_MAX_SUPPRESSION_V5" => self.non_max_suppression(name.ends_with('5'))?,
             "UNPACK" => {
                 let (x, axis) = (self.input(0)?, options!(self, UnpackOptions).axis);
                 compose::unstack(self.builder, x, axis.into())?
             }
             _ => return Ok(None),
         }))
+    }
+
+    fn custom(&mut self) -> Result<Vec<ValueId>> {
+        if self.stored.name == MEDIAPIPE_TRANSPOSED_CONVOLUTION {
+            return self.mediapipe_transposed_convolution();
+        }
+        if self.stored.name == Detection::NAME {
+            let detection = DetectionOptions::read(&self.stored.custom_options)?.meaning()?;
+            let inputs = self.inputs()?;
+            let real = |x| match self.builder.type_of(x).is_quantized() {
+                true => self
+                    .builder
+                    .add_typed(Op::Dequantize, &[x], vec![TensorType::f32(self.builder.shape_of(x))])
+                    .map(|y| y[0]),
+                false => Ok(x),
+            };
+            let operands: Vec<_> = inputs.into_iter().map(real).try_collect()?;
+            return self.builder.add_multi(Op::Detect(detection), &operands);
+        }
+        let results: Vec<_> = (0..self.stored.outputs.len()).map(|place| self.output_type(place)).try_collect()?;
+        let (inputs, StoredOperator { name, version, custom_options, .. }) = (self.inputs()?, self.stored);
+        if self.builder.has_open_sizes() {
+            return Err(Error::unsupported("a custom operator cannot follow an open size"));
+        }
+        let custom = Custom { name: name.to_string(), version: *version, options: custom_options.clone(), results };
+        self.builder.add_multi(Op::Custom(Box::new(custom)), &inputs)
+    }
+
+    fn non_max_suppression(&mut self, gives_scores: bool) -> Result<Vec<ValueId>> {
+        if gives_scores && self.known(5, "sigma")?.splat() != Some(0.0) {
+            return Err(Error::unsupported("soft suppression is not supported"));
+        }
+        let count = compose::sizes(&[self.integer(2, "count")?], "count")?[0];
+        let operands = [self.input(0)?, self.input(1)?, self.input(3)?, self.input(4)?];
+        let mut results = self.builder.add_multi(Op::NonMaxSuppression { count }, &operands)?;
+        if gives_scores {
+            let kept = compose::Survivors { places: results[0], count: results[1] };
+            results.insert(1, kept.rows_of(self.builder, operands[1])?);
+        }
+        Ok(results)
     }
 
     /// Builtins with one result that are several ops of ours, or none.
@@ -117,8 +162,17 @@ impl Operator<'_, '_> {
                 self.builder.broadcast_to(zero, &self.builder.shape_of(x))
             }
             "RANGE" => {
-                let (start, limit, step) = (self.known(0, "start")?, self.known(1, "limit")?, self.known(2, "step")?);
-                compose::range(self.builder, &start, &limit, &step)
+                let bounds = [self.input(0)?, self.input(1)?, self.input(2)?];
+                let usual = self.output_type(0)?.elements();
+                compose::range_between(self.builder, bounds, Some(usual).filter(|&length| length > 1))
+            }
+            "RANDOM_STANDARD_NORMAL" | "RANDOM_UNIFORM" => {
+                let shape = self.sizes(0, "shape")?;
+                self.builder.noise(name == "RANDOM_STANDARD_NORMAL", shape)
+            }
+            "BUCKETIZE" => {
+                let boundaries = options!(self, BucketizeOptions).boundaries.unwrap_or_default();
+                self.input(0).and_then(|x| compose::bucketize(self.builder, x, &boundaries))
             }
             _ => return Ok(None),
         };

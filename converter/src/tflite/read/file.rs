@@ -43,6 +43,7 @@ pub(in crate::tflite) struct StoredOperator<'f> {
     pub table: tflite::OperatorRef<'f>,
     pub name: Cow<'f, str>,
     pub is_custom: bool,
+    pub version: i32,
     pub custom_options: Bytes,
     /// `None` is an optional tensor that was left out.
     pub inputs: Vec<Option<usize>>,
@@ -250,7 +251,7 @@ impl<'f> Reader<'f> {
             table.large_custom_options_offset()?,
             table.large_custom_options_size()?,
         )?;
-        Ok(StoredOperator { table, name, is_custom, custom_options, inputs, outputs })
+        Ok(StoredOperator { table, name, is_custom, version: opcode.version()?, custom_options, inputs, outputs })
     }
 
     fn buffer(&self, index: u32) -> Read<Bytes> {

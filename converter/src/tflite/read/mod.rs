@@ -143,7 +143,6 @@ fn translate<'f>(
         let translated = builder.within(trace, |builder| Operator { builder, values, stored }.translate());
         let reason = match translated {
             Ok(true) => continue,
-            Ok(false) if stored.is_custom => "a custom operator".to_owned(),
             Ok(false) => String::new(),
             Err(error) if error.kind == ErrorKind::Unsupported => error.message,
             // Its operand is missing only because an earlier operator was refused.
@@ -187,5 +186,5 @@ pub(crate) fn supported_ops() -> Vec<&'static str> {
         !matches!(Operator { builder, values, stored: &stored }.translate(), Ok(false))
     };
     let builtins = (0..).map_while(quantize_schemas::builtin::name).filter(is_known);
-    builtins.chain([composed::MEDIAPIPE_TRANSPOSED_CONVOLUTION]).collect()
+    builtins.chain([composed::MEDIAPIPE_TRANSPOSED_CONVOLUTION, quantize_graph::Detection::NAME]).collect()
 }

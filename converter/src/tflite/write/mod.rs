@@ -30,6 +30,7 @@ use self::names::Names;
 use self::sizes::Sizes;
 use self::tensors::Tensors;
 use self::traces::Locations;
+use crate::tflite::detection::DetectionOptions;
 use crate::tflite::{TRACE_VERSION, entry};
 use crate::{DEFAULT_SIGNATURE, Module};
 
@@ -84,7 +85,7 @@ struct Writer<'g> {
     /// The bodies of loops and the like. They follow the subgraphs of all signatures.
     inner_subgraphs: Vec<Offset<tflite::SubGraph>>,
     /// The builtins in use, each with the highest version that an operator needs.
-    builtins: Vec<(&'static str, i32)>,
+    builtins: Vec<(Code, i32)>,
     runtime: RuntimeVersion,
     locations: Option<Locations>,
 }
@@ -98,6 +99,12 @@ struct Subgraph {
     sizes: Sizes,
 }
 
+#[derive(PartialEq)]
+enum Code {
+    Builtin(&'static str),
+    Custom(String),
+}
+
 /// One operator of the file.
 #[derive(Default)]
 struct Operator {
@@ -106,6 +113,8 @@ struct Operator {
     outputs: Vec<i32>,
     intermediates: Option<Vec<i32>>,
     options: Option<tflite::BuiltinOptions>,
+    /// The name and the options of one that is no builtin.
+    custom: Option<(String, Vec<u8>)>,
 }
 
 impl<'g> Writer<'g> {
@@ -241,7 +250,12 @@ impl<'g> Writer<'g> {
         outputs: Vec<i32>,
     ) -> Result<Operator> {
         let op = op_in(self.graph);
-        if builtin::code(op.name()).is_none() || matches!(op, Op::FakeQuant(_)) {
+        let custom = match &op {
+            Op::Detect(detection) => Some((op.name().to_owned(), DetectionOptions::stored(detection))),
+            Op::Custom(custom) => Some((custom.name.clone(), custom.options.to_vec())),
+            _ => None,
+        };
+        if (builtin::code(op.name()).is_none() && custom.is_none()) || matches!(op, Op::FakeQuant(_)) {
             return Err(Error::unsupported(format!(
                 "{} of {} has no TFLite form",
                 op.name(),
@@ -263,26 +277,35 @@ impl<'g> Writer<'g> {
                 Operand::Absent => -1,
             });
         }
-        Ok(Operator { name: op.name(), inputs, outputs, intermediates: None, options: forms.swap_remove(0).options })
+        Ok(Operator {
+            name: op.name(),
+            inputs,
+            outputs,
+            intermediates: None,
+            options: forms.swap_remove(0).options,
+            custom,
+        })
     }
 
     /// Adds the `operator` that does the work of `node`.
     fn push_for(&mut self, node: &Node, operator: Operator) {
         let needed = Requirement::of_node(self.graph, node);
         self.runtime = self.runtime.max(needed.runtime);
-        self.push(operator, needed.version, &node.trace);
+        let version = if let Op::Custom(custom) = &node.op { custom.version } else { needed.version };
+        self.push(operator, version, &node.trace);
         if let Some((guard, version)) = needed.guard {
-            self.opcode(guard, version);
+            self.opcode(Code::Builtin(guard), version);
         }
     }
 
     fn push(
         &mut self,
-        Operator { name, inputs, outputs, intermediates, options }: Operator,
+        Operator { name, inputs, outputs, intermediates, options, custom }: Operator,
         version: i32,
         trace: &Trace,
     ) {
-        let opcode = self.opcode(name, version);
+        let (custom_name, custom_options) = custom.unzip();
+        let opcode = self.opcode(custom_name.map_or(Code::Builtin(name), Code::Custom), version);
         let location = self.locations.as_mut().and_then(|locations| locations.add(trace)).unwrap_or(-1);
         let written = tflite::Operator::create(
             &mut self.builder,
@@ -290,7 +313,7 @@ impl<'g> Writer<'g> {
             inputs,
             outputs,
             options,
-            (),
+            custom_options,
             intermediates,
             0,
             0,
@@ -322,7 +345,7 @@ impl<'g> Writer<'g> {
         Ok((self.signature_count + self.inner_subgraphs.len() - 1) as i32)
     }
 
-    fn opcode(&mut self, name: &'static str, needed: i32) -> u32 {
+    fn opcode(&mut self, name: Code, needed: i32) -> u32 {
         let index = self.builtins.iter().position(|(known, _)| *known == name).unwrap_or(self.builtins.len());
         match self.builtins.get_mut(index) {
             Some((_, version)) => *version = needed.max(*version),
@@ -343,7 +366,7 @@ impl<'g> Writer<'g> {
         let mut metadata: Vec<_> = entries.into_iter().map(|(name, data)| self.metadata(name, data)).collect();
 
         let builder = &mut self.builder;
-        let codes: Vec<_> = self.builtins.iter().map(|&(name, version)| operator_code(name, version)).collect();
+        let codes: Vec<_> = self.builtins.iter().map(|(code, version)| operator_code(code, *version)).collect();
         let codes = builder.create_vector(codes);
         let signatures = builder.create_vector(signatures);
         let outside = builder.len() + self.buffers.size_bound() > limit;
@@ -367,14 +390,13 @@ impl<'g> Writer<'g> {
     }
 }
 
-fn operator_code(name: &str, version: i32) -> tflite::OperatorCode {
+fn operator_code(code: &Code, version: i32) -> tflite::OperatorCode {
+    let (name, custom_code) = match code {
+        Code::Builtin(name) => (*name, None),
+        Code::Custom(name) => ("CUSTOM", Some(name.clone())),
+    };
     let code = builtin::code(name).expect("only builtins get an opcode");
-    tflite::OperatorCode {
-        deprecated_builtin_code: code.min(127) as i8,
-        custom_code: None,
-        version,
-        builtin_code: code,
-    }
+    tflite::OperatorCode { deprecated_builtin_code: code.min(127) as i8, custom_code, version, builtin_code: code }
 }
 
 fn signature_entries(ports: &[Port], tensors: &[i32]) -> Vec<tflite::TensorMap> {

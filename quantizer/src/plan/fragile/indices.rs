@@ -8,8 +8,11 @@ use crate::ranges::Ranges;
 
 pub(super) fn spare_indices(sparing: &mut Sparing<'_>) {
     let graph = sparing.graph;
-    let (is_exact, contents) = (exact_values(graph), contents(graph));
+    let (is_exact, contents, is_foreign) = (exact_values(graph), contents(graph), foreign_values(graph));
     for node in graph.nodes() {
+        if is_foreign[node.output().index()] {
+            sparing.keep_in_float(node);
+        }
         if is_step_function(graph, node) {
             for operand in activations_of(graph, node).filter(|operand| is_exact[operand.index()]) {
                 sparing.keep_upstream_in_float(operand);
@@ -32,8 +35,22 @@ pub(in crate::plan) fn index_ports(graph: &Graph, ranges: &Ranges, dtype: DType)
             && ranges.observed(*output).is_some_and(|seen| seen.width() > levels)
     };
     let inputs = graph.inputs().iter().map(|port| port.value).filter(|input| becomes_integer[input.index()]);
-    let outputs = graph.outputs().iter().map(|port| port.value).filter(is_long_index);
+    let is_foreign = foreign_values(graph);
+    let outputs =
+        graph.outputs().iter().map(|port| port.value).filter(|it| is_long_index(it) || is_foreign[it.index()]);
     inputs.chain(outputs).filter(|&port| graph.ty(port).dtype == DType::F32).collect()
+}
+
+/// By value index: whether it follows from an SSD's post-processing, which gives classes and a count, or from a custom op,
+/// whose range is not known.
+fn foreign_values(graph: &Graph) -> Vec<bool> {
+    let mut is_foreign = vec![false; graph.value_count()];
+    for node in graph.nodes() {
+        let follows =
+            matches!(node.op, Op::Detect(_) | Op::Custom(_)) || node.inputs.iter().any(|it| is_foreign[it.index()]);
+        node.outputs.iter().for_each(|output| is_foreign[output.index()] = follows);
+    }
+    is_foreign
 }
 
 /// Whether the least error in an operand can change the result by a whole step.

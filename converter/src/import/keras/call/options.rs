@@ -18,7 +18,7 @@ const WITHOUT_EFFECT: &str = "name|trainable|dtype|autocast|seed|function|batch_
 const TRAINING_SUFFIXES: [&str; 3] = ["_initializer", "_regularizer", "_constraint"];
 
 /// Switches that are implemented only when off.
-const OFF_ONLY: &str = "sparse|ragged|optional|time_major|rms_scaling|use_gate|antialias|conjugate|\
+const OFF_ONLY: &str = "sparse|ragged|optional|time_major|rms_scaling|use_gate|conjugate|\
     adjoint_a|adjoint_b";
 
 impl<'a> Call<'a> {

@@ -42,7 +42,33 @@ pub(super) fn read(source: &ModelSource) -> Result<Network> {
         root.insert(&path, dataset);
     }
     Assignment::new(&mut network).finish(&root);
+    read_vocabularies(source, &mut network, 0, "assets")?;
     Ok(network)
+}
+
+/// Those of the layers of the model `id`, whose assets are in `folder`.
+fn read_vocabularies(source: &ModelSource, network: &mut Network, id: LayerId, folder: &str) -> Result<()> {
+    let mut counts: HashMap<&str, usize> = HashMap::new();
+    for child in network.layers[id].child_ids().collect_vec() {
+        let name = match &network.layers[child].class[..] {
+            "IntegerLookup" => "integer_lookup",
+            "Sequential" => "sequential",
+            "Functional" => "functional",
+            _ => continue,
+        };
+        let folder = match *counts.entry(name).and_modify(|count| *count += 1).or_default() {
+            0 => format!("{folder}/layers/{name}"),
+            number => format!("{folder}/layers/{name}_{number}"),
+        };
+        if !network.layers[child].children.is_empty() {
+            read_vocabularies(source, network, child, &folder)?;
+        } else if let Some(text) = member(source, &format!("{folder}/vocabulary.txt"))? {
+            let tokens = String::from_utf8_lossy(&text).lines().map(|line| line.trim().parse()).try_collect();
+            network.layers[child].vocabulary =
+                Some(tokens.map_err(|_| Error::model(format!("the vocabulary in {folder} is damaged")))?);
+        }
+    }
+    Ok(())
 }
 
 fn member(source: &ModelSource, name: &str) -> Result<Option<Bytes>> {

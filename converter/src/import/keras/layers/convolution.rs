@@ -66,7 +66,7 @@ fn depthwise_kernel(call: &mut Call, image: Image) -> Result<(ValueId, Sliding)>
 
 fn transposed(call: &mut Call, image: Image) -> Result<ValueId> {
     refuse_groups(call)?;
-    let (filters, is_padded) = (call.size("filters")?, is_padded(call)?);
+    let filters = call.size("filters")?;
     let (kernel_size, Sliding { stride, dilation, .. }) = sliding(call, image)?;
     let extra = match call.has("output_padding").then(|| call.sizes("output_padding")).transpose()?.as_deref() {
         None => None,
@@ -74,24 +74,16 @@ fn transposed(call: &mut Call, image: Image) -> Result<ValueId> {
         Some(&[rows, columns]) if image.axes == 2 => Some([rows, columns]),
         Some(_) => return Err(call.refusal("output_padding")),
     };
-    let is_first = call.is_channels_first()?;
-    let [(rows, top), (columns, left)] = [0, 1].map(|axis| {
+    let kept = |axis: usize| {
         let span = (kernel_size[axis] - 1) * dilation[axis] + 1;
-        let last = image.size[axis].saturating_sub(1) * stride[axis];
-        let stated = match (is_padded, extra) {
-            (true, None) => stride[axis],
-            (true, Some(extra)) => span % 2 + extra[axis],
-            (false, None) => span.max(stride[axis]),
-            (false, Some(extra)) => span + extra[axis],
-        };
-        // A layer that was first built for another size records shapes that no output padding explains.
-        let least = if is_padded { span % 2 } else { span };
-        let size = match recorded_last_step(call, image, is_first, axis, stride[axis]) {
-            Some(recorded) if extra.is_none() && (least..least + stride[axis]).contains(&recorded) => last + recorded,
-            _ => last + stated,
-        };
-        (size, (last + span).saturating_sub(size) / 2)
-    });
+        kept_part(
+            call,
+            (axis + image.axes).checked_sub(2),
+            [image.size[axis], span, stride[axis]],
+            extra.map(|it| it[axis]),
+        )
+    };
+    let [(rows, top), (columns, left)] = [kept(0)?, kept(1)?];
     let weights = kernel(call, image, kernel_size, [filters, image.channels])?;
     let weights = call.transpose(weights, &[2, 0, 1, 3])?;
     let bias = call.weight_if("use_bias", &[filters])?;
@@ -99,20 +91,42 @@ fn transposed(call: &mut Call, image: Image) -> Result<ValueId> {
     compose::transposed_convolution(call, image.value, weights, bias, upsampling)
 }
 
-/// How many rows (`axis` 0) or columns a transposed convolution gave from its last step on, by the recorded shapes.
-/// That is all there is to show an `output_padding` which the config leaves out.
-fn recorded_last_step(call: &Call, image: Image, is_first: bool, axis: usize, stride: usize) -> Option<usize> {
+/// The length of a transposed convolution's result along a spatial `axis` of the source, and how much is cropped before it.
+pub(super) fn kept_part(
+    call: &Call,
+    axis: Option<usize>,
+    [length, span, stride]: [usize; 3],
+    extra: Option<usize>,
+) -> Result<(usize, usize)> {
+    let (is_padded, is_first, last) = (is_padded(call)?, call.is_channels_first()?, length.saturating_sub(1) * stride);
+    let stated = match (is_padded, extra) {
+        (true, None) => stride,
+        (true, Some(extra)) => span % 2 + extra,
+        (false, None) => span.max(stride),
+        (false, Some(extra)) => span + extra,
+    };
+    // A layer that was first built for another size records shapes that no output padding explains.
+    let least = if is_padded { span % 2 } else { span };
+    let size = match axis.and_then(|axis| recorded_last_step(call, 1 + usize::from(is_first) + axis, stride)) {
+        Some(recorded) if extra.is_none() && (least..least + stride).contains(&recorded) => last + recorded,
+        _ => last + stated,
+    };
+    Ok((size, (last + span).saturating_sub(size) / 2))
+}
+
+/// How much a transposed convolution gave along `axis` from its last step on, by the recorded shapes. That is all there is
+/// to show an `output_padding` which the config leaves out.
+fn recorded_last_step(call: &Call, axis: usize, stride: usize) -> Option<usize> {
     if !call.follows(Habit::OmitsOutputPadding) {
         return None;
     }
-    let axis = 1 + usize::from(is_first) + (axis + image.axes).checked_sub(2)?;
     let input = (*call.recorded().input.as_ref()?.get(axis)?)?;
     let output = (*call.recorded().output.as_ref()?.get(axis)?)?;
     output.checked_sub(input.checked_sub(1)?.checked_mul(stride)?)
 }
 
 /// Keras 2 writes `groups` for every convolution, even those that have none.
-fn refuse_groups(call: &Call) -> Result<()> {
+pub(super) fn refuse_groups(call: &Call) -> Result<()> {
     if call.integer_or("groups", 1)? == 1 { Ok(()) } else { Err(call.refusal("groups")) }
 }
 

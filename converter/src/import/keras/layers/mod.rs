@@ -2,8 +2,10 @@
 
 pub(super) mod activation;
 mod attention;
+mod categories;
 mod containers;
 mod convolution;
+mod convolutional_lstm;
 mod dense;
 pub(super) mod image;
 pub(super) mod merging;
@@ -11,6 +13,7 @@ pub(super) mod normalization;
 mod recurrent;
 mod reshaping;
 mod resizing;
+mod volume;
 
 pub(super) use containers::FOLD_TIME;
 
@@ -20,8 +23,10 @@ use super::kind::Kind;
 pub(super) const KINDS: &[&[Kind]] = &[
     activation::KINDS,
     attention::KINDS,
+    categories::KINDS,
     containers::KINDS,
     convolution::KINDS,
+    convolutional_lstm::KINDS,
     dense::KINDS,
     image::KINDS,
     merging::KINDS,
@@ -29,6 +34,7 @@ pub(super) const KINDS: &[&[Kind]] = &[
     recurrent::KINDS,
     reshaping::KINDS,
     resizing::KINDS,
+    volume::KINDS,
 ];
 
 /// The variables of a layer with `N` kernels, and a bias unless it has turned that off.

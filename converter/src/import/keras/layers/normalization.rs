@@ -5,7 +5,7 @@ use quantize_graph::{Binary, Build, Error, Op, Reduction, Result, Tensor, Unary,
 
 use crate::import::compose::{l2_normalize, standardize};
 use crate::import::keras::argument::Argument;
-use crate::import::keras::call::Call;
+use crate::import::keras::call::{Call, Mask};
 use crate::import::keras::kind::{Kind, Masking};
 use crate::import::keras::version::Habit;
 
@@ -45,7 +45,21 @@ fn batch_norm(call: &mut Call) -> Result<ValueId> {
     }
     let scale = scale.unwrap_or_else(|| call.literal(Tensor::vector(vec![1f32; channels])));
     let offset = offset.unwrap_or_else(|| call.zero_bias(channels));
-    call.add(Op::BatchNorm { axis, epsilon }, &[x, scale, offset, mean, variance])
+    if !normalizes_by_batch(call)? {
+        return call.add(Op::BatchNorm { axis, epsilon }, &[x, scale, offset, mean, variance]);
+    }
+    let standard = standardize(call, x, &(0..call.rank_of(x)).filter(|&other| other != axis).collect_vec(), epsilon)?;
+    let [scale, offset] = [spread_along(call, scale, x, &[axis])?, spread_along(call, offset, x, &[axis])?];
+    call.binary(Binary::Mul, standard, scale).and_then(|scaled| call.binary(Binary::Add, scaled, offset))
+}
+
+/// Whether a batch norm uses the statistics of its own input at inference too.
+fn normalizes_by_batch(call: &mut Call) -> Result<bool> {
+    let is_training = call.flag("training", false)? && call.flag("trainable", true)?;
+    if is_training && (call.flag("renorm", false)? || call.mask()? != Mask::None) {
+        return Err(call.refusal("training"));
+    }
+    Ok(is_training)
 }
 
 fn layer_norm(call: &mut Call) -> Result<ValueId> {

@@ -3,6 +3,7 @@
 use quantize_graph::{Binary, Build, DType, Error, Op, PadMode, Resize, Result, TensorType, Unary, ValueId};
 
 use super::image::Image;
+use crate::import::compose::{Filter, ImageResizing};
 use crate::import::keras::call::Call;
 use crate::import::keras::kind::Kind;
 use crate::import::keras::network::Network;
@@ -24,13 +25,13 @@ const NUDGE: f64 = 1e-4;
 
 fn upsample(call: &mut Call) -> Result<ValueId> {
     let kind = interpolation(call, "nearest")?;
-    let from_corner = kind == Resize::Bilinear && upsamples_from_corner(call)?;
+    let from_corner = kind == Filter::Linear && upsamples_from_corner(call)?;
     let resized = Image::apply(call, |call, image| {
         let factor = image.pair(call, "size", None)?;
         let size = [0, 1].map(|axis| image.size[axis] * factor[axis]);
         if from_corner {
-            return call
-                .add(Op::Resize { kind, size, align_corners: false, half_pixel_centers: false }, &[image.value]);
+            let op = Op::Resize { kind: Resize::Bilinear, size, align_corners: false, half_pixel_centers: false };
+            return call.add(op, &[image.value]);
         }
         resample(call, image.value, kind, size)
     })?;
@@ -94,7 +95,7 @@ fn center_crop(call: &mut Call) -> Result<ValueId> {
             return Err(call.refusal("dtype"));
         }
         let cropped = crop_to_proportions(call, image, size)?;
-        resample(call, cropped, Resize::Bilinear, size)
+        resample(call, cropped, Filter::Linear, size)
     })?;
     call.cast(cropped, call.integer_dtype()?.unwrap_or(DType::F32))
 }
@@ -104,12 +105,8 @@ fn stated_size(call: &Call) -> Result<[usize; 2]> {
     Ok([size[0], size[1]])
 }
 
-fn interpolation(call: &Call, default: &'static str) -> Result<Resize> {
-    match call.text("interpolation|method", default)? {
-        "nearest" => Ok(Resize::Nearest),
-        "bilinear" => Ok(Resize::Bilinear),
-        _ => Err(call.refusal("interpolation|method")),
-    }
+fn interpolation(call: &Call, default: &'static str) -> Result<Filter> {
+    Filter::named(call.text("interpolation|method", default)?).ok_or_else(|| call.refusal("interpolation|method"))
 }
 
 /// Whether Keras's global `image_data_format` was `channels_first`. No file states it.
@@ -146,7 +143,7 @@ fn layout_of_result(shapes: &Recorded, [rows, columns]: [usize; 2]) -> Option<bo
 }
 
 /// Resizes, after cropping or padding to the proportions of `size` if the options ask for that.
-fn fit(call: &mut Call, image: Image, kind: Resize, size: [usize; 2]) -> Result<ValueId> {
+fn fit(call: &mut Call, image: Image, kind: Filter, size: [usize; 2]) -> Result<ValueId> {
     call.ignore("fill_mode|fill_value");
     let x = match (call.flag("crop_to_aspect_ratio", false)?, call.flag("pad_to_aspect_ratio", false)?) {
         (false, false) => image.value,
@@ -192,7 +189,12 @@ fn middle(call: &mut Call, image: Image, size: [usize; 2]) -> Result<ValueId> {
     call.narrow(rows, 2, (image.size[1] - size[1]) / 2, size[1])
 }
 
-fn resample(call: &mut Call, x: ValueId, kind: Resize, size: [usize; 2]) -> Result<ValueId> {
+fn resample(call: &mut Call, x: ValueId, kind: Filter, size: [usize; 2]) -> Result<ValueId> {
+    let kind = match (kind, call.flag("antialias", false)?) {
+        (Filter::Nearest, _) => Resize::Nearest,
+        (Filter::Linear, false) => Resize::Bilinear,
+        (filter, antialias) => return ImageResizing::centred(filter, antialias).apply(call.builder, x, size),
+    };
     if call.shape_of(x)[1..3] == size {
         return Ok(x);
     }
@@ -200,9 +202,9 @@ fn resample(call: &mut Call, x: ValueId, kind: Resize, size: [usize; 2]) -> Resu
 }
 
 /// Gives an image of integers, which was resized as floats, the type that Keras does.
-fn with_type_of_input(call: &mut Call, resized: ValueId, kind: Resize) -> Result<ValueId> {
+fn with_type_of_input(call: &mut Call, resized: ValueId, kind: Filter) -> Result<ValueId> {
     let dtype = call.input_dtype()?;
-    if kind == Resize::Nearest {
+    if kind == Filter::Nearest {
         call.give_type(dtype);
     } else if !dtype.is_float() && call.follows(Habit::ResizingKeepsIntegers) {
         return whole_pixels(call, resized, dtype);
@@ -211,6 +213,10 @@ fn with_type_of_input(call: &mut Call, resized: ValueId, kind: Resize) -> Result
 }
 
 fn whole_pixels(call: &mut Call, resized: ValueId, dtype: DType) -> Result<ValueId> {
+    if !matches!(interpolation(call, "bilinear")?, Filter::Nearest | Filter::Linear | Filter::Area) {
+        // It overshoots, and releases differ in what they make of that.
+        return Err(Error::unsupported(format!("this interpolation of {dtype} is not supported; cast to float first")));
+    }
     if !call.follows(Habit::ResizingRounds) {
         let nudged = if dtype == DType::U8 { call.binary_number(Binary::Add, resized, NUDGE)? } else { resized };
         return call.cast(nudged, dtype);

@@ -108,7 +108,7 @@ fn shrink(b: &mut Builder, call: &Call<'_>) -> Result<ValueId> {
 }
 
 /// Before opset 13, the softmax family works on all axes from `axis` on, as if they were one.
-fn along_axis(
+pub(super) fn along_axis(
     b: &mut Builder,
     call: &Call<'_>,
     apply: fn(&mut Builder, ValueId, usize) -> Result<ValueId>,
@@ -122,7 +122,7 @@ fn along_axis(
     apply(b, rows, axis).and_then(|result| b.reshape(result, &shape))
 }
 
-fn softmax(b: &mut Builder, x: ValueId, axis: usize) -> Result<ValueId> {
+pub(super) fn softmax(b: &mut Builder, x: ValueId, axis: usize) -> Result<ValueId> {
     b.along_axis(Op::Softmax { beta: 1.0 }, x, axis as i64)
 }
 

@@ -2,13 +2,13 @@
 
 use std::f64::consts::TAU;
 
-use quantize_graph::{Build, DType, Error, Result, Tensor, TensorType, ValueId, shape};
+use quantize_graph::{Build, DType, Error, Result, Tensor, TensorType, ValueId};
 use quantize_schemas::onnx::attribute_proto::AttributeType;
 
 use super::Translation::{Any, One};
 use super::{Table, one, shape_of, table_size, tabulate};
 use crate::import::builder::Builder;
-use crate::import::compose::{Span, range, shape_tensor, sizes, slice_spans};
+use crate::import::compose::{Span, shape_tensor, sizes, slice_spans};
 use crate::import::onnx::call::{Call, known_scalar};
 use crate::import::onnx::tensor::{data_type, read_sparse, run_time_type};
 use crate::import::onnx::walk::Walker;
@@ -20,8 +20,6 @@ pub(super) const OPS: Table = &[
     ("EyeLike", One(eye_like)),
     ("HammingWindow", One(hamming_window)),
     ("HannWindow", One(|b, call| cosine_window(b, call, [0.5, 0.5, 0.0]))),
-    ("NonZero", One(non_zero)),
-    ("Range", One(known_range)),
     ("Shape", One(shape_part)),
     ("Size", One(|b, call| Ok(b.literal(Tensor::scalar(b.type_of(call.input(0)?).elements() as i64))))),
 ];
@@ -56,13 +54,7 @@ fn shape_part(b: &mut Builder, call: &Call<'_>) -> Result<ValueId> {
     slice_spans(b, shape, &[Span { start: call.int("start")?, stop: call.int("end")?, step: 1 }])
 }
 
-fn known_range(b: &mut Builder, call: &Call<'_>) -> Result<ValueId> {
-    let known = |index, what| b.known(call.input(index)?, what);
-    let (start, limit, step) = (known(0, "start")?, known(1, "limit")?, known(2, "step")?);
-    range(b, &start, &limit, &step)
-}
-
-fn chosen_type(call: &Call<'_>, attribute: &str, default: DType) -> Result<DType> {
+pub(super) fn chosen_type(call: &Call<'_>, attribute: &str, default: DType) -> Result<DType> {
     call.int(attribute)?.map_or(Ok(default), |code| run_time_type(data_type(code)?))
 }
 
@@ -71,16 +63,6 @@ fn eye_like(b: &mut Builder, call: &Call<'_>) -> Result<ValueId> {
     let [rows, columns] = shape_of(b, x, "input")?;
     let ty = TensorType::new(chosen_type(call, "dtype", b.dtype_of(x))?, [rows, columns]);
     tabulate(b, ty, |at| i64::from((at % columns) as i64 - (at / columns) as i64 == diagonal))
-}
-
-fn non_zero(b: &mut Builder, call: &Call<'_>) -> Result<ValueId> {
-    let x = b.known(call.input(0)?, "input, which decides the result's shape,")?;
-    let found: Vec<_> = x.to_f32().iter().enumerate().filter(|(_, value)| **value != 0.0).map(|(at, _)| at).collect();
-    let strides = shape::strides(x.shape());
-    tabulate(b, TensorType::new(DType::I64, [strides.len(), found.len()]), |at| {
-        let axis = at / found.len();
-        (found[at % found.len()] / strides[axis] % x.shape()[axis]) as i64
-    })
 }
 
 fn hamming_window(b: &mut Builder, call: &Call<'_>) -> Result<ValueId> {

@@ -1,16 +1,17 @@
 //! Operators that read or write elements by index.
 
 use itertools::Itertools;
-use quantize_graph::{Build, DType, Error, Op, Result, TensorType, ValueId, shape};
+use quantize_graph::{Build, DType, Error, Op, Reduction, Result, TensorType, ValueId, shape};
 
-use super::Translation::{Moves, One};
-use super::{Table, tabulate};
+use super::Translation::{Any, Moves, One};
+use super::{Table, one, tabulate};
 use crate::import::builder::Builder;
 use crate::import::compose::{
-    addressed_rows, flattened, from_start, pick, positions, scatter_rows, sizes, take, take_elements, triangle_of,
-    unstack, wrap_negative,
+    addressed_rows, flattened, from_start, pick, positions, scatter_combining, scatter_rows, sizes, take,
+    take_elements, triangle_of, unstack, wrap_negative,
 };
 use crate::import::onnx::call::{Call, known_scalar, unsupported_mode};
+use crate::import::onnx::walk::Walker;
 
 pub(super) const OPS: Table = &[
     ("Compress", Moves(compress)),
@@ -21,7 +22,7 @@ pub(super) const OPS: Table = &[
     ("ReverseSequence", Moves(reverse_sequence)),
     ("Scatter", One(scatter_elements)),
     ("ScatterElements", One(scatter_elements)),
-    ("ScatterND", One(scatter_nd)),
+    ("ScatterND", Any(|walker, call, _| one(scatter_nd(walker, call)))),
     ("Trilu", One(triangle)),
 ];
 
@@ -77,9 +78,10 @@ fn gather_nd(b: &mut Builder, call: &Call<'_>) -> Result<ValueId> {
     take(b, table, 0, rows)
 }
 
-fn scatter_nd(b: &mut Builder, call: &Call<'_>) -> Result<ValueId> {
-    let (table, rows) = addressed_rows(b, call.input(0)?, call.input(1)?, 0)?;
-    scatter(b, call, table, rows)
+fn scatter_nd(Walker { builder: b, masked_assignments, .. }: &mut Walker<'_>, call: &Call<'_>) -> Result<ValueId> {
+    let (x, indices) = (call.input(0)?, call.input(1)?);
+    let result = addressed_rows(b, x, indices, 0).and_then(|(table, rows)| scatter(b, call, table, rows))?;
+    masked_assignments.as_mut().map_or(Ok(result), |assignments| assignments.guard(b, indices, [result, x]))
 }
 
 fn scatter_elements(b: &mut Builder, call: &Call<'_>) -> Result<ValueId> {
@@ -90,12 +92,15 @@ fn scatter_elements(b: &mut Builder, call: &Call<'_>) -> Result<ValueId> {
 
 /// Writes the third operand to `rows` of `table`, which is the first operand reshaped.
 fn scatter(b: &mut Builder, call: &Call<'_>, table: ValueId, rows: ValueId) -> Result<ValueId> {
-    let adds = match call.text("reduction", "none")? {
-        "none" => false,
-        "add" => true,
-        other => return Err(unsupported_mode("reduction", other)),
-    };
-    let result = scatter_rows(b, table, rows, call.input(2)?, adds)?;
+    let updates = call.input(2)?;
+    let result = match call.text("reduction", "none")? {
+        "none" => scatter_rows(b, table, rows, updates, false),
+        "add" => scatter_rows(b, table, rows, updates, true),
+        "mul" => scatter_combining(b, table, rows, updates, Reduction::Product),
+        "max" => scatter_combining(b, table, rows, updates, Reduction::Max),
+        "min" => scatter_combining(b, table, rows, updates, Reduction::Min),
+        other => Err(unsupported_mode("reduction", other)),
+    }?;
     b.reshape(result, &b.shape_of(call.input(0)?))
 }
 

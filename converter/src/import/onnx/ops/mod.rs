@@ -3,10 +3,12 @@
 mod activation;
 mod arithmetic;
 mod attention;
+mod classical;
 mod constant;
 mod control;
 mod convolution;
 mod fourier;
+mod fused;
 mod grid_sample;
 mod index;
 mod linear;
@@ -14,9 +16,12 @@ mod movement;
 mod normalization;
 mod pool;
 mod quantized;
+mod random;
 mod recurrent;
 mod reduce;
+mod regions;
 mod resize;
+mod selection;
 mod sequence;
 mod transcendental;
 mod unrolling;
@@ -27,6 +32,7 @@ use std::sync::LazyLock;
 
 use quantize_graph::{Binary, Build, Error, Result, Unary, ValueId};
 
+pub(super) use self::selection::MaskedAssignments;
 use super::call::{Call, Item};
 use super::walk::{Scope, Walker, is_standard};
 use crate::import::builder::Builder;
@@ -53,10 +59,12 @@ static TRANSLATIONS: LazyLock<BTreeMap<&str, Translation>> = LazyLock::new(|| {
         activation::OPS,
         arithmetic::OPS,
         attention::OPS,
+        classical::OPS,
         constant::OPS,
         control::OPS,
         convolution::OPS,
         fourier::OPS,
+        fused::OPS,
         grid_sample::OPS,
         index::OPS,
         linear::OPS,
@@ -64,9 +72,12 @@ static TRANSLATIONS: LazyLock<BTreeMap<&str, Translation>> = LazyLock::new(|| {
         normalization::OPS,
         pool::OPS,
         quantized::OPS,
+        random::OPS,
         recurrent::OPS,
         reduce::OPS,
+        regions::OPS,
         resize::OPS,
+        selection::OPS,
         sequence::OPS,
         transcendental::OPS,
     ];

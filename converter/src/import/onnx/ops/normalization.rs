@@ -18,6 +18,7 @@ pub(super) const OPS: Table = &[
     ("LpNormalization", One(lp_norm)),
     ("MeanVarianceNormalization", One(mean_variance_norm)),
     ("RMSNormalization", One(rms_norm)),
+    ("SimplifiedLayerNormalization", One(rms_norm)),
 ];
 
 fn in_training() -> Error {

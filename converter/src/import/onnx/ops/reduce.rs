@@ -11,6 +11,7 @@ use crate::import::onnx::call::{Call, known_scalar};
 pub(super) const OPS: Table = &[
     ("ArgMax", One(|b, call| search(b, call, |axis| Op::ArgMax { axis, dtype: DType::I64 }))),
     ("ArgMin", One(|b, call| search(b, call, |axis| Op::ArgMin { axis, dtype: DType::I64 }))),
+    ("CumProd", One(cumulative_product)),
     ("CumSum", One(cumulative_sum)),
     ("ReduceL1", One(|b, call| b.unary(Unary::Abs, call.input(0)?).and_then(|x| reduce(b, call, Reduction::Sum, x)))),
     ("ReduceL2", One(|b, call| sum_of_squares(b, call).and_then(|sum| b.unary(Unary::Sqrt, sum)))),
@@ -73,6 +74,12 @@ fn cumulative_sum(b: &mut Builder, call: &Call<'_>) -> Result<ValueId> {
     let x = call.input(0)?;
     let axis = shape::axis(known_scalar(b, call.input(1)?, "axis")?, b.rank_of(x))?;
     b.add(Op::Cumsum { axis, exclusive: call.flag("exclusive", false)?, reverse: call.flag("reverse", false)? }, &[x])
+}
+
+fn cumulative_product(b: &mut Builder, call: &Call<'_>) -> Result<ValueId> {
+    let x = call.input(0)?;
+    let axis = shape::axis(known_scalar(b, call.input(1)?, "axis")?, b.rank_of(x))?;
+    compose::cumulative_product(b, x, axis, call.flag("exclusive", false)?, call.flag("reverse", false)?)
 }
 
 fn top_k(b: &mut Builder, call: &Call<'_>) -> Result<Vec<ValueId>> {

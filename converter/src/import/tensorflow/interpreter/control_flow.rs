@@ -2,9 +2,10 @@
 
 use std::rc::Rc;
 
-use quantize_graph::{Build, Comparison, Error, Op, Result, Tensor, ValueId};
-use quantize_schemas::tensorflow::FunctionDef;
+use prost::Message;
+use quantize_graph::{Build, Comparison, Detection, Error, Op, Result, Tensor, ValueId};
 use quantize_schemas::tensorflow::attr_value::{ListValue, Value};
+use quantize_schemas::tensorflow::{FunctionDef, NameAttrList, NodeDef};
 
 use super::lists::List;
 use super::rules::Rule::Structure;
@@ -14,12 +15,11 @@ use crate::import::builder::Builder;
 use crate::import::compose::{self, Importer, MAX_UNROLLED_STEPS, Stepped};
 use crate::import::tensorflow::attributes::{Attributes, FunctionName};
 use crate::import::tensorflow::body::Body;
+use crate::import::tensorflow::ops::post_process;
+use crate::import::tensorflow::text_format;
 
 /// This also bounds our own recursion.
 const MAX_CALL_DEPTH: usize = 64;
-
-/// The Object Detection API tags a function with this, for TensorFlow's converter to replace with a custom op.
-const DETECTION_POST_PROCESS: &str = "TFLite_Detection_PostProcess";
 
 pub(super) const RULES: Rules = &[
     (
@@ -34,10 +34,12 @@ pub(super) const RULES: Rules = &[
 impl<'m> Interpreter<'m> {
     /// Inlines `function`. Its nodes are named after the call, less the part that every call has.
     pub(super) fn call(&mut self, function: &'m str, call: &Call<'m, '_>) -> Result<Vec<Datum<'m>>> {
-        if self.library.get(function).is_some_and(|function| is_stand_in(function)) {
-            return Err(Error::unsupported(format!(
-                "it is a stand-in for {DETECTION_POST_PROCESS}, and gives only zeros"
-            )));
+        if let Some(options) =
+            self.library.get(function).map(|function| detection_options(function)).transpose()?.flatten()
+        {
+            let operands: Vec<_> = self.load_all(&call.operands)?.iter().map(Datum::tensor).collect::<Result<_>>()?;
+            let results = self.within(call.trace, |builder| post_process(builder, &options, &operands))?;
+            return Ok(results.into_iter().map(Datum::Tensor).collect());
         }
         let name = call.def.name.as_str();
         let name = if self.depth == 0 { name.trim_end_matches(|c: char| c == '_' || c.is_ascii_digit()) } else { name };
@@ -198,10 +200,15 @@ fn repeat<'m>(run: &mut Interpreter<'m>, call: &Call<'m, '_>) -> Made<'m> {
     lost.map_or(results, |failure| Ok(vec![Datum::Failed(failure); call.operands.len()]))
 }
 
-fn is_stand_in(function: &FunctionDef) -> bool {
-    match function.attr.get("_implements").and_then(|tag| tag.value.as_ref()) {
-        Some(Value::Func(tag)) => tag.name == DETECTION_POST_PROCESS,
-        Some(Value::S(tag)) => String::from_utf8_lossy(tag).contains(DETECTION_POST_PROCESS),
-        _ => false,
-    }
+/// The Object Detection API tags a function that gives only zeros with the op that is to replace it, and its attributes.
+fn detection_options(function: &FunctionDef) -> Result<Option<NodeDef>> {
+    let tag = match function.attr.get("_implements").and_then(|tag| tag.value.as_ref()) {
+        Some(Value::Func(tag)) => NameAttrList::clone(tag),
+        Some(Value::S(text)) if String::from_utf8_lossy(text).contains(Detection::NAME) => {
+            let binary = text_format::to_binary(text, "tensorflow.NameAttrList")?;
+            NameAttrList::decode(&binary[..]).map_err(|error| Error::model(format!("its tag is damaged: {error}")))?
+        }
+        _ => return Ok(None),
+    };
+    Ok((tag.name == Detection::NAME).then(|| NodeDef { attr: tag.attr, ..NodeDef::default() }))
 }

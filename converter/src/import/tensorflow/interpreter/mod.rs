@@ -14,6 +14,7 @@ mod norms;
 mod rules;
 mod spectra;
 mod switches;
+mod tables;
 mod variables;
 
 use std::collections::HashMap;
@@ -141,6 +142,8 @@ pub(super) struct Interpreter<'m> {
     builder: Builder,
     constants: Constants,
     variables: Variables<'m>,
+    /// The keys and the values of each, by the name of its node.
+    tables: HashMap<&'m str, [ValueId; 2]>,
     cuts: Cuts<'m>,
     failures: Failures,
     norms: Norms,
@@ -162,6 +165,7 @@ impl<'m> Interpreter<'m> {
             builder: Builder::new(options),
             constants: Constants::default(),
             variables: Variables::default(),
+            tables: HashMap::new(),
             cuts: Cuts::default(),
             failures: Failures::default(),
             norms: Norms::default(),

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use quantize_graph::{Error, Result, ValueId};
 
-use super::{Call, Datum, Interpreter, constants, control_flow, lists, spectra, switches, variables};
+use super::{Call, Datum, Interpreter, constants, control_flow, lists, spectra, switches, tables, variables};
 use crate::import::builder::Builder;
 use crate::import::tensorflow::ops::{self, Translate};
 
@@ -33,7 +33,15 @@ pub(super) fn one<'m>(value: Result<ValueId>) -> Made<'m> {
 }
 
 static RULES: LazyLock<BTreeMap<&str, Rule>> = LazyLock::new(|| {
-    let own = [constants::RULES, control_flow::RULES, lists::RULES, spectra::RULES, switches::RULES, variables::RULES];
+    let own = [
+        constants::RULES,
+        control_flow::RULES,
+        lists::RULES,
+        spectra::RULES,
+        switches::RULES,
+        tables::RULES,
+        variables::RULES,
+    ];
     let all = ops::all().map(|&(names, translate)| (names, Rule::Tensors(translate))).chain(own.concat());
     all.flat_map(|(names, rule)| names.split_whitespace().map(move |name| (name, rule))).collect()
 });
@@ -54,9 +62,6 @@ pub(super) fn refusal(op: &str) -> Error {
         "Enter" | "Exit" | "NextIteration" => Error::unsupported("part of a TensorFlow 1 loop that is not whole")
             .help("export a TensorFlow 2 SavedModel, or freeze with lower_control_flow=False"),
         "XlaCallModule" => Error::unsupported("a StableHLO program").help("export the model as TensorFlow ops or ONNX"),
-        op if op.starts_with("Random") => {
-            Error::unsupported("it draws random numbers").help("export the model for inference, with training=False")
-        }
         _ => Error::unsupported(""),
     }
 }

@@ -40,7 +40,7 @@ pub(super) struct Variables<'m> {
     /// A checkpoint that cannot be opened matters only once a value is needed.
     checkpoint: Option<Result<Checkpoint>>,
     loaded: HashMap<&'m [u8], ValueId>,
-    is_restoring: bool,
+    pub is_restoring: bool,
     values: HashMap<&'m str, Datum<'m>>,
     uses: BTreeMap<&'m str, Uses>,
     /// Those that a call is known to assign. One that was read before that was known has been taken for a constant.
@@ -70,9 +70,12 @@ impl<'m> Variables<'m> {
 }
 
 impl<'m> Interpreter<'m> {
-    pub fn restore(&mut self, restore_op: &str, checkpoint: Result<Checkpoint>) -> Result<()> {
-        (self.variables.checkpoint, self.variables.is_restoring) = (Some(checkpoint), true);
-        self.run(&Body::of_graph(self.graph, [split_name(restore_op).0])?, &[], "")?;
+    /// Runs the `ops` that restore the variables and fill the tables.
+    pub fn restore(&mut self, ops: &[&str], checkpoint: Option<Result<Checkpoint>>) -> Result<()> {
+        (self.variables.checkpoint, self.variables.is_restoring) = (checkpoint, true);
+        for op in ops {
+            self.run(&Body::of_graph(self.graph, [split_name(op).0])?, &[], "")?;
+        }
         self.variables.is_restoring = false;
         self.variables.uses.clear();
         self.expanded_nodes = 0;

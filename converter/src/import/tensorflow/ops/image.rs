@@ -1,13 +1,13 @@
 //! Ops that resize images, or move their pixels between axes.
 
 use itertools::iproduct;
-use quantize_graph::{Build, DType, Error, Op, PadMode, Padding, Resize, Result, ValueId, Window};
+use quantize_graph::{Build, DType, Error, Op, PadMode, Padding, Resize, Result, Tensor, ValueId, Window};
 
 use super::Translate::One;
 use super::layout::{Layout, amounts};
 use super::{Node, Ops, dimensions, known_pairs, known_sizes};
 use crate::import::builder::Builder;
-use crate::import::compose::Sliding;
+use crate::import::compose::{Filter, ImageResizing, ResizeFlags, Sliding};
 use crate::import::tensorflow::attributes::Attributes;
 
 /// Overlapping patches become one slice for each of their pixels.
@@ -16,6 +16,9 @@ const MAX_PATCH_PIXELS: usize = 4096;
 pub(super) const OPS: Ops = &[
     ("ResizeBilinear", One(|b, n| b.cast(n.x()?, DType::F32).and_then(|x| resize(b, n, x, Resize::Bilinear)))),
     ("ResizeNearestNeighbor", One(|b, n| resize(b, n, n.x()?, Resize::Nearest))),
+    ("ResizeBicubic", One(bicubic)),
+    ("ResizeArea", One(by_area)),
+    ("ScaleAndTranslate", One(scale)),
     ("DepthToSpace", One(|b, n| on_image(b, n, Op::DepthToSpace { block: n.required("block_size")? }))),
     ("SpaceToDepth", One(|b, n| on_image(b, n, Op::SpaceToDepth { block: n.required("block_size")? }))),
     ("SpaceToBatch SpaceToBatchND", One(|b, n| blocks(b, n, |block, padding| Op::SpaceToBatch { block, padding }))),
@@ -25,10 +28,43 @@ pub(super) const OPS: Ops = &[
 ];
 
 fn resize(b: &mut Builder, node: &Node<'_>, x: ValueId, kind: Resize) -> Result<ValueId> {
-    let [_, size] = node.operands()?;
-    let size = known_sizes(b, size, "size")?.try_into().map_err(|_| Error::model("its size is not two numbers"))?;
+    let size = new_size(b, node)?;
     let (align_corners, half_pixel_centers) = (node.flag("align_corners")?, node.flag("half_pixel_centers")?);
     b.add(Op::Resize { kind, size, align_corners, half_pixel_centers }, &[x])
+}
+
+fn new_size(b: &Builder, node: &Node<'_>) -> Result<[usize; 2]> {
+    let [_, size] = node.operands()?;
+    known_sizes(b, size, "size")?.try_into().map_err(|_| Error::model("its size is not two numbers"))
+}
+
+/// TensorFlow 1's has another kernel too.
+fn bicubic(b: &mut Builder, node: &Node<'_>) -> Result<ValueId> {
+    let older = |flags| ImageResizing { flags, ..ImageResizing::centred(Filter::Cubic(-0.75), false) };
+    let resizing = match (node.flag("half_pixel_centers")?, node.flag("align_corners")?) {
+        (true, _) => ImageResizing::centred(Filter::Cubic(-0.5), false),
+        (false, true) => older(ResizeFlags::ALIGNED),
+        (false, false) => older(ResizeFlags::CORNER),
+    };
+    resizing.apply(b, node.x()?, new_size(b, node)?)
+}
+
+fn by_area(b: &mut Builder, node: &Node<'_>) -> Result<ValueId> {
+    if node.flag("align_corners")? {
+        return Err(Error::unsupported("its align_corners is not supported"));
+    }
+    ImageResizing::centred(Filter::Area, false).apply(b, node.x()?, new_size(b, node)?)
+}
+
+/// As `tf.image.resize` uses it.
+fn scale(b: &mut Builder, node: &Node<'_>) -> Result<ValueId> {
+    let ([x, _, scales, shifts], size) = (node.operands()?, new_size(b, node)?);
+    let [_, height, width, _] = dimensions(b, x)?;
+    let fills = *b.known(scales, "scale")?.to_f32() == [size[0] as f32 / height as f32, size[1] as f32 / width as f32];
+    let filter = Filter::named(&node.or("kernel_type", "lanczos3")?.to_lowercase());
+    let filter = filter.filter(|_| fills && b.constant_of(shifts).and_then(Tensor::splat) == Some(0.0));
+    let filter = filter.ok_or_else(|| Error::unsupported("it does more than resize the whole image"))?;
+    ImageResizing { uses_table: false, ..ImageResizing::centred(filter, node.or("antialias", true)?) }.apply(b, x, size)
 }
 
 fn on_image(b: &mut Builder, node: &Node<'_>, op: Op) -> Result<ValueId> {

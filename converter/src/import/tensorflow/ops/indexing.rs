@@ -1,6 +1,7 @@
 //! Ops that pick elements out of a tensor, or put them into one.
 
-use quantize_graph::{Binary, Build, Comparison, DType, Error, Op, Result, Tensor, ValueId, shape};
+use quantize_graph::{Binary, Build, Comparison, DType, Error, Op, Reduction, Result, Tensor, Unary, ValueId, shape};
+use quantize_schemas::tensorflow::attr_value::ListValue;
 
 use super::Translate::{Many, One};
 use super::{Node, Ops, integer, known_axis, known_size, known_sizes};
@@ -14,6 +15,9 @@ pub(super) const OPS: Ops = &[
     ("Gather GatherV2 ResourceGather", One(gather)),
     ("GatherNd ResourceGatherNd", One(|b, node| b.add(Op::GatherNd, &node.operands))),
     ("ScatterNd", One(scatter)),
+    ("TensorScatterAdd TensorScatterMax TensorScatterMin TensorScatterSub TensorScatterUpdate", One(scatter_into)),
+    ("Bucketize", One(|b, node| compose::bucketize(b, node.x()?, &node.required::<&ListValue>("boundaries")?.f))),
+    ("DenseBincount", One(count_bins)),
     ("OneHot", One(one_hot)),
     ("TopK TopKV2", Many(top_k)),
     ("MatrixBandPart", One(band)),
@@ -59,6 +63,30 @@ fn gather(b: &mut Builder, node: &Node<'_>) -> Result<ValueId> {
 fn scatter(b: &mut Builder, node: &Node<'_>) -> Result<ValueId> {
     let [indices, updates, shape] = node.operands()?;
     b.add(Op::ScatterNd { shape: known_sizes(b, shape, "shape")? }, &[indices, updates])
+}
+
+fn scatter_into(b: &mut Builder, node: &Node<'_>) -> Result<ValueId> {
+    let [x, indices, updates] = node.operands()?;
+    let (table, rows) = compose::addressed_rows(b, x, indices, 0)?;
+    let written = match node.op.trim_start_matches("TensorScatter") {
+        "Max" => compose::scatter_combining(b, table, rows, updates, Reduction::Max),
+        "Min" => compose::scatter_combining(b, table, rows, updates, Reduction::Min),
+        "Sub" => b.unary(Unary::Neg, updates).and_then(|updates| compose::scatter_rows(b, table, rows, updates, true)),
+        kind => compose::scatter_rows(b, table, rows, updates, kind == "Add"),
+    };
+    b.reshape(written?, &b.shape_of(x))
+}
+
+fn count_bins(b: &mut Builder, node: &Node<'_>) -> Result<ValueId> {
+    let [x, bins, weights] = node.operands()?;
+    let mut hits = compose::one_hot(b, x, known_size(b, bins, "size")?)?;
+    if b.type_of(weights).elements() > 0 {
+        let weights = b.cast(weights, DType::F32).and_then(|weights| expand_dims(b, weights, -1))?;
+        hits = b.binary(Binary::Mul, hits, weights)?;
+    }
+    let kind = if node.flag("binary_output")? { Reduction::Max } else { Reduction::Sum };
+    b.reduce(kind, hits, &[shape::axis(-1, b.rank_of(x))?], false)
+        .and_then(|counts| b.cast(counts, b.dtype_of(weights)))
 }
 
 fn one_hot(b: &mut Builder, node: &Node<'_>) -> Result<ValueId> {

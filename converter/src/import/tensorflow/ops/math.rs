@@ -1,11 +1,11 @@
 //! Elementwise ops, activations and reductions.
 
-use quantize_graph::{Binary, Build, Comparison, DType, Op, Reduction, Result, Unary, ValueId};
+use quantize_graph::{Binary, Build, Comparison, DType, Error, Op, Reduction, Result, Unary, ValueId};
 
-use super::Translate::One;
+use super::Translate::{Many, One};
 use super::{Node, Ops, known_axes, known_axis};
 use crate::import::builder::Builder;
-use crate::import::compose::{Nonlinearity, acos, add_n, asin, cosh, floor_divide, remainder, tan};
+use crate::import::compose::{Nonlinearity, acos, add_n, asin, cosh, cumulative_product, floor_divide, remainder, tan};
 use crate::import::tensorflow::attributes::{Attributes, TypeCode};
 use crate::import::tensorflow::tensor::dtype;
 
@@ -93,6 +93,11 @@ pub(super) const OPS: Ops = &[
     ("ArgMax", One(|b, n| extreme_index(b, n, |axis, dtype| Op::ArgMax { axis, dtype }))),
     ("ArgMin", One(|b, n| extreme_index(b, n, |axis, dtype| Op::ArgMin { axis, dtype }))),
     ("Cumsum", One(cumsum)),
+    ("Cumprod", One(cumprod)),
+    ("RandomStandardNormal StatelessRandomNormal StatelessRandomNormalV2", One(|b, node| noise(b, node, true))),
+    ("RandomUniform StatelessRandomUniform StatelessRandomUniformV2", One(|b, node| noise(b, node, false))),
+    ("StatelessRandomGetKeyCounter", Many(|_, node| Ok(vec![node.x()?; 2]))),
+    ("StatelessRandomGetAlg", One(|b, _| Ok(super::int32(b, 0)))),
 ];
 
 fn round(b: &mut Builder, x: ValueId, kind: Unary) -> Result<ValueId> {
@@ -163,4 +168,17 @@ fn extreme_index(b: &mut Builder, node: &Node<'_>, op: fn(usize, DType) -> Op) -
 fn cumsum(b: &mut Builder, node: &Node<'_>) -> Result<ValueId> {
     let ([x, axis], exclusive, reverse) = (node.operands()?, node.flag("exclusive")?, node.flag("reverse")?);
     b.add(Op::Cumsum { axis: known_axis(b, axis, x)?, exclusive, reverse }, &[x])
+}
+
+fn cumprod(b: &mut Builder, node: &Node<'_>) -> Result<ValueId> {
+    let ([x, axis], exclusive, reverse) = (node.operands()?, node.flag("exclusive")?, node.flag("reverse")?);
+    cumulative_product(b, x, known_axis(b, axis, x)?, exclusive, reverse)
+}
+
+/// A seed that changes from call to call, as Keras's does, asks for fresh noise.
+fn noise(b: &mut Builder, node: &Node<'_>, is_normal: bool) -> Result<ValueId> {
+    if node.operands.get(1).is_some_and(|&seed| b.constant_of(seed).is_some()) {
+        return Err(Error::unsupported("its seed fixes its numbers, which only TensorFlow can draw"));
+    }
+    b.noise(is_normal, super::known_sizes(b, node.x()?, "shape")?)
 }

@@ -1,6 +1,7 @@
 //! TensorFlow's ops on plain tensors, each spelled out in ours.
 
 mod convolution;
+mod detection;
 mod fake_quant;
 mod image;
 mod indexing;
@@ -15,6 +16,7 @@ use std::ops::Deref;
 use quantize_graph::{Build, DType, Error, Result, Tensor, ValueId, shape};
 use quantize_schemas::tensorflow::NodeDef;
 
+pub(super) use self::detection::post_process;
 use super::attributes::{Attributes, TypeCode};
 use super::tensor::dtype;
 use crate::import::builder::Builder;
@@ -30,9 +32,19 @@ pub(super) enum Translate {
 type Ops = &'static [(&'static str, Translate)];
 
 pub(super) fn all() -> impl Iterator<Item = &'static (&'static str, Translate)> {
-    [convolution::OPS, fake_quant::OPS, image::OPS, indexing::OPS, linear::OPS, math::OPS, shapes::OPS, volume::OPS]
-        .into_iter()
-        .flatten()
+    [
+        convolution::OPS,
+        detection::OPS,
+        fake_quant::OPS,
+        image::OPS,
+        indexing::OPS,
+        linear::OPS,
+        math::OPS,
+        shapes::OPS,
+        volume::OPS,
+    ]
+    .into_iter()
+    .flatten()
 }
 
 /// A node, with the values of its operands.

@@ -67,8 +67,7 @@ fn invert_permutation(b: &mut Builder, node: &Node<'_>) -> Result<ValueId> {
 }
 
 fn range(b: &mut Builder, node: &Node<'_>) -> Result<ValueId> {
-    let [start, limit, step] = node.operands()?.map(|operand| b.known(operand, "bounds"));
-    compose::range(b, &start?, &limit?, &step?)
+    compose::range_between(b, node.operands()?, None)
 }
 
 fn broadcast(b: &mut Builder, x: ValueId, shape: ValueId) -> Result<ValueId> {

@@ -4,12 +4,13 @@ use quantize_graph::{Build, Pool, Result, ValueId};
 
 use super::Translate::One;
 use super::layout::{Layout, amounts, implicit_margins};
-use super::{Node, Ops, dimensions};
+use super::{Node, Ops, dimensions, known_sizes};
 use crate::import::builder::Builder;
-use crate::import::compose::{self, Descent, Sliding};
+use crate::import::compose::{self, Descent, Sliding, Upsampling};
 
 pub(super) const OPS: Ops = &[
     ("Conv3D", One(|b, node| Layout::<3>::of(node)?.around(b, node.x()?, |b, x| convolution(b, node, x)))),
+    ("Conv3DBackpropInputV2", One(transposed)),
     ("MaxPool3D", One(|b, node| Layout::<3>::of(node)?.around(b, node.x()?, |b, x| pool(b, node, x, Pool::Max)))),
     ("AvgPool3D", One(|b, node| Layout::<3>::of(node)?.around(b, node.x()?, |b, x| pool(b, node, x, Pool::Average)))),
 ];
@@ -34,14 +35,20 @@ fn convolution(b: &mut Builder, node: &Node<'_>, x: ValueId) -> Result<ValueId> 
     compose::volume_convolution(b, x, weights, None, descent, over)
 }
 
-/// Pools each layer, and then the layers.
+/// The filter is `[depth, height, width, out, in]`.
+fn transposed(b: &mut Builder, node: &Node<'_>) -> Result<ValueId> {
+    let ([shape, filter, x], [through, over], layout) = (node.operands()?, slidings(node)?, Layout::<3>::of(node)?);
+    let ([layers, rows, columns, _, _], ([depth, size @ ..], _)) =
+        (dimensions(b, filter)?, layout.split(&known_sizes(b, shape, "output shape")?, "output shape")?);
+    let upsampling = |sliding: Sliding, size, kernel| -> Result<Upsampling> {
+        let crop = amounts(sliding, size, kernel)?.map(|[before, _]| before);
+        Ok(Upsampling { stride: sliding.stride, dilation: sliding.dilation, crop, size })
+    };
+    let (through, over) = (upsampling(through, [depth, 1], [layers, 1])?, upsampling(over, size, [rows, columns])?);
+    let weights = b.transpose(filter, &[3, 1, 2, 0, 4])?;
+    layout.around(b, x, |b, x| compose::transposed_volume_convolution(b, [x, weights], None, through, over))
+}
+
 fn pool(b: &mut Builder, node: &Node<'_>, x: ValueId, kind: Pool) -> Result<ValueId> {
-    let ([layers, size @ ..], [through, over]) = (Layout::<3>::of(node)?.attribute(node, "ksize")?, slidings(node)?);
-    let [batch, depth, height, width, channels] = dimensions(b, x)?;
-    let images = b.reshape(x, &[batch * depth, height, width, channels])?;
-    let pooled = compose::pool(b, kind, images, size, over, [[0; 2]; 2])?;
-    let [_, height, width, _] = dimensions(b, pooled)?;
-    let stacks = b.reshape(pooled, &[batch, depth, height * width, channels])?;
-    let pooled = compose::pool(b, kind, stacks, [layers, 1], through, [[0; 2]; 2])?;
-    b.reshape(pooled, &[batch, b.shape_of(pooled)[1], height, width, channels])
+    compose::volume_pool(b, kind, x, Layout::<3>::of(node)?.attribute(node, "ksize")?, slidings(node)?)
 }

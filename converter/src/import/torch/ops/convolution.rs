@@ -1,13 +1,13 @@
 //! Convolutions, transposed ones, and the windows of a convolution as columns.
 
 use itertools::Itertools;
-use quantize_graph::{Build, DType, Error, PadMode, Result, Tensor, ValueId};
+use quantize_graph::{Build, Error, PadMode, Result, ValueId};
 
 use super::Translation::One;
 use super::{Table, batched};
 use crate::import::builder::Builder;
 use crate::import::compose::{
-    Slide, convolve_channels_first, dimensions, pick, spatial_sizes, table_size, upsample_channels_first,
+    Slide, convolve_channels_first, dimensions, fold_windows, pick, spatial_sizes, table_size, upsample_channels_first,
 };
 use crate::import::torch::call::{Call, Operand, required, unsupported_mode};
 
@@ -18,6 +18,7 @@ pub(super) const OPS: Table = &[
     ("conv3d", One(|b, call| convolve(b, call, false))),
     ("conv_transpose1d", One(|b, call| convolve(b, call, true))),
     ("conv_transpose2d", One(|b, call| convolve(b, call, true))),
+    ("conv_transpose3d", One(|b, call| convolve(b, call, true))),
     ("convolution", One(|b, call| convolve(b, call, call.flag("transposed", false)?))),
     ("im2col", One(|b, call| batched(b, call.x()?, 4, |b, x| unfold(b, call, x)))),
 ];
@@ -80,13 +81,8 @@ fn full_length(slide: &Slide) -> usize {
 /// The windows of `im2col` or `col2im` on an `image`, and how many there are along each axis.
 fn windows(call: &Call<'_>, image: [usize; 2]) -> Result<(Vec<Slide>, [usize; 2])> {
     let slides = slides(call, &image, &required(call.sizes_by_axis("kernel_size", 2)?, "kernel_size")?, &[1, 1])?;
-    let [rows, columns] = [0, 1].map(|axis| {
-        let Slide { length, stride, pads, .. } = slides[axis];
-        (length + 2 * pads[0]).checked_sub(slides[axis].span()).map(|room| room / stride + 1)
-    });
-    let counts =
-        rows.zip(columns).ok_or_else(|| Error::model(format!("its kernel does not fit an image of {image:?}")))?;
-    Ok((slides, counts.into()))
+    let counts = [slides[0].steps()?, slides[1].steps()?];
+    Ok((slides, counts))
 }
 
 /// `[batch, channels · taps, windows]`.
@@ -104,17 +100,7 @@ fn unfold(b: &mut Builder, call: &Call<'_>, x: ValueId) -> Result<ValueId> {
         .and_then(|taps| b.reshape(taps, &[batch, channels * rows * columns, counts[0] * counts[1]]))
 }
 
-/// The inverse, which sums overlapping windows: a transposed convolution of each channel, with a one for each tap.
 fn fold(b: &mut Builder, call: &Call<'_>, x: ValueId) -> Result<ValueId> {
-    let ([batch, depth, _], image) =
-        (dimensions(b, x)?, required(call.sizes_by_axis("output_size", 2)?, "output_size")?);
-    let (slides, counts) = windows(call, [image[0], image[1]])?;
-    let taps = table_size(&[slides[0].kernel, slides[1].kernel])?;
-    let ones = (0..table_size(&[taps, taps])?).map(|at| f64::from(u8::from(at / taps == at % taps)));
-    let weights = b.literal(Tensor::from_f64(DType::F32, [taps, 1, slides[0].kernel, slides[1].kernel], ones));
-    let planes = b.reshape(x, &[batch * (depth / taps), taps, counts[0], counts[1]])?;
-    let kept = slides.iter().map(|slide| (slide.pads[0], slide.length)).collect_vec();
-    let over_windows = slides.iter().zip(counts).map(|(slide, length)| Slide { length, ..*slide }).collect_vec();
-    let sums = upsample_channels_first(b, [planes, weights], None, &over_windows, &kept, 1)?;
-    b.reshape(sums, &[batch, depth / taps, image[0], image[1]])
+    let image = required(call.sizes_by_axis("output_size", 2)?, "output_size")?;
+    fold_windows(b, x, &windows(call, [image[0], image[1]])?.0)
 }

@@ -25,6 +25,10 @@ pub(super) const OPS: Table = &[
     ("new_zeros", One(|b, call| filled(b, call, &ZERO))),
     ("ones", One(|b, call| filled(b, call, &ONE))),
     ("ones_like", One(|b, call| filled(b, call, &ONE))),
+    ("rand", One(|b, call| wanted_shape(b, call).and_then(|shape| b.noise(false, shape)))),
+    ("rand_like", One(|b, call| wanted_shape(b, call).and_then(|shape| b.noise(false, shape)))),
+    ("randn", One(|b, call| wanted_shape(b, call).and_then(|shape| b.noise(true, shape)))),
+    ("randn_like", One(|b, call| wanted_shape(b, call).and_then(|shape| b.noise(true, shape)))),
     ("scalar_tensor", One(|b, call| call.promoted(b, 0))),
     ("zero", One(|b, call| filled(b, call, &ZERO))),
     ("zeros", One(|b, call| filled(b, call, &ZERO))),
@@ -34,14 +38,15 @@ pub(super) const OPS: Table = &[
 const ZERO: Operand<'static> = Operand::Number(Number::Int(0));
 const ONE: Operand<'static> = Operand::Number(Number::Int(1));
 
-/// Of the shape `size`, or else of the first argument's.
-fn filled(b: &mut Builder, call: &Call<'_>, filler: &Operand<'_>) -> Result<ValueId> {
+/// `size`, or else that of the first argument.
+fn wanted_shape(b: &Builder, call: &Call<'_>) -> Result<Vec<usize>> {
     let like = call.optional_tensor("self")?;
     call.named("stride|physical_layout");
-    let shape = match call.ints("size")? {
-        Some(size) => sizes(&size, "size")?,
-        None => b.shape_of(required(like, "size")?),
-    };
+    call.ints("size")?.map_or_else(|| Ok(b.shape_of(required(like, "size")?)), |size| sizes(&size, "size"))
+}
+
+fn filled(b: &mut Builder, call: &Call<'_>, filler: &Operand<'_>) -> Result<ValueId> {
+    let shape = wanted_shape(b, call)?;
     let element = filler.as_type(b, call.dtype()?)?;
     b.broadcast_to(element, &shape)
 }

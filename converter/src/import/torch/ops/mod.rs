@@ -20,6 +20,7 @@ mod recurrent;
 mod reduce;
 mod resize;
 mod views;
+mod vision;
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -94,6 +95,7 @@ static TRANSLATIONS: LazyLock<BTreeMap<&str, Translation>> = LazyLock::new(|| {
         reduce::OPS,
         resize::OPS,
         views::OPS,
+        vision::OPS,
     ];
     tables.into_iter().flatten().copied().collect()
 });

@@ -6,7 +6,7 @@ use super::Translation::{Many, One};
 use super::movement::along_dim_or_flat;
 use super::{Table, arithmetic};
 use crate::import::builder::Builder;
-use crate::import::compose::{expand_dims, l2_normalize, log_sum_exp, sizes, top_k};
+use crate::import::compose::{cumulative_product, expand_dims, l2_normalize, log_sum_exp, sizes, top_k};
 use crate::import::torch::call::{Call, axes, unsupported_mode};
 
 pub(super) const OPS: Table = &[
@@ -19,6 +19,10 @@ pub(super) const OPS: Table = &[
     ("argsort", One(|b, call| sort(b, call).map(|sorted| sorted[1]))),
     ("cosine_similarity", One(cosine_similarity)),
     ("count_nonzero", One(count_nonzero)),
+    (
+        "cumprod",
+        One(|b, call| call.promoted(b, 0).and_then(|x| cumulative_product(b, x, call.axis(b, 0)?, false, false))),
+    ),
     ("cumsum", One(cumulative_sum)),
     ("linalg_norm", One(vector_or_frobenius_norm)),
     ("linalg_vector_norm", One(norm)),

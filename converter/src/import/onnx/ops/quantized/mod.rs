@@ -5,19 +5,20 @@
 
 mod coding;
 
-use quantize_graph::{Binary, Build, Comparison, DType, Op, Reduction, Result, Tensor, Unary, ValueId};
+use quantize_graph::{Binary, Build, Comparison, DType, Op, Reduction, Result, Tensor, Unary, ValueId, shape};
 use quantize_schemas::onnx::tensor_proto::DataType;
 
 use coding::{Coding, centred, element_type, narrowed};
 
 use super::Translation::{Any, Many, One};
+use super::activation::{along_axis, softmax};
 use super::convolution::convolve;
 use super::linear::gemm;
 use super::pool::average_pool;
 use super::{Table, number_binary, one, scaled};
 use crate::import::builder::Builder;
 use crate::import::compose::{Rounded, compare_number, global, matmul, select};
-use crate::import::onnx::call::{Call, Item, unsupported_mode};
+use crate::import::onnx::call::{Call, Item, required, unsupported_mode};
 use crate::import::onnx::tensor::data_type;
 use crate::import::onnx::walk::Walker;
 
@@ -36,6 +37,14 @@ pub(super) const OPS: Table = &[
         Any(|walker, call, _| linear_pair(walker, call, |b, x, y| b.binary(Binary::Add, x, y))),
     ),
     ("com.microsoft.QLinearAveragePool", Any(|walker, call, _| linear_map(walker, call, average_pool))),
+    ("com.microsoft.QLinearConcat", Any(|walker, call, _| linear_concat(walker, call))),
+    (
+        "com.microsoft.QLinearLeakyRelu",
+        Any(|walker, call, _| {
+            linear_map(walker, call, |b, call, x| b.unary(Unary::LeakyRelu(call.float("alpha", 0.01)?), x))
+        }),
+    ),
+    ("com.microsoft.QLinearSoftmax", Any(|walker, call, _| linear_map(walker, call, softmax_of_stated_opset))),
     (
         "com.microsoft.QLinearGlobalAveragePool",
         Any(|walker, call, _| linear_map(walker, call, |b, _, x| global(b, Reduction::Mean, x))),
@@ -58,6 +67,7 @@ pub(super) fn moved(
     translate: fn(&mut Builder, &Call<'_>) -> Result<ValueId>,
 ) -> Result<ValueId> {
     let (x, result) = (call.input(0)?, translate(&mut walker.builder, call)?);
+    walker.masked_assignments.iter_mut().for_each(|assignments| assignments.follow_move(x, result));
     if let Some(&stored) = walker.widened.get(&x) {
         walker.widened.insert(result, stored);
     }
@@ -169,6 +179,25 @@ fn linear_map(
     }
     let real = operand(walker, call, 0, 1).and_then(|x| apply(&mut walker.builder, call, x))?;
     result(walker, call, 3, real)
+}
+
+/// The result's scale and zero point come first.
+fn linear_concat(walker: &mut Walker<'_>, call: &Call<'_>) -> Result<Vec<Item>> {
+    let parts = (2..call.items.len().max(3))
+        .step_by(3)
+        .map(|first| operand(walker, call, first, 1))
+        .collect::<Result<Vec<_>>>()?;
+    let axis = shape::axis(required(call.int("axis")?, "axis")?, walker.builder.rank_of(parts[0]))?;
+    let real = walker.builder.concat(&parts, axis)?;
+    result(walker, call, 0, real)
+}
+
+fn softmax_of_stated_opset(b: &mut Builder, call: &Call<'_>, x: ValueId) -> Result<ValueId> {
+    // A copy of the call does not mark the attribute as read.
+    call.int("axis")?;
+    let mut standard = call.with_first(x);
+    standard.opset = required(call.int("opset")?, "opset")?;
+    along_axis(b, &standard, softmax)
 }
 
 fn integer_convolution(b: &mut Builder, call: &Call<'_>) -> Result<ValueId> {
