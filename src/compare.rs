@@ -1,7 +1,8 @@
 //! Measures any converted model against its source.
 
-use quantize_converter::{DEFAULT_SIGNATURE, Module};
-use quantize_graph::Result;
+use itertools::Itertools;
+use quantize_converter::{DEFAULT_SIGNATURE, Module, Pixels};
+use quantize_graph::{DType, Error, Result};
 use quantize_quantizer::{Progress, Samples};
 
 use crate::pipeline::{Loaded, Opened, Signatures, unmeasured_notices};
@@ -15,6 +16,7 @@ pub(crate) fn compare(job: &Job, other: &Model) -> Result<Report> {
     let Loaded { model, mut samples, reference, mut warnings } = Loaded::new(&mut opened)?;
     let mut counterpart = counterpart(&opened, other)?;
     warnings.append(&mut counterpart.warnings);
+    check_same_pixels(&model, &counterpart)?;
     let (source, converted) = (&model.graph, &counterpart.graph);
 
     warnings.extend(unmeasured_notices(source));
@@ -29,10 +31,30 @@ pub(crate) fn compare(job: &Job, other: &Model) -> Result<Report> {
     report.measure_outputs(&pair, &samples, &checks, options, watcher)?;
     reference.bound_figures(&mut report.outputs);
     report.measure_layers(&pair, &samples, &checks.runs, watcher)?;
-    report.advise(options);
+    report.advise(options, report.lowest_sqnr());
     warnings.extend(poor_accuracy(&report, options));
     report.warnings = Warning::all(warnings);
     Ok(report)
+}
+
+/// A model that takes raw pixels would get the source's scaled ones.
+fn check_same_pixels(source: &Module, converted: &Module) -> Result<()> {
+    let has_bytes = |model: &Module, place: usize| {
+        model.graph.inputs().get(place).is_some_and(|port| model.graph.ty(port.value).dtype == DType::U8)
+    };
+    let is_raw = |pixels: &Option<Pixels>| {
+        pixels.as_ref().is_some_and(|it| it.normalization.std == [1.0] && it.normalization.mean == [0.0])
+    };
+    let mut raw = converted.meanings.inputs.iter().positions(is_raw);
+    if raw.any(|place| {
+        has_bytes(converted, place)
+            && !has_bytes(source, place)
+            && !source.meanings.inputs.get(place).is_some_and(is_raw)
+    }) {
+        return Err(Error::options("the converted model takes raw pixels, and its source does not")
+            .help("give the same --raw-input or --task, --mean, --std and --bgr as when it was converted"));
+    }
+    Ok(())
 }
 
 /// The signature of `other` that a conversion would have made of `source`, or else its first.

@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, HashSet};
 
 use itertools::Itertools;
-use quantize_converter::{DEFAULT_SIGNATURE, Format, Module};
+use quantize_converter::{self as converter, DEFAULT_SIGNATURE, Format, Module};
 use quantize_graph::{self as graph, Graph, Keeper, Node, Result};
 use quantize_targets::stored_ops;
 use serde::{Deserialize, Serialize};
 
 use crate::pipeline::{Opened, Signatures};
+use crate::samples::ImageLayout;
 use crate::{Job, Model, Warning};
 
 /// A model's interface, ops and costs. It displays as the summary that `quantize inspect` prints.
@@ -80,6 +81,39 @@ pub struct Port {
     pub scale: Option<f32>,
     /// Of a quantized tensor.
     pub zero_point: Option<i32>,
+    /// Of an image input, where the options or the model say how it is scaled.
+    #[serde(default)]
+    pub pixels: Option<Pixels>,
+    /// What an output holds, where metadata says so: `probabilities`, `masks`, `embedding`, `boxes`, `classes`, `scores` or
+    /// `count`.
+    #[serde(default)]
+    pub role: Option<String>,
+    /// Of an output's classes, in order.
+    #[serde(default)]
+    pub class_names: Vec<String>,
+}
+
+/// How an image becomes an input: `real = (pixel − mean) / std`, for pixels in 0..255.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Pixels {
+    /// Whether the channels come before the height and the width.
+    pub channels_first: bool,
+    /// `RGB`, `BGR`, `RGBA`, `BGRA` or `grey`.
+    pub colours: String,
+    /// One value, or one for each channel.
+    pub mean: Vec<f32>,
+    /// Likewise.
+    pub std: Vec<f32>,
+}
+
+impl Pixels {
+    fn of(shape: &[usize], converter::Pixels { normalization, is_bgr }: &converter::Pixels) -> Option<Self> {
+        let ImageLayout { channels, channels_first, .. } = ImageLayout::of_input(shape)?;
+        let colours = if channels == 1 { "grey" } else { &(if *is_bgr { "BGRA" } else { "RGBA" })[..channels] };
+        let graph::Normalization { mean, std } = normalization.clone();
+        Some(Self { channels_first, colours: colours.to_owned(), mean, std })
+    }
 }
 
 /// A tensor that one call of a model hands to the next.
@@ -144,7 +178,10 @@ impl Inspection {
 }
 
 impl Signature {
-    fn of(Module { graph, signature_key, declared_inputs, open_output_axes, .. }: &Module, format: Format) -> Self {
+    fn of(
+        Module { graph, signature_key, declared_inputs, open_output_axes, meanings, .. }: &Module,
+        format: Format,
+    ) -> Self {
         let mut inputs = graph.visible_inputs().iter().map(|port| Port::of(graph, port)).collect_vec();
         let mut outputs = graph.visible_outputs().iter().map(|port| Port::of(graph, port)).collect_vec();
         for input in inputs.iter_mut().filter(|_| format == Format::TfLite) {
@@ -152,6 +189,13 @@ impl Signature {
             input.leave_open(&axes.iter().positions(|axis| axis.size.is_none()).collect_vec());
         }
         outputs.iter_mut().zip(open_output_axes).for_each(|(output, axes)| output.leave_open(axes));
+        for (input, pixels) in inputs.iter_mut().zip(&meanings.inputs) {
+            input.pixels = pixels.as_ref().and_then(|pixels| Pixels::of(&input.shape, pixels));
+        }
+        for (output, meaning) in outputs.iter_mut().zip(&meanings.outputs) {
+            output.role = meaning.role.map(|role| format!("{role:?}").to_lowercase());
+            output.class_names.clone_from(&meaning.class_names);
+        }
         Self { key: signature_key.as_deref().unwrap_or(DEFAULT_SIGNATURE).to_owned(), inputs, outputs }
     }
 }
@@ -169,6 +213,9 @@ impl Port {
             shape_signature: None,
             scale,
             zero_point,
+            pixels: None,
+            role: None,
+            class_names: Vec::new(),
         }
     }
 

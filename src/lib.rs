@@ -22,6 +22,7 @@
 //! They are not part of the stable API.
 #![warn(missing_docs)]
 
+mod app;
 mod cli;
 mod compare;
 mod error;
@@ -43,17 +44,19 @@ mod statistics;
 #[doc(hidden)]
 pub use cli::command_line;
 pub use error::{Error, ErrorKind, Warning};
-pub use inspect::{CarriedState, Inspection, Port, Signature};
+pub use inspect::{CarriedState, Inspection, Pixels, Port, Signature};
 pub use job::Job;
 pub use model::Model;
 pub use ndarray;
 pub use options::{
-    Effort, Input, IoType, Kernels, Method, Options, Precision, Resize, Rule, Scheme, Size, State, Target, Technique,
-    Value,
+    Effort, Input, IoType, Kernels, Method, Options, Precision, Resize, Rule, Scheme, Size, State, Target, Task,
+    Technique, Value,
 };
 pub use pipeline::{Conversion, Refusal};
 pub use progress::Progress;
-pub use report::{Histogram, Layer, LayerSource, Microcontroller, OutputError, Process, RaisedLayer, Report};
+pub use report::{
+    ClassAccuracy, Flip, Histogram, Layer, LayerSource, Microcontroller, OutputError, Process, RaisedLayer, Report,
+};
 pub use run::Outputs;
 pub use samples::{Array, Binding, Data, Number};
 pub use statistics::{Shard, Statistics};

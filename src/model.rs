@@ -12,7 +12,7 @@ use quantize_targets::RuntimeVersion;
 use walkdir::WalkDir;
 
 use crate::samples::Catalog;
-use crate::{Error, Options, states};
+use crate::{Error, Options, app, states};
 
 /// A SavedModel, frozen graph, or PyTorch `.pt2`, `.tflite`, Keras or ONNX model. The format is told from the content.
 #[derive(Clone)]
@@ -102,7 +102,8 @@ impl Model {
             ..base
         };
         let mut model = converter::import(&self.0, &import_options)?;
-        states::declare(&mut model.graph, options).map(|()| model)
+        states::declare(&mut model.graph, options)?;
+        app::adapt(&mut model, options).map(|()| model)
     }
 
     pub(crate) fn signatures(&self) -> Result<Vec<SignatureOutline>> {

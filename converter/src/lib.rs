@@ -12,4 +12,5 @@ pub use import::{
     stated_release,
 };
 pub use module::{DEFAULT_SIGNATURE, Module};
+pub use tflite::metadata::{MaskActivation, Meanings, OutputMeaning, Pixels, Role};
 pub use tflite::write::{ExportOptions, export};

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use quantize_graph::{Graph, SpelledOutNorm, Warning};
 
-use crate::DeclaredInputs;
+use crate::{DeclaredInputs, Meanings};
 
 pub const DEFAULT_SIGNATURE: &str = "serving_default";
 
@@ -25,6 +25,7 @@ pub struct Module {
     pub assigns_variables: bool,
     /// Whether it needs a [`MaskTrial`](crate::MaskTrial).
     pub assigns_under_masks: bool,
+    pub meanings: Meanings,
     /// Named buffers of a `.tflite` source that still hold after conversion.
     pub metadata: Vec<(String, Bytes)>,
     /// Files in the archive that was appended to a `.tflite` source, such as labels.

@@ -34,7 +34,7 @@ mod tests;
 pub mod vector;
 mod walk;
 
-pub use by_node::{run_by_node, run_perturbed};
+pub use by_node::{run_altered, run_by_node, run_perturbed};
 pub use kernel::{Kernel, Kernels, Operand, evaluate, inexact_nodes};
 pub use movement::transposed;
 pub use perturbation::Perturbation;

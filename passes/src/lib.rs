@@ -74,6 +74,10 @@ pub struct Simplified {
 }
 
 impl Simplified {
+    pub fn changes_layout(&self) -> bool {
+        self.input_permutations.iter().chain(&self.output_permutations).any(Option::is_some)
+    }
+
     fn nothing(graph: &Graph) -> Self {
         Self {
             input_permutations: vec![None; graph.inputs().len()],

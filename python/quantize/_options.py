@@ -32,6 +32,8 @@ class ReadOptions(TypedDict, total=False):
     signature: str | Sequence[str] | None
     debug_info: Path | None
     channels_last: bool
+    raw_input: bool
+    task: Literal["classification", "segmentation", "detection", "embedding"] | None
     recipe: Path | None
     threads: int | None
     quiet: bool
@@ -50,10 +52,11 @@ class Options(ReadOptions, total=False):
     min_sqnr: float | None
     allow_poor: bool
     without: str | Sequence[str]
-    target: Literal["litert", "micro", "ethos-u55", "ethos-u85"]
+    target: Literal["litert", "micro", "ethos-u55", "ethos-u85", "gpu"]
     runtime_version: str | None
     keep_qdq: bool
     strip_traces: bool
+    class_names: Path | None
     rules: Sequence[Mapping[str, Any]]
 
 

@@ -25,7 +25,9 @@ mod settings;
 
 pub use calibration::{Histogram, Statistics, TensorStatistics, calibrate, check_input_scale};
 pub use cost::is_quick;
-pub use measure::{BEST_DECIBELS, Fault, Figure, Measure, RUINED_BELOW, Reading, given_picks, joined_parts};
+pub use measure::{
+    BEST_DECIBELS, Fault, Figure, Measure, RUINED_BELOW, Reading, given_picks, is_probability, joined_parts,
+};
 pub use mixed::{Aim, Raising};
 pub use partition::{Partition, count_copies};
 pub use plan::states::{LikelyState, likely_states};

@@ -122,6 +122,22 @@ choice! {
         EthosU55 "ethos-u55",
         /// Arm Ethos-U85, through Vela
         EthosU85 "ethos-u85",
+        /// LiteRT's GPU accelerator
+        Gpu "gpu",
+    }
+}
+
+choice! {
+    /// What MediaPipe Tasks is to do with a model.
+    Task {
+        /// ImageClassifier
+        Classification "classification",
+        /// ImageSegmenter
+        Segmentation "segmentation",
+        /// ObjectDetector
+        Detection "detection",
+        /// ImageEmbedder
+        Embedding "embedding",
     }
 }
 

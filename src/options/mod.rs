@@ -7,10 +7,11 @@ mod rules;
 mod sizes;
 mod streams;
 mod target;
+mod task;
 
 use std::path::PathBuf;
 
-pub use choices::{Effort, IoType, Kernels, Method, Precision, Resize, Scheme, Target, Technique};
+pub use choices::{Effort, IoType, Kernels, Method, Precision, Resize, Scheme, Target, Task, Technique};
 pub use input::Input;
 use input::{column_names, one_or_many};
 use quantize_graph::{Error, Result};
@@ -93,6 +94,12 @@ pub struct Options {
     /// Make channels-first image inputs and outputs NHWC
     #[arg(long, help_heading = MODEL)]
     pub channels_last: bool,
+    /// Make the image input take uint8 pixels as they are: --mean, --std and --bgr move into the model
+    #[arg(long, help_heading = MODEL)]
+    pub raw_input: bool,
+    /// Write what MediaPipe Tasks needs: channels last, raw input, metadata, and probabilities for a classifier's logits
+    #[arg(long, help_heading = MODEL)]
+    pub task: Option<Task>,
 
     /// Saved calibration, from `quantize calibrate` or `merge`, in place of samples or beside them
     #[arg(long, value_name = "PATH", help_heading = QUANTIZATION)]
@@ -144,6 +151,9 @@ pub struct Options {
     /// Leave source names and stack traces out of the model
     #[arg(long, help_heading = QUANTIZATION)]
     pub strip_traces: bool,
+    /// One name a line, packed into the model (default: the source's, or for --task the samples' subfolders)
+    #[arg(long, value_name = "FILE", help_heading = QUANTIZATION)]
+    pub class_names: Option<PathBuf>,
     /// Precisions and ranges of single layers. They follow the recipe's, and later ones win.
     #[arg(skip)]
     pub rules: Vec<Rule>,
@@ -223,6 +233,7 @@ impl Options {
             return refuse(&message, "leave out --io, or use --scheme int8 or int16x8");
         }
         self.check_sizes()?;
+        self.check_task()?;
         self.check_target()?;
         self.rules.iter().try_for_each(Rule::check)
     }
@@ -265,6 +276,6 @@ impl Options {
 
     /// The files that these options have a job read.
     pub(crate) fn paths(&self) -> impl Iterator<Item = &PathBuf> {
-        [&self.labels, &self.stats, &self.debug_info, &self.recipe].into_iter().flatten()
+        [&self.labels, &self.stats, &self.debug_info, &self.class_names, &self.recipe].into_iter().flatten()
     }
 }

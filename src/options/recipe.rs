@@ -100,23 +100,44 @@ fn to_object(options: &Options) -> Object {
 /// `options` without those that belong to one run.
 pub(super) fn portable(options: &Options) -> Options {
     let validation = Vec::new();
-    Options { recipe: None, labels: None, stats: None, validation, threads: None, debug_info: None, ..options.clone() }
+    Options {
+        recipe: None,
+        labels: None,
+        stats: None,
+        validation,
+        threads: None,
+        debug_info: None,
+        class_names: None,
+        ..options.clone()
+    }
 }
 
 pub(super) fn overlay(recipe: Options, given: &Options) -> Result<Options> {
     let mut object = to_object(&portable(&recipe));
     object.extend(to_object(&portable(given)));
-    let Options { recipe: path, labels, stats, validation, threads, debug_info, rules, .. } = given.clone();
+    let Options { recipe: path, labels, stats, validation, threads, debug_info, class_names, rules, .. } =
+        given.clone();
+    let class_names = class_names.or(recipe.class_names);
     let (debug_info, rules) = (debug_info.or(recipe.debug_info), [recipe.rules, rules].concat());
-    Ok(Options { recipe: path, labels, stats, validation, threads, debug_info, rules, ..from_object(object)? })
+    Ok(Options {
+        recipe: path,
+        labels,
+        stats,
+        validation,
+        threads,
+        debug_info,
+        class_names,
+        rules,
+        ..from_object(object)?
+    })
 }
 
 impl Options {
     /// The text of a recipe that holds these options.
     pub(crate) fn to_recipe(&self) -> String {
         let mut object = Object::from_iter([("version".to_owned(), json!(VERSION))]);
-        if let Some(path) = &self.debug_info {
-            object.insert("debug_info".to_owned(), json!(path.to_string_lossy()));
+        for (key, path) in [("debug_info", &self.debug_info), ("class_names", &self.class_names)] {
+            object.extend(path.iter().map(|path| (key.to_owned(), json!(path.to_string_lossy()))));
         }
         object.extend(to_object(&portable(self)));
         format!("{:#}\n", Value::Object(object))

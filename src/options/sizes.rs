@@ -101,6 +101,11 @@ impl Options {
                 "a microcontroller plans its memory once, so no size can stay open for --resizable".to_owned(),
                 "fix the size with --size or --input, or use --target litert",
             )
+        } else if !self.resizable.is_empty() && self.target == Some(Target::Gpu) {
+            (
+                "the GPU compiles a model for fixed sizes, so none can stay open for --resizable".to_owned(),
+                "list the sizes that you need with --size, or use --target litert",
+            )
         } else {
             return Ok(());
         };
@@ -108,7 +113,7 @@ impl Options {
     }
 
     pub(crate) fn is_for_microcontroller(&self) -> bool {
-        !matches!(self.target, None | Some(Target::LiteRt))
+        !matches!(self.target, None | Some(Target::LiteRt | Target::Gpu))
     }
 }
 

@@ -15,6 +15,7 @@ impl Options {
     fn newest_target(&self) -> Profile {
         match self.target {
             None | Some(Target::LiteRt) => Profile::LITERT,
+            Some(Target::Gpu) => Profile::GPU,
             Some(Target::Micro) => Profile::MICRO,
             Some(Target::EthosU55) => Profile::ETHOS_U55,
             Some(Target::EthosU85) => Profile::ETHOS_U85,
@@ -46,6 +47,17 @@ impl Options {
                 format!("an Ethos-U computes only on integers, and --scheme {scheme} on floats"),
                 "use --scheme int8 or int16x8, or --target micro",
             ),
+            _ if target.is_gpu()
+                && (four_bits
+                    || self.integer_io() == Some(DType::I16)
+                    || matches!(scheme, Scheme::Int16x8 | Scheme::WeightOnly)) =>
+            {
+                (
+                    "the GPU takes no 4-bit weights, no int16, and no weights that a DEQUANTIZE widens from integers"
+                        .to_owned(),
+                    "use --scheme dynamic, whose 8-bit weights the GPU widens itself, or --scheme float16 or int8",
+                )
+            }
             _ if four_bits && !target.has_four_bit_weights(activations) => (
                 "4-bit weights run on a microcontroller only in TFLite Micro's int8 kernels".to_owned(),
                 "leave out --weight-bits, or use --target micro --scheme int8",

@@ -3,10 +3,12 @@
 use quantize_graph::{Error, ErrorKind, Result, Warning};
 use quantize_quantizer::{Aim, Partition, Quantized, Raising, Samples, count_copies, some_of, spread};
 
-use super::Joined;
+use super::plausibility::refuse_or_warn;
+use super::verify::{Integers, seeded};
 use super::write::Written;
+use super::{Joined, float16};
 use crate::report::{Basis, Checks, MOST_JUDGED_RUNS, Pair};
-use crate::samples::SampleSet;
+use crate::samples::{SampleSet, convert};
 use crate::{Inspection, Job, Options, Report};
 
 /// Enough runs to name the layers at fault.
@@ -101,6 +103,23 @@ impl<'a> Checker<'a> {
             report.measure_layers(&pair, samples, runs, watcher)?;
         }
         Ok(())
+    }
+
+    /// Refuses a model for the GPU that float16 cannot hold. On made-up inputs, it only warns.
+    pub fn check_float16(&self, written: &Written, warnings: &mut Vec<Warning>) -> Result<()> {
+        let (graph, options) = (&written.read_back, &self.job.options);
+        if !options.target().is_gpu() {
+            return Ok(());
+        }
+        let Some(samples) = self.samples else {
+            warnings.extend(float16::fault(graph, seeded(graph, Integers::Ones))?.map(Warning::from));
+            return Ok(());
+        };
+        let inputs = |&run: &usize| {
+            samples.get(run)?.iter().zip(graph.inputs()).map(|(it, port)| convert(it, graph.ty(port.value))).collect()
+        };
+        let inputs = some_of(self.runs(), RUNS_FOR_SUSPECTS).iter().map(inputs).collect::<Result<_>>()?;
+        refuse_or_warn(Vec::from_iter(float16::fault(graph, inputs)?), options, warnings)
     }
 
     /// Lowers the figures that further samples or other kernels do not bear out, and says so.

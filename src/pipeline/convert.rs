@@ -30,6 +30,7 @@ pub(crate) fn convert(job: &Job) -> Result<Result<Conversion, Refusal>> {
     let mut joined = Joined::new(job, statistics, statistics.is_some())?;
     let ranges = statistics.map(|statistics| statistics.for_model(&joined.fingerprint)).transpose()?;
     joined.label(options)?;
+    joined.describe(options)?;
     let mut warnings = std::mem::take(&mut joined.warnings);
     if let Some(samples) = &joined.samples
         && options.needs_ranges()
@@ -45,6 +46,8 @@ pub(crate) fn convert(job: &Job) -> Result<Result<Conversion, Refusal>> {
         best_attempt(job, &joined, quantizer, &checker, &mut warnings)?;
 
     checker.examine(&mut report, &quantized, &written)?;
+    checker.check_float16(&written, &mut warnings)?;
+    let searched_sqnr = report.lowest_sqnr();
     warnings.extend(checker.seek_second_opinions(&mut report, &basis, &written)?);
     let given = joined.samples.as_ref().map_or(0, |samples| samples.len());
     report.process = Some(Process {
@@ -58,7 +61,7 @@ pub(crate) fn convert(job: &Job) -> Result<Result<Conversion, Refusal>> {
         microcontroller: Microcontroller::of(&written.lowered, options.target())?,
         seconds: start.elapsed().as_secs_f64(),
     });
-    report.advise(options);
+    report.advise(options, searched_sqnr);
     warnings.append(&mut quantized.warnings);
     warnings.extend(poor_accuracy(&report, options));
     report.warnings = crate::Warning::all(warnings);

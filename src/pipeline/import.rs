@@ -11,7 +11,7 @@ use super::plausibility::{self, Given};
 use super::signatures::{Opened, Signatures, about, about_validation};
 use crate::samples::{Catalog, Fit, SampleSet, check_all_used};
 use crate::statistics::model_hash;
-use crate::{Job, Options, Statistics, states};
+use crate::{Job, Options, Statistics, app, states};
 
 /// One signature.
 pub(super) struct Imported {
@@ -45,7 +45,7 @@ impl Fingerprint {
         let hashes = signatures
             .iter()
             .filter(|_| needs_hash)
-            .map(|signature| model_hash(&signature.job.model, &signature.literal.graph));
+            .map(|Imported { job, literal, .. }| model_hash(&job.model, &literal.graph) + &app::mark(&job.options));
         Self { hash: hashes.dedup().join(" "), input_shapes }
     }
 }

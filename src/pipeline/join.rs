@@ -9,7 +9,7 @@ use super::sharing::layers_scaled_apart;
 use super::signatures::about;
 use super::simplify::Verified;
 use crate::samples::SampleSet;
-use crate::{Job, Options, OutputError, Statistics};
+use crate::{Job, Options, OutputError, Statistics, app};
 
 pub(crate) struct Joined {
     /// Their samples and warnings have moved here.
@@ -31,9 +31,10 @@ impl Joined {
     /// `takes_ranges` says that statistics are made or used.
     pub fn new(job: &Job, statistics: Option<&Statistics>, takes_ranges: bool) -> Result<Self> {
         let imported = Imported::read_all(job, statistics, takes_ranges)?;
-        let (fingerprint, settings) = (Fingerprint::of(&imported, takes_ranges), job.options.settings());
+        let (fingerprint, mut settings) = (Fingerprint::of(&imported, takes_ranges), job.options.settings());
         statistics.map(|statistics| statistics.for_model(&fingerprint)).transpose()?;
         let mut warnings = Vec::new();
+        settings.selectors.splice(..0, app::pin_pixel_ranges(&imported[0].literal, &job.options, &mut warnings));
         let needs_samples = statistics.is_none() && (takes_ranges || settings.needs_ranges());
         let is_checked = check_coverage(&imported, needs_samples, &mut warnings)?;
         let (mut signatures, are_several) = (Vec::<Verified>::new(), imported.len() > 1);
@@ -86,6 +87,15 @@ impl Joined {
         Ok(())
     }
 
+    /// Says what the first signature's inputs and outputs mean. Labels tell the order of classes, so they come first.
+    pub fn describe(&mut self, options: &Options) -> Result<()> {
+        if options.task.is_some() && self.signatures.len() > 1 {
+            return Err(Error::options("MediaPipe runs a model of one signature, and this has several")
+                .help("choose one with --signature"));
+        }
+        app::describe(&mut self.signatures[0].float, [self.validation.as_ref(), self.samples.as_ref()], options)
+    }
+
     /// The samples that ranges and weights may be fitted to. Signatures share weights, so each must have some.
     pub fn fitted_samples(&self) -> Option<&SampleSet> {
         self.samples.as_ref().filter(|_| !self.is_checked.contains(&false))
@@ -119,9 +129,7 @@ impl Joined {
         for (place, (signature, _)) in checked.enumerate() {
             let own = outputs.split_off_mut(..signature.float.graph.visible_outputs().len()).unwrap_or_default();
             signature.reference.bound_figures(own);
-            own.iter_mut()
-                .filter(|_| place > 0)
-                .for_each(|output| (output.source_accuracy, output.converted_accuracy) = (None, None));
+            own.iter_mut().filter(|_| place > 0).for_each(OutputError::forget_labels);
         }
     }
 }

@@ -5,6 +5,7 @@
 mod check;
 mod conversion;
 mod convert;
+mod float16;
 mod import;
 mod join;
 mod model_files;

@@ -34,7 +34,7 @@ impl Verified {
         let Imported { id, job, literal: mut float, samples, validation, mut warnings } = imported;
         job.watcher.begin("simplifying", 0);
         let options = PassOptions {
-            channels_last: job.options.channels_last,
+            channels_last: job.options.is_channels_last(),
             assume_sizable_norms: settings.needs_ranges(),
             keep_tails: false,
             shared_layers,
@@ -48,6 +48,10 @@ impl Verified {
         let (Rewritten { simplified, expanded, done }, reference, open_sizes) =
             simplifier.run(std::mem::take(&mut float.graph), checking, probes.as_ref())?;
         float.graph = expanded;
+        if job.options.channels_last && !done.changes_layout() {
+            warnings
+                .push(Warning::new("--channels-last changes nothing: no input or output is a channels-first image"));
+        }
         warnings.extend(done.warnings);
         let [samples, validation] =
             [samples, validation].map(|set| set.map(|set| set.transposed(done.input_permutations.clone())));

@@ -45,7 +45,9 @@ pub(super) fn write(job: &Job, joined: &Joined, quantized: &mut Quantized) -> Re
     let bytes = Bytes::from(converter::export(&signatures, &ExportOptions { strip_traces: options.strip_traces })?);
     let (file, mut read_back) = (Model::from_bytes(bytes.clone()), Vec::new());
     for (signature, withheld) in izip!(&signatures, &withheld) {
-        read_back.push(read(&file, signature, &signature.graph).map_err(unreadable)?);
+        let model = read(&file, signature, &signature.graph).map_err(unreadable)?;
+        // The summary tells them even where the file does not.
+        read_back.push(Module { meanings: signature.meanings.clone(), ..model });
         for graph in withheld {
             check_written(graph, read(&file, signature, graph).map(|model| model.graph))?;
         }

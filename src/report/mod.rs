@@ -1,5 +1,6 @@
 //! What a conversion cost, and where: the facts, how they are measured, and their forms as text and HTML.
 
+mod classes;
 mod evidence;
 mod html;
 mod layers;
@@ -7,11 +8,13 @@ mod microcontroller;
 mod noise;
 mod outputs;
 mod pair;
+mod ports;
 mod second_opinion;
 mod suspects;
 mod text;
 mod verdict;
 
+pub use classes::{ClassAccuracy, Flip};
 pub(crate) use evidence::MOST_JUDGED_RUNS;
 pub use layers::{Histogram, Layer, LayerSource};
 pub use microcontroller::Microcontroller;
@@ -118,6 +121,12 @@ pub struct OutputError {
     pub source_accuracy: Option<f64>,
     /// The share of samples whose label is the converted model's top class.
     pub converted_accuracy: Option<f64>,
+    /// Those two for each class of the labelled samples, from the one that loses most.
+    #[serde(default)]
+    pub classes: Vec<ClassAccuracy>,
+    /// The labelled samples whose top class changed.
+    #[serde(default)]
+    pub flips: Vec<Flip>,
 }
 
 impl Report {
@@ -157,7 +166,13 @@ impl OutputError {
             top1_agreement: None,
             source_accuracy: None,
             converted_accuracy: None,
+            classes: Vec::new(),
+            flips: Vec::new(),
         }
+    }
+
+    pub(crate) fn forget_labels(&mut self) {
+        (self.source_accuracy, self.converted_accuracy, self.classes, self.flips) = Default::default();
     }
 
     pub(crate) fn set_minmax_sqnr(&mut self, sqnr: f64) {

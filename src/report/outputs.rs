@@ -4,9 +4,10 @@ use itertools::{Itertools, izip};
 use quantize_graph::{Graph, Op, Port, Result, Tensor};
 use quantize_quantizer::{Progress, Samples, is_quick, some_of};
 
+use super::classes::by_class;
 use super::evidence::{Evidence, MOST_FLATTERY, MOST_JUDGED_RUNS, confirm};
 use super::noise::Noise;
-use super::{OutputError, Pair, Report};
+use super::{Flip, OutputError, Pair, Report};
 use crate::Options;
 use crate::samples::{SampleSet, class_count, names};
 
@@ -72,7 +73,7 @@ impl Report {
             let has_classes = labels.is_some() || holds_class_scores(pair.source, port);
             let mut output = OutputError::new(&port.name, total.noise, figure);
             output.top1_agreement = total.agreement().filter(|_| has_classes);
-            output.set_accuracies(&total, labels);
+            output.set_accuracies(&total, labels, samples, runs);
             self.outputs.push(output);
         }
         let is_labelled = self.outputs.iter().any(|output| output.source_accuracy.is_some());
@@ -91,7 +92,7 @@ impl Report {
         progress.begin("checking", runs.len());
         let totals = tally(pair, samples, &runs, progress)?;
         for (output, port, total) in izip!(&mut self.outputs, pair.source.visible_outputs(), totals) {
-            output.set_accuracies(&total, labels_for(pair.source, port, samples, &runs));
+            output.set_accuracies(&total, labels_for(pair.source, port, samples, &runs), samples, &runs);
         }
         self.labelled_samples = samples.len();
         Ok(())
@@ -150,10 +151,21 @@ fn speaks_of_classes(name: &str) -> bool {
 }
 
 impl OutputError {
-    fn set_accuracies(&mut self, total: &Tally, labels: Option<Vec<usize>>) {
+    fn set_accuracies(&mut self, total: &Tally, labels: Option<Vec<usize>>, samples: &SampleSet, runs: &[usize]) {
         let accuracy =
             |side: usize| share(total.classes.iter().zip(labels.as_ref()?).map(|(tops, label)| tops[side] == *label));
         (self.source_accuracy, self.converted_accuracy) = (accuracy(0), accuracy(1));
+        let labels = labels.unwrap_or_default();
+        self.classes = by_class(&total.classes, &labels);
+        let flipped = izip!(samples.numbers(runs), labels, &total.classes).filter(|(.., tops)| tops[0] != tops[1]);
+        let flip = |(sample, label, &[source_class, converted_class]): (_, _, &[usize; 2])| Flip {
+            sample,
+            file: samples.image_name(sample),
+            label,
+            source_class,
+            converted_class,
+        };
+        self.flips = flipped.map(flip).collect();
     }
 }
 

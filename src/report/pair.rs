@@ -90,9 +90,9 @@ impl<'a> Pair<'a> {
         let shaped =
             |graph: &'a Graph, ports: &'a [Port]| ports.iter().map(|port| (port, graph.shape(port.value))).collect();
         let (wanted, given) = (shaped(converted, converted.visible_inputs()), shaped(source, source.visible_inputs()));
-        let inputs = link("input", &wanted, &given, options.channels_last, to_channels_last, warnings)?;
+        let inputs = link("input", &wanted, &given, options.is_channels_last(), to_channels_last, warnings)?;
 
-        let is_transposed = options.channels_last || inputs.iter().any(|link| link.permutation.is_some());
+        let is_transposed = options.is_channels_last() || inputs.iter().any(|link| link.permutation.is_some());
         let (wanted, given) =
             (shaped(source, source.visible_outputs()), shaped(converted, converted.visible_outputs()));
         let outputs =

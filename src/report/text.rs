@@ -65,15 +65,15 @@ impl Signature {
 }
 
 fn port_row(port: &Port) -> Vec<String> {
-    let grid = port.scale.zip(port.zero_point).map(|(scale, zero)| format!("scale {scale}, zero point {zero}"));
     let alias = port.alias.as_ref().map(|alias| format!("{alias} in the signature"));
     vec![
         port.name.clone(),
         port.dtype.clone(),
         format!("{:?}", port.shape),
         port.shape_signature.as_ref().map(|sizes| format!("resizable as {sizes:?}")).unwrap_or_default(),
-        grid.unwrap_or_default(),
+        port.grid().unwrap_or_default(),
         alias.unwrap_or_default(),
+        port.meaning(),
     ]
 }
 
@@ -135,7 +135,12 @@ fn output_row(output: &OutputError) -> Vec<String> {
 
 fn accuracy_row(output: &OutputError) -> Option<Vec<String>> {
     let (before, after) = (percent(output.source_accuracy?), percent(output.converted_accuracy?));
-    Some(vec![output.name.clone(), format!("float {before}"), format!("converted {after}")])
+    Some(vec![
+        output.name.clone(),
+        format!("float {before}"),
+        format!("converted {after}"),
+        format!("{} changed class", counted(output.flips.len(), "sample")),
+    ])
 }
 
 impl Report {
@@ -176,6 +181,8 @@ impl Report {
                 }
                 (None, None) => {}
             }
+            text += &format!("The app feeds\n{}", table(converted.inputs.iter().map(port_row)));
+            text += &format!("The app gets\n{}", table(converted.outputs.iter().map(port_row)));
             if converted.has_several_shapes() {
                 let rows = converted.signatures.iter().map(|signature| vec![signature.key.clone(), signature.takes()]);
                 text += &format!("Signatures\n{}", table(rows));

@@ -45,8 +45,12 @@ impl Report {
         self.worst_output().is_some_and(|worst| worst.judged_sqnr < options.floor())
     }
 
-    /// Fills in what to try next.
-    pub(crate) fn advise(&mut self, options: &Options) {
+    pub(crate) fn lowest_sqnr(&self) -> f64 {
+        self.outputs.iter().map(|output| output.sqnr).fold(f64::INFINITY, f64::min)
+    }
+
+    /// Fills in what to try next. `searched_sqnr` is the figure that `--min-sqnr` would start from.
+    pub(crate) fn advise(&mut self, options: &Options, searched_sqnr: f64) {
         let Some(worst) = self.worst_output().map(|worst| worst.judged_sqnr) else {
             self.advice = vec!["Give samples with `--data` to measure the error.".to_owned()];
             return;
@@ -55,23 +59,32 @@ impl Report {
         let has = |precision| self.layers.iter().any(|layer| layer.precision == precision);
         let is_int8 = scheme.map_or_else(|| has(Precision::Int8), |scheme| scheme == Scheme::Int8);
         let is_calibrated = matches!(scheme, Some(Scheme::Int8 | Scheme::Int16x8));
-        let (is_good, goal) = (worst >= GOOD_SQNR, if worst < 18.0 { 20 } else { 30 });
+        let (is_good, wanted) = (worst >= GOOD_SQNR, if worst < 18.0 { 20.0 } else { 30.0 });
+        // It aims at the plain SQNR, which may be far above the judged one.
+        let goal = ((wanted + (searched_sqnr - worst).max(0.0)) / 5.0).round() * 5.0;
+        let highest_goal = if options.integer_io().is_some() { 35.0 } else { 80.0 };
+        let can_raise = goal <= highest_goal && scheme != Some(Scheme::Float32);
         let raise =
             format!("`--min-sqnr {goal}` raises the precision of as few layers as it takes to reach {goal} dB.");
         let advice = [
             (is_good, "The error is small. Confirm it on your own task with `quantize compare` and held-out samples."),
-            (!is_good, raise.as_str()),
+            (!is_good && can_raise, raise.as_str()),
             (
                 !is_good && is_calibrated && options.effort != Some(Effort::Best),
                 "`--effort best` spends longer on recovering accuracy, at no cost in size or speed.",
             ),
             (!is_good && options.per_tensor, "Leave out `--per-tensor`: a scale for each channel is far more exact."),
+            (!is_good && options.weight_bits == Some(4), "`--weight-bits 8` rounds the weights more finely."),
             (
-                !is_good && options.weight_bits == Some(4),
-                "`--weight-bits 8` rounds the weights more finely, as does `--block-size 32` with `--scheme dynamic`.",
+                !is_good
+                    && options.weight_bits == Some(4)
+                    && options.block_size.is_none()
+                    && !is_calibrated
+                    && !options.per_tensor,
+                "`--block-size 32` gives each run of 4-bit weights its own scale.",
             ),
             (
-                !is_good && is_int8,
+                !is_good && is_int8 && !options.target().is_gpu(),
                 "`--scheme int16x8` keeps the size and has 256 times finer activations, but runs slower.",
             ),
             (

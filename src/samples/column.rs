@@ -25,6 +25,8 @@ pub(super) struct Column {
     preprocessing: Option<Preprocessing>,
     /// What the options do to its arrays, if they apply to them.
     array_scaling: Option<Scaling>,
+    /// What they do inside a model that takes raw pixels. It is undone in arrays that are scaled already.
+    inner_scaling: Option<Scaling>,
     /// Whether the job has images, which explain those options. Then only arrays of uint8 count as pixels.
     is_beside_images: bool,
 }
@@ -55,6 +57,13 @@ impl Loaded {
 /// `is_beside_images` says that the job's other samples, for fitting or for validation, have images.
 pub(super) fn share_out_scaling(columns: &mut [Column], options: &Options, is_beside_images: bool) -> Result<()> {
     if options.mean.is_empty() && options.std.is_empty() && !options.bgr {
+        return Ok(());
+    }
+    if options.takes_raw_input() {
+        for column in columns.iter_mut().filter(|column| column.input.dtype == DType::U8) {
+            let channels = Layout::of_input(&column.input.shape).map(Layout::channels);
+            column.inner_scaling = channels.map(|channels| Scaling::given(channels, options)).transpose()?;
+        }
         return Ok(());
     }
     let is_meant: fn(&Column) -> bool = if columns.iter().any(Column::has_images) {
@@ -122,6 +131,7 @@ impl Column {
             count,
             preprocessing,
             array_scaling: None,
+            inner_scaling: None,
             is_beside_images: false,
         })
     }
@@ -212,7 +222,28 @@ impl Column {
         Tensor::from_bytes(self.input.clone(), bytes.into())
     }
 
+    /// Whole numbers beyond 1 are pixels already.
+    fn pixels_behind(&self, number: usize, scaling: &Scaling) -> Result<Tensor> {
+        const LEEWAY: f32 = 2.0;
+        let values = self.stored_values(number)?;
+        let are_pixels =
+            values.iter().all(|value| value.fract() == 0.0 && *value >= 0.0) && values.iter().any(|&value| value > 1.0);
+        let pixels = if are_pixels { values } else { scaling.undo(&values) };
+        if let Some(pixel) = pixels.iter().find(|pixel| !(-LEEWAY..=255.0 + LEEWAY).contains(*pixel)) {
+            let Part { first, title, .. } = self.part(number);
+            return Err(Error::data(format!("sample {} of {title} stands for a pixel of {pixel}", number - first))
+                .help("give pixels in 0..255, or what --mean and --std make of them"));
+        }
+        Ok(Tensor::from_i64(self.sample.clone(), pixels.iter().map(|pixel| pixel.clamp(0.0, 255.0) as i64)))
+    }
+
     pub fn sample(&self, number: usize) -> Result<Tensor> {
+        if let Some(scaling) = &self.inner_scaling
+            && self.image(number).is_none()
+            && !self.part(number).content.is_bytes()
+        {
+            return self.pixels_behind(number, scaling);
+        }
         let Some((scaling, values)) = self.array_scaling.as_ref().zip(self.values_to_scale(number)?) else {
             return self.read(number, &self.sample);
         };

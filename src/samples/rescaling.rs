@@ -20,7 +20,7 @@ impl Affine {
 }
 
 /// Whether the first arithmetic on `input` is one of the usual scalings of pixels in 0..255.
-pub(super) fn takes_raw_pixels(graph: &Graph, input: ValueId) -> bool {
+pub(crate) fn takes_raw_pixels(graph: &Graph, input: ValueId) -> bool {
     let (mut value, mut whole) = (input, Affine::IDENTITY);
     while let Some(node) = graph.sole_user(value)
         && let Some(step) = affine_step(graph, node, value)

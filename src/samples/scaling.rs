@@ -1,6 +1,6 @@
 //! How pixels become a model's input, and who says so: the options or the model.
 
-use quantize_graph::{Error, Graph, Normalization, Port, Result};
+use quantize_graph::{DType, Error, Graph, Normalization, Port, Result};
 
 use super::rescaling::takes_raw_pixels;
 use crate::Options;
@@ -38,9 +38,8 @@ pub(super) struct Scaling {
 impl Scaling {
     /// As the options say.
     pub fn given(channels: Channels, options: &Options) -> Result<Self> {
-        let is_stated = !options.mean.is_empty() || !options.std.is_empty();
         Ok(Self {
-            authority: if is_stated { Authority::Options } else { Authority::Nobody },
+            authority: if options.states_scaling() { Authority::Options } else { Authority::Nobody },
             channels,
             bgr: options.bgr && channels.are_colours,
             mean: for_each_channel("--mean", &options.mean, 0.0, channels.count)?,
@@ -50,6 +49,9 @@ impl Scaling {
 
     /// As the options say, or else as the model does for its input `port`.
     pub fn for_images(channels: Channels, graph: &Graph, port: &Port, options: &Options) -> Result<Self> {
+        if options.takes_raw_input() && graph.ty(port.value).dtype == DType::U8 {
+            return Ok(Self { authority: Authority::Model, ..Self::given(channels, &Options::default())? });
+        }
         let given = Self::given(channels, options)?;
         if given.authority == Authority::Options {
             return Ok(given);
@@ -79,6 +81,17 @@ impl Scaling {
         self.mean.iter().zip(&self.std).all(|(&mean, &std)| is_for_bytes(mean, std))
     }
 
+    /// The pixels that gave `values`, to the nearest whole number.
+    pub fn undo(&self, values: &[f32]) -> Vec<f32> {
+        let Channels { count, run, .. } = self.channels;
+        let pixel = |at: usize| {
+            let channel = at / run % count;
+            let from = if self.bgr && channel < 3 { 2 - channel } else { channel };
+            (values[at - channel * run + from * run] * self.std[from] + self.mean[from]).round()
+        };
+        (0..values.len()).map(pixel).collect()
+    }
+
     pub fn apply(&self, values: &[f32]) -> Vec<f32> {
         let Channels { count, run, .. } = self.channels;
         let mut scaled = Vec::with_capacity(values.len());
@@ -93,13 +106,13 @@ impl Scaling {
 }
 
 /// Whether `(x − mean) / std` shrinks 0..255 to about unit size, or only centres it, as Caffe's models do.
-pub(super) fn is_for_bytes(mean: f32, std: f32) -> bool {
+pub(crate) fn is_for_bytes(mean: f32, std: f32) -> bool {
     let shrinks = (40.0..=256.5).contains(&std) && (-0.5..=255.0).contains(&mean);
     let centres = std == 1.0 && (90.0..=160.0).contains(&mean);
     shrinks || centres
 }
 
-fn for_each_channel(name: &str, values: &[f32], default: f32, count: usize) -> Result<Vec<f32>> {
+pub(crate) fn for_each_channel(name: &str, values: &[f32], default: f32, count: usize) -> Result<Vec<f32>> {
     match values {
         [] => Ok(vec![default; count]),
         [value] => Ok(vec![*value; count]),

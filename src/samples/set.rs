@@ -263,6 +263,16 @@ impl SampleSet {
         graph.visible_outputs().iter().filter_map(|port| class_count(graph.ty(port.value), self.batch)).collect()
     }
 
+    /// The subfolders' names in the order of their classes, if they are names and there is one for each of `count` classes.
+    pub fn class_names(&self, count: usize) -> Option<Vec<String>> {
+        Labels::names_of_subfolders(self.labels.as_ref(), &self.columns.first()?.files(), count)
+    }
+
+    /// The name of the file of the sample `number`, if it is an image. It names no folder, since it may end up in a report.
+    pub fn image_name(&self, number: usize) -> Option<String> {
+        Some(self.columns.first()?.image(number)?.file_name()?.display().to_string())
+    }
+
     pub fn has_labels(&self) -> bool {
         self.labels.is_some()
     }

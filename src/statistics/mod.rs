@@ -114,7 +114,7 @@ impl Statistics {
     }
 }
 
-const SAME_OPTIONS: &str = "calibrate again, with the same model and the same --input, --output, --signature, --size, --channels-last and --target";
+const SAME_OPTIONS: &str = "calibrate again, with the same model and the same --input, --output, --signature, --size, --channels-last, --raw-input, --task and --target";
 
 impl fmt::Debug for Statistics {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

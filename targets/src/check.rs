@@ -26,7 +26,14 @@ pub fn check_target(graph: &Graph, target: Profile) -> Result<Vec<Warning>> {
         let message = format!("output {} is empty, and TFLite Micro loads no model with such an output", port.name);
         return Err(Error::unsupported(message).help("name the others with --output"));
     }
+    if target.gpu && graph.kept_states().next().is_some() {
+        return Err(Error::unsupported("the GPU keeps no state from call to call")
+            .help("export the state as inputs and outputs, or use --target litert"));
+    }
     let remedy = match target.runtime {
+        _ if target.gpu => {
+            "change them in the source, or use --target litert, whose model runs them on the CPU and the rest on the GPU"
+        }
         Runtime::Micro => "end the model before them with --output, change them in the source, or use --target litert",
         Runtime::LiteRt => "end the model before them with --output, or change their types or shapes in the source",
     };

@@ -11,6 +11,7 @@ mod check;
 mod ethos;
 mod expand;
 mod features;
+mod gpu;
 pub mod masks;
 mod place;
 mod precision;

@@ -2,10 +2,10 @@
 
 use quantize_graph::{Activation, Binary, DType, Graph, Node, Op, TensorType};
 
-use crate::Requirement;
 use crate::boards::has_many_scales;
 use crate::ethos::Npu;
 use crate::profile::{Profile, Runtime};
+use crate::{Requirement, gpu};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Place {
@@ -21,6 +21,10 @@ pub enum Place {
 impl Profile {
     /// Of a node whose types are final.
     pub fn place(self, graph: &Graph, node: &Node) -> Place {
+        if self.gpu {
+            let fault = gpu::fault(graph, node).or_else(|| kernel_fault(graph, node, self));
+            return fault.map_or(Place::Accelerator, Place::Missing);
+        }
         if node.op.steers() {
             let reason = "the NPU runs no loops or branches";
             return Place::Cpu { broken_rule: self.npu.filter(|_| node.op != Op::LoopStart).map(|_| reason) };
@@ -41,6 +45,7 @@ impl Profile {
         // The NPU has its own transposed convolutions, but Vela takes no groups.
         let meets_board = !may_reach_npu || matches!(node.op, Op::Conv2d { .. });
         is_too_new
+            || (self.gpu && gpu::form_fault(graph, node).is_some())
             || !(may_reach_npu || self.has_plain_kernel(&node.op, dtype))
             || (meets_board && self.board_fault(graph, node).is_some())
     }

@@ -13,6 +13,8 @@ pub struct Profile {
     pub(crate) runtime: Runtime,
     /// What Vela cannot compile for it runs on the CPU.
     pub(crate) npu: Option<Npu>,
+    /// Whether every op must run on LiteRT's GPU accelerator.
+    pub(crate) gpu: bool,
     /// The oldest release of the runtime that must load the model.
     pub(crate) release: Option<RuntimeVersion>,
     /// The integer kernels that a model will most likely meet.
@@ -50,14 +52,17 @@ impl Profile {
     pub const LITERT: Self = Self {
         runtime: Runtime::LiteRt,
         npu: None,
+        gpu: false,
         release: None,
         rounding: Kernels::NearXnnpack,
         floats: Floats::Fast,
         has_fast_hard_swish: false,
     };
+    pub const GPU: Self = Self { gpu: true, has_fast_hard_swish: true, ..Self::LITERT };
     pub const MICRO: Self = Self {
         runtime: Runtime::Micro,
         npu: None,
+        gpu: false,
         release: None,
         rounding: Kernels::Micro,
         floats: Floats::Slow,
@@ -73,9 +78,15 @@ impl Profile {
 
     pub fn runtime_name(self) -> &'static str {
         match self.runtime {
+            Runtime::LiteRt if self.gpu => "LiteRT's GPU accelerator",
             Runtime::LiteRt => "LiteRT",
             Runtime::Micro => "TFLite Micro",
         }
+    }
+
+    /// A GPU takes int32 for int64, and may compute in float16 whatever the model's types.
+    pub fn is_gpu(self) -> bool {
+        self.gpu
     }
 
     /// Whether firmware must set aside an arena for the model, and register its kernels.
@@ -85,12 +96,12 @@ impl Profile {
 
     /// Whether it lacks some of what the newest LiteRT has, which is what the passes leave.
     pub(crate) fn is_restricted(self) -> bool {
-        self.runtime != Runtime::LiteRt || self.release.is_some()
+        self.runtime != Runtime::LiteRt || self.release.is_some() || self.gpu
     }
 
     /// Whether it can take int64 indices and cast uint8.
     pub(crate) fn has_all_index_types(self) -> bool {
-        self.runtime == Runtime::LiteRt
+        self.runtime == Runtime::LiteRt && !self.gpu
     }
 
     /// The most tensors that one concatenation joins.
@@ -115,7 +126,8 @@ impl Profile {
         // Vela has some ops that Micro lacks. LiteRT's kernels are what says how they round.
         let is_on_npu = self.would_accelerate(graph, node, dtype) && builtin(&node.op).litert.quantized.has(dtype);
         let is_released = self.release.is_none_or(|release| release.has_kernel(&node.op, dtype));
-        (self.kernels(&node.op).quantized.has(dtype) || is_on_npu) && is_released
+        let suits_gpu = !self.gpu || (dtype == DType::I8 && !matches!(node.op, Op::TopK { .. }));
+        (self.kernels(&node.op).quantized.has(dtype) || is_on_npu) && is_released && suits_gpu
     }
 
     /// Whether an accelerator would take `node`, given quantized activations of `dtype`.

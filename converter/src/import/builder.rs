@@ -1,6 +1,6 @@
 //! The graph under construction, as importers see it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use itertools::Itertools;
@@ -8,6 +8,7 @@ use quantize_graph::{Build, Error, Graph, Node, Op, Result, Structure, Tensor, T
 use quantize_passes::fold;
 
 use super::options::{DecidedSizes, ImportOptions, InputValue, plain_name};
+use super::unsupported::UsefulCuts;
 
 /// Stamps each op with the source node being imported, and folds constants as it goes. That is how
 /// shape arithmetic disappears: by the time an op needs a shape, it is a constant.
@@ -180,6 +181,17 @@ impl Builder {
     /// The size of all constants so far, dead or alive. A loop that makes new ones in every step must pay for them.
     pub fn constant_kilobytes(&self) -> usize {
         self.constant_bytes / 1024
+    }
+
+    /// Of an import that has met refusals, and so holds only the ops before them.
+    pub fn useful_cuts(&self) -> UsefulCuts {
+        let graph = &self.graph;
+        let weight_bytes =
+            |value| graph.constant(value).filter(|it| it.shape().len() > 1).map_or(0, |it| it.ty().bytes());
+        let folded: HashSet<_> = self.folded.values().flatten().collect();
+        let all: usize = graph.value_ids().filter(|value| !folded.contains(value)).map(weight_bytes).sum();
+        let used: usize = graph.value_ids().filter(|&value| graph.users(value).len() > 0).map(weight_bytes).sum();
+        UsefulCuts { ends_before: 5 * used >= 4 * all, starts_after: 5 * used <= all }
     }
 
     /// Drops dead code and returns the graph.

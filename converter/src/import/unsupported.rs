@@ -2,6 +2,13 @@
 
 use quantize_graph::{Error, Result, Trace};
 
+/// Which cuts around the refused ops would keep four fifths of the weights. Another leaves a useless fragment.
+#[derive(Clone, Copy)]
+pub(crate) struct UsefulCuts {
+    pub ends_before: bool,
+    pub starts_after: bool,
+}
+
 #[derive(Default)]
 pub(crate) struct Unsupported {
     rows: Vec<[String; 4]>,

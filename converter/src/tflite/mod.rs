@@ -1,6 +1,7 @@
 //! The `.tflite` format: a reader, a writer, and what the two must agree on.
 
 pub(crate) mod detection;
+pub(crate) mod metadata;
 mod ops;
 pub(crate) mod read;
 pub(crate) mod write;
@@ -12,6 +13,8 @@ use quantize_schemas::tflite::{self, ActivationFunctionType, TensorType};
 pub(crate) mod entry {
     pub const MIN_RUNTIME_VERSION: &str = "min_runtime_version";
     pub const BUFFER_LOCATION: &str = "buffer_location";
+    /// It describes the inputs and outputs by their positions.
+    pub const MEANINGS: &str = "TFLITE_METADATA";
     pub const TRACES: &str = "debug_metadata";
     pub const TRACE_VERSION: &str = "quantize_trace_version";
 }

@@ -45,6 +45,16 @@ pub fn run_by_node(graph: &Graph, kernels: Kernels, samples: &[Vec<Tensor>]) -> 
     Runner { graph, kernels, block_elements: BLOCK_ELEMENTS, perturbation: None }.run(samples)
 }
 
+/// Likewise for a graph without control flow, with each result that depends on the samples as `alter` leaves it.
+pub fn run_altered(
+    graph: &Graph,
+    samples: &[Vec<Tensor>],
+    alter: impl FnMut(&Node, &mut Tensor),
+) -> Result<Vec<Vec<Tensor>>> {
+    Runner { graph, kernels: Kernels::Reference, block_elements: BLOCK_ELEMENTS, perturbation: None }
+        .run_altered(samples, alter)
+}
+
 /// Likewise, with small random errors in every float op that rounds.
 pub fn run_perturbed(graph: &Graph, perturbation: Perturbation, samples: &[Vec<Tensor>]) -> Result<Vec<Vec<Tensor>>> {
     let (kernels, perturbation) = (Kernels::Reference, Some(perturbation));
@@ -64,6 +74,14 @@ struct Runner<'g> {
 
 impl Runner<'_> {
     fn run(&self, samples: &[Vec<Tensor>]) -> Result<Vec<Vec<Tensor>>> {
+        self.run_altered(samples, |_, _| {})
+    }
+
+    fn run_altered(
+        &self,
+        samples: &[Vec<Tensor>],
+        mut alter: impl FnMut(&Node, &mut Tensor),
+    ) -> Result<Vec<Vec<Tensor>>> {
         if samples.is_empty() {
             return Ok(Vec::new());
         }
@@ -78,7 +96,12 @@ impl Runner<'_> {
         for node in graph.nodes() {
             let operands: Option<Vec<_>> = node.inputs.iter().map(|input| held[input.index()].as_ref()).collect();
             let operands = operands.ok_or_else(missing)?;
-            let results = self.results(node, &operands, samples.len())?;
+            let mut results = self.results(node, &operands, samples.len())?;
+            for result in &mut results {
+                if let Held::Varying(tensors) = result {
+                    tensors.iter_mut().for_each(|tensor| alter(node, tensor));
+                }
+            }
             node.outputs.iter().zip(results).for_each(|(output, result)| held[output.index()] = Some(result));
             for input in &node.inputs {
                 reads_left[input.index()] -= 1;

@@ -1,6 +1,7 @@
 //! Merges ops into the layers beside them. In int8, each op that goes is one rounding fewer.
 
 mod bounds;
+mod channel_order;
 mod clamps;
 mod commute;
 mod dilation;
@@ -14,7 +15,8 @@ use quantize_graph::{Graph, Result};
 /// Returns whether anything changed.
 pub(super) fn run(graph: &mut Graph) -> Result<bool> {
     // Padding decides whether a shift can enter a layer, and a fused clamp would hide a scale or a shift.
-    let windows = super::run(graph, "windows", dilation::rules().into_iter().chain(padding::rules()).collect())?;
+    let rules = [dilation::rules(), padding::rules(), rules![channel_order::reverse_weights]];
+    let windows = super::run(graph, "windows", rules.into_iter().flatten().collect())?;
     let scales = super::run(graph, "scales", scales::rules())?;
     let clamps = super::run(graph, "clamps", clamps::rules())?;
     Ok(windows || scales || clamps)

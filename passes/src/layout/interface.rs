@@ -6,7 +6,7 @@
 use std::collections::{HashMap, VecDeque};
 
 use quantize_graph::shape::{inverse, permuted};
-use quantize_graph::{Build, Graph, Keeper, Node, Op, Origin, Port, Result, Trace, ValueId, Warning};
+use quantize_graph::{Build, Graph, Keeper, Node, Op, Port, Result, ValueId};
 
 use super::agnostic::laid_out_operands;
 use crate::Simplified;
@@ -27,12 +27,9 @@ pub(crate) fn make_channels_last(graph: &mut Graph, simplified: &mut Simplified)
             (*going_in, *coming_out) = (None, None);
         }
     }
-    if simplified.input_permutations.iter().chain(&simplified.output_permutations).all(Option::is_none) {
-        let warning = Warning::new("--channels-last changes nothing: no input or output is a channels-first image");
-        simplified.warnings.push(warning);
-        return Ok(());
+    if simplified.changes_layout() {
+        *graph = with_transposed_ports(graph, &simplified.input_permutations, &simplified.output_permutations)?;
     }
-    *graph = with_transposed_ports(graph, &simplified.input_permutations, &simplified.output_permutations)?;
     Ok(())
 }
 
@@ -100,40 +97,12 @@ fn across_higher_rank(graph: &Graph, reshape: &Node, image: ValueId) -> Option<V
 
 /// A copy of `old` whose inputs and outputs are transposed as given.
 fn with_transposed_ports(old: &Graph, inputs: &[Option<Vec<usize>>], outputs: &[Option<Vec<usize>>]) -> Result<Graph> {
-    let mut graph = Graph::new();
-    let transpose = |graph: &mut Graph, x: ValueId, permutation: Option<Vec<usize>>| match permutation {
-        Some(permutation) => {
-            graph.add_node(Op::Transpose { permutation }, &[x], Trace::default()).map(|results| results[0])
-        }
-        None => Ok(x),
-    };
-    let mut copies = HashMap::new();
-    for (port, order) in old.inputs().iter().zip(inputs) {
-        let ty = old.ty(port.value);
-        let input = graph.add_input(
-            &port.name,
-            order.as_ref().map_or(ty.clone(), |order| ty.with_shape(permuted(&ty.shape, order))),
-        )?;
-        copies.insert(port.value, transpose(&mut graph, input, order.as_deref().map(inverse))?);
-    }
-    for value in old.value_ids() {
-        if let Origin::Constant(tensor) = &old.value(value).origin {
-            copies.insert(value, graph.literal(tensor.clone()));
-        }
-    }
-    for node in old.nodes() {
-        let operands: Vec<_> = node.inputs.iter().map(|input| copies[input]).collect();
-        copies.extend(node.outputs.iter().copied().zip(graph.add_node(
-            node.op.clone(),
-            &operands,
-            node.trace.clone(),
-        )?));
-    }
-    for (port, order) in old.outputs().iter().zip(outputs) {
-        let output = transpose(&mut graph, copies[&port.value], order.clone())?;
-        graph.add_output(&port.name, output);
-    }
-    graph.copy_interface(old);
-    graph.copy_history(old);
-    Ok(graph)
+    old.with_ends(
+        |ends, place, port| {
+            let ty = old.ty(port.value);
+            let Some(order) = &inputs[place] else { return ends.input(port, ty.clone()) };
+            ends.input(port, ty.with_shape(permuted(&ty.shape, order))).and_then(|x| ends.transpose(x, &inverse(order)))
+        },
+        |ends, place, y| outputs[place].as_ref().map_or(Ok(y), |order| ends.transpose(y, order)),
+    )
 }

@@ -47,7 +47,7 @@ pub(super) fn positions(graph: &Graph, output: ValueId, parts: &[ValueId]) -> Re
 }
 
 /// Whether `value` holds what softmaxes or sigmoids gave: moved, picked, averaged or multiplied together.
-pub(crate) fn is_probability(graph: &Graph, value: ValueId) -> bool {
+pub fn is_probability(graph: &Graph, value: ValueId) -> bool {
     let mut pending = vec![value];
     let mut seen = HashSet::new();
     while let Some(value) = pending.pop() {

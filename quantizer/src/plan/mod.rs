@@ -99,7 +99,7 @@ impl Plan {
             sequences::round_lstm_weights(graph, node, step)?;
         }
         plan.avoid_dynamic_overflow(graph);
-        plan.halve_constants(graph);
+        plan.halve_constants(graph, settings);
         for (node, step) in graph.nodes().zip(&plan.nodes) {
             limits::check_finite(node, step)?;
             limits::check_gain(node, step)?;
@@ -162,7 +162,9 @@ impl Plan {
         }
     }
 
-    fn halve_constants(&mut self, graph: &Graph) {
+    fn halve_constants(&mut self, graph: &Graph, settings: &Settings) {
+        // A GPU widens only the weights of layers.
+        let least = if settings.target.is_gpu() { usize::MAX } else { WORTH_SHRINKING };
         let mut halves = HashMap::new();
         let steps = graph.nodes().zip(&mut self.nodes);
         for (node, step) in steps.filter(|(node, step)| {
@@ -170,7 +172,7 @@ impl Plan {
         }) {
             for (index, operand) in step.operands.iter_mut().enumerate() {
                 if let Operand::Constant(constant) = operand
-                    && (constant.elements() >= WORTH_SHRINKING || is_weights(node, index))
+                    && (constant.elements() >= least || is_weights(node, index))
                 {
                     *constant = halves.entry(node.input(index)).or_insert_with(|| weights::halved(constant)).clone();
                 }

@@ -17,6 +17,9 @@ use crate::ranges::{Clipping, Ranges, Saturation, input_ranges};
 use crate::selectors::Overrides;
 use crate::{Effort, Partition, Precision, RUINED_BELOW, Scheme, Settings, Technique};
 
+/// The magnitudes that no gain of equalization takes out of float16.
+const SAFE_IN_FLOAT16: std::ops::Range<f32> = 0.05..1000.0;
+
 /// The usual weights of errors, then the others that `--effort best` tries. Refitting removes part of the weights'.
 const CAUTIONS: [Caution; 3] = [
     Caution { clipping: 1.0, weights: 0.5 },
@@ -145,7 +148,9 @@ impl Search<'_, '_> {
         let form = if frees_gates { self.form.with_free_gates(self.recovery, self.overrides)? } else { self.form };
         let Some(sensitivity) = form.sensitivity(self.recovery, self.settings.effort)? else { return Ok(None) };
         let (graph, plain) = (&*form.graph, self.plain(form));
-        let is_free = |node: &Node| equalizes && !self.overrides.pins(graph, node);
+        let magnitude = |node: &Node| form.observed.of(node.output()).map_or(1.0, |seen| seen.range().magnitude());
+        let has_room = |node: &Node| !self.settings.target.is_gpu() || SAFE_IN_FLOAT16.contains(&magnitude(node));
+        let is_free = |node: &Node| equalizes && !self.overrides.pins(graph, node) && has_room(node);
         let classes = &Classes::new(graph, is_free);
         let precisions = &plain.assignment.precisions;
         let is_int8 = &|node: &Node| precisions[node.id.index()] == Precision::Int8;

@@ -7,7 +7,7 @@ use indicatif::DecimalBytes;
 use super::Report;
 use super::text::{decibels, percent};
 use super::verdict::{GOOD_SQNR, POOR_SQNR};
-use crate::Inspection;
+use crate::{Inspection, Port};
 
 #[derive(Template)]
 #[template(path = "page.html")]
@@ -25,6 +25,18 @@ impl Report {
 impl Page<'_> {
     const STYLE: &'static str = include_str!("page.css");
     const SCRIPT: &'static str = include_str!("page.js");
+
+    /// Of classes, and of flipped samples.
+    const MOST_ROWS: usize = 1000;
+
+    fn ports(&self) -> impl Iterator<Item = (&'static str, &Port)> {
+        let Inspection { inputs, outputs, .. } = &self.report.converted;
+        inputs.iter().map(|port| ("Feeds", port)).chain(outputs.iter().map(|port| ("Gets", port)))
+    }
+
+    fn percent(&self, share: &f64) -> String {
+        percent(*share)
+    }
 
     fn layers_json(&self) -> String {
         serde_json::json!(self.report.layers).to_string()

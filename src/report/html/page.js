@@ -136,7 +136,8 @@ const columns = [
   ["Own dB", own, decibels],
   ["Accum. dB", (layer) => layer.sqnr, decibels],
 ];
-const alignment = (column) => (column >= 5 ? "number" : "");
+// Text may wrap, so that the figures stay in view.
+const alignment = (column) => (column >= 5 ? "number" : [1, 2, 3].includes(column) ? "name" : "");
 const body = byId("layers").tBodies[0];
 
 const rows = layers.map((layer) => {

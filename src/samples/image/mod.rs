@@ -15,6 +15,9 @@ use super::element::convert;
 use super::scaling::{Authority, Channels, Scaling};
 use crate::{Options, Resize};
 
+/// The shares of red, green and blue in grey, by Rec. 601.
+pub(crate) const LUMA: [f32; 3] = [0.299, 0.587, 0.114];
+
 /// An image file, which is decoded once.
 #[derive(Debug)]
 pub(super) struct Image {
@@ -38,11 +41,11 @@ pub(super) struct Preprocessing {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Layout {
-    height: usize,
-    width: usize,
-    channels: usize,
-    channels_first: bool,
+pub(crate) struct Layout {
+    pub height: usize,
+    pub width: usize,
+    pub channels: usize,
+    pub channels_first: bool,
 }
 
 impl Layout {
@@ -64,7 +67,16 @@ impl Layout {
         (height > 1 && width > 1).then_some(Self { height, width, channels, channels_first })
     }
 
-    pub fn channels(self) -> Channels {
+    /// Likewise for a model's input, which may hold a batch of them.
+    pub fn of_input(shape: &[usize]) -> Option<Self> {
+        match shape.len() {
+            ..3 => None,
+            3 => Self::of(shape),
+            _ => Self::of(&shape[1..]),
+        }
+    }
+
+    pub(super) fn channels(self) -> Channels {
         let run = if self.channels_first { self.height * self.width } else { 1 };
         Channels { count: self.channels, run, are_colours: self.channels >= 3 }
     }

@@ -138,5 +138,5 @@ fn luma([red, green, blue]: [u8; 3]) -> u8 {
 
 /// The same weights, in a form that leaves a grey pixel exactly as it is.
 fn deep_luma([red, green, blue, _]: [f32; 4]) -> f32 {
-    green + 0.299 * (red - green) + 0.114 * (blue - green)
+    green + super::LUMA[0] * (red - green) + super::LUMA[2] * (blue - green)
 }

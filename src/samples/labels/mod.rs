@@ -47,6 +47,19 @@ impl Labels {
         Some(numbers.map_or_else(|| Self::by_name(&names, &names), Self::by_number))
     }
 
+    /// The name of each of `count` classes. `labels` overrule the alphabet.
+    pub(super) fn names_of_subfolders(
+        labels: Option<&Self>,
+        files: &[SampleFile<'_>],
+        count: usize,
+    ) -> Option<Vec<String>> {
+        let names = subfolders(files).filter(|names| names.iter().any(|name| class_number(name).is_none()))?;
+        let classes = labels.map_or_else(|| Self::by_name(&names, &names).classes, |labels| labels.classes.clone());
+        let (classes, names): (Vec<_>, Vec<_>) = classes.into_iter().zip(names).unique().sorted().unzip();
+        (classes.into_iter().eq(0..count) && names.iter().all_unique())
+            .then(|| names.into_iter().map(str::to_owned).collect())
+    }
+
     fn by_number(classes: Vec<usize>) -> Self {
         Self { classes, name_count: None }
     }

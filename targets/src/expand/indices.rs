@@ -1,9 +1,11 @@
-//! TFLite Micro has no int64 indices, which no tensor is long enough to need, and it moves no uint8.
+//! TFLite Micro and the GPU have no int64 indices, which no tensor is long enough to need, and they move no uint8.
 
 use quantize_graph::{Build, DType, Graph, Node, Op, Result, Rewrite, Tensor, TensorType, Warning};
 
 use quantize_passes::matching::{is_reshape, require, with_operand};
 use quantize_passes::{Rules, rules};
+
+use crate::Profile;
 
 pub(super) fn rules() -> Rules {
     rules![gather_by_int32, search_in_int32, widen_indices_last, widen_bytes_first]
@@ -62,7 +64,7 @@ fn widen_bytes_first(graph: &Graph, cast: &Node) -> Rewrite {
 }
 
 /// An output that is an int32 cast to int64 stays int32, which is a change of the interface.
-pub(super) fn narrow_outputs(graph: &mut Graph) -> Result<Option<Warning>> {
+pub(super) fn narrow_outputs(graph: &mut Graph, target: Profile) -> Result<Option<Warning>> {
     let (mut outputs, mut changed) = (Vec::new(), Vec::new());
     for port in graph.outputs() {
         let cast = graph.producer(port.value).filter(|cast| cast.op == Op::Cast(DType::I64));
@@ -76,5 +78,8 @@ pub(super) fn narrow_outputs(graph: &mut Graph) -> Result<Option<Warning>> {
     let mut narrowed = graph.cut_at(&outputs)?;
     narrowed.copy_interface(graph);
     *graph = narrowed;
-    Ok(Some(Warning::new("TFLite Micro cannot compute int64, so these outputs are int32").listing(changed)))
+    Ok(Some(
+        Warning::new(format!("{} cannot compute int64, so these outputs are int32", target.runtime_name()))
+            .listing(changed),
+    ))
 }

@@ -129,7 +129,7 @@ fn is_byte_input(graph: &Graph, value: ValueId) -> bool {
     ty.dtype == DType::U8 && ty.scale_and_zero() == Some((1.0, 0)) && graph.producer(value).is_none()
 }
 
-fn merge_reshapes(graph: &Graph, outer: &Node) -> Rewrite {
+pub(super) fn merge_reshapes(graph: &Graph, outer: &Node) -> Rewrite {
     let inner = graph.producer(outer.input(0)).filter(|inner| is_reshape(outer) && is_reshape(inner))?;
     graph.replace(&[outer], |patch| patch.reshape(inner.input(0), graph.shape(outer.output())))
 }

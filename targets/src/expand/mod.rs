@@ -1,5 +1,6 @@
 //! Spells a simplified graph for one target, and for the precisions that its layers are to have.
 
+mod gpu;
 mod indices;
 mod lowered;
 mod missing;
@@ -33,6 +34,7 @@ pub fn expand_missing(graph: &mut Graph, target: Profile, precisions: &Precision
             .only_if(|graph, node| target.npu.is_none() && lacks_kernel(graph, node)),
     );
     rules.push(Rule::new(sequences::dense_for_transform).only_if(lacks_kernel));
+    rules.extend(gpu::rules().into_iter().filter(|_| target.gpu));
     rules.extend(missing::rules().into_iter().map(|rule| rule.only_if(lacks_kernel)));
     rules.extend(axis_by_axis().into_iter().map(|rule| rule.only_if(has_too_many_axes)));
     rules.extend(npu::rules().into_iter().map(|rule| rule.only_if(leaves_npu)));
@@ -52,7 +54,7 @@ pub fn expand_missing(graph: &mut Graph, target: Profile, precisions: &Precision
     let padding = Rule::new(npu::concatenate_for_padding).only_if(|_, _| target.stumbles_on_padded_strides());
     let grouping = Rule::new(|graph: &Graph, node: &Node| concatenate_in_groups(graph, node, target.most_parts()));
     rewrite(graph, "target", &[padding, grouping])?;
-    let warning = if target.has_all_index_types() { None } else { indices::narrow_outputs(graph)? };
+    let warning = if target.has_all_index_types() { None } else { indices::narrow_outputs(graph, target)? };
     passes::finish(graph)?;
     Ok(warning)
 }

@@ -18,7 +18,12 @@ pub fn avoid_runtime_faults(graph: &mut Graph, target: Profile) -> Result<()> {
         Rule::new(keep_pole_of_inverse_root),
         Rule::new(copy_before_overwriting),
     ];
-    rewrite(graph, "runtime faults", &rules).map(drop)
+    rewrite(graph, "runtime faults", &rules)?;
+    if target.gpu {
+        super::gpu::finish(graph)?;
+        rewrite(graph, "runtime faults", &[Rule::new(copy_before_overwriting)])?;
+    }
+    Ok(())
 }
 
 /// XNNPACK gets `t · t` wrong where `t` comes from a transpose. With a transpose for each factor it is right.
@@ -109,7 +114,7 @@ fn hides_another_reader(graph: &Graph, mut value: ValueId) -> bool {
 }
 
 /// A slice of everything, which every runtime has for up to five axes.
-fn copy(patch: &mut Patch<'_>, x: ValueId) -> Result<ValueId> {
+pub(super) fn copy(patch: &mut Patch<'_>, x: ValueId) -> Result<ValueId> {
     let shape = patch.shape_of(x);
     let size = if (1..=5).contains(&shape.len()) { shape.clone() } else { vec![shape.iter().product()] };
     let x = patch.reshape(x, &size)?;
@@ -118,7 +123,7 @@ fn copy(patch: &mut Patch<'_>, x: ValueId) -> Result<ValueId> {
 }
 
 /// Adds `op` with the trace and the result type of `node`, which may be quantized.
-fn add_like(patch: &mut Patch<'_>, node: &Node, op: Op, inputs: &[ValueId]) -> Result<ValueId> {
+pub(super) fn add_like(patch: &mut Patch<'_>, node: &Node, op: Op, inputs: &[ValueId]) -> Result<ValueId> {
     let ty = patch.type_of(node.output()).clone();
     Ok(patch.tracing(&node.trace).add_typed(op, inputs, vec![ty])?[0])
 }

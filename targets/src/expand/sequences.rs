@@ -11,12 +11,15 @@ use crate::{Place, Precision, Precisions, Profile};
 /// Below this length, the dense layers of a Fourier transform are small, and worth having in integers.
 const LONG_TRANSFORM: usize = 256;
 
-/// Whether a loop has to be unrolled: an NPU runs none, and an old release cannot stack its rows. Or the target lacks an op
+/// Whether a loop has to be unrolled: an accelerator runs none, and an old release cannot stack its rows. Or the target lacks an op
 /// that takes a counter, which is a constant once the loop is unrolled.
 pub(super) fn needs_unrolling(graph: &Graph, end: &Node, target: Profile) -> bool {
     let Some(found) = Loop::ending_in(graph, end) else { return false };
     let is_unreleased = |op: &Op| target.release.is_some_and(|release| !release.has_kernel(op, DType::F32));
-    if target.npu.is_some() || is_unreleased(&end.op) || (!found.gathered.is_empty() && is_unreleased(&Op::UpdateSlice))
+    if target.npu.is_some()
+        || target.gpu
+        || is_unreleased(&end.op)
+        || (!found.gathered.is_empty() && is_unreleased(&Op::UpdateSlice))
     {
         return true;
     }

@@ -8,7 +8,7 @@ use quantize_graph::{Build, Error, ErrorKind, Graph, Result, TensorType};
 use super::EXPORT_ADVICE;
 use super::argument::{Argument, Edge};
 use super::call::{Call, Context, Mask, Signal};
-use super::network::Network;
+use super::network::{Layer, Network};
 use super::plan::Plan;
 use super::results::Results;
 use super::version::Habit;
@@ -47,6 +47,13 @@ pub(super) fn import(network: &Network, plan: &Plan, options: &ImportOptions<'_>
         walk.builder.output(&name, value);
     }
     walk.builder.finish()
+}
+
+/// Whether a SavedModel might have ops that we convert in the place of a layer that was refused for this `reason`.
+fn may_convert_once_exported(layer: &Layer, reason: &str) -> bool {
+    const HOPELESS: [&str; 4] = ["HashedCrossing", "Hashing", "StringLookup", "TextVectorization"];
+    const LASTING_REASONS: [&str; 3] = ["already quantized", "'string'", "groups="];
+    !HOPELESS.contains(&&layer.class[..]) && !LASTING_REASONS.iter().any(|lasting| reason.contains(lasting))
 }
 
 struct Walk<'a> {
@@ -166,6 +173,7 @@ impl<'a> Walk<'a> {
     /// Imports `steps`, going on past refusals so as to report them together.
     fn run(&mut self, steps: &[usize]) -> Result<()> {
         let (mut unsupported, mut refused, mut fault) = (Unsupported::default(), HashSet::new(), None);
+        let mut may_export = true;
         for &index in steps {
             let step = &self.plan.steps[index];
             let (trace, layer) = (step.trace(self.network), &self.network.layers[step.layer]);
@@ -185,12 +193,19 @@ impl<'a> Walk<'a> {
             match imported.and_then(|results| self.results.record(self.plan, index, results, strips_masks)) {
                 Ok(()) => {}
                 Err(error) if error.kind != ErrorKind::Unsupported => fault = Some(error),
-                Err(error) if refused.insert(step.layer) => unsupported.add(&trace, &error.message),
+                Err(error) if refused.insert(step.layer) => {
+                    unsupported.add(&trace, &error.message);
+                    may_export &= may_convert_once_exported(layer, &error.message);
+                }
                 Err(_) => {}
             }
         }
         // A custom layer can make the weights of its neighbours seem missing, so refusals come first.
-        unsupported.check(|| format!("{EXPORT_ADVICE}; or cut these layers off with --input or --output"))?;
+        let ways = [
+            may_export.then_some(EXPORT_ADVICE),
+            Some("if they are at the model's ends, cut these layers off with --input or --output"),
+        ];
+        unsupported.check(|| ways.into_iter().flatten().join("; or, "))?;
         fault.map_or(Ok(()), Err)
     }
 }

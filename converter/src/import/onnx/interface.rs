@@ -14,6 +14,7 @@ use super::trace::trace;
 use super::walk::Walker;
 use crate::Module;
 use crate::import::options::{no_such_tensor, plain_name};
+use crate::import::unsupported::UsefulCuts;
 use crate::import::{DeclaredAxis, DeclaredInput, ImportOptions, InputSpec, ModelSource};
 
 pub(super) fn import(model: &ModelProto, source: &ModelSource, options: &ImportOptions<'_>) -> Result<Module> {
@@ -89,7 +90,7 @@ impl<'m> Interface<'m> {
             scope.bind(name, Item::Tensor(walker.builder.input(name, ty)?));
         }
         let results = walker.graph(self.graph, &schedule, outputs, scope)?;
-        walker.unsupported.check(|| self.way_around(&walker.refused))?;
+        walker.unsupported.check(|| self.way_around(&walker.refused, walker.builder.useful_cuts()))?;
         for (name, result) in outputs.iter().zip(results) {
             let value = result.tensor().map_err(|error| error.context(format!("output {name}")))?;
             if let Some(&stored) = walker.widened.get(&value) {
@@ -184,10 +185,12 @@ impl<'m> Interface<'m> {
     }
 
     /// Advice on cutting the `refused` nodes off.
-    fn way_around(&self, refused: &[&NodeProto]) -> String {
-        let computed: HashSet<_> = self.graph.node.iter().flat_map(|node| &node.output).collect();
-        let before = refused.first().and_then(|node| node.input.iter().find(|name| computed.contains(name)));
-        let after = refused.last().and_then(|node| node.output.first());
+    fn way_around(&self, refused: &[&NodeProto], useful: UsefulCuts) -> String {
+        let computed: HashSet<_> =
+            self.graph.node.iter().filter(|node| !node.input.is_empty()).flat_map(|node| &node.output).collect();
+        let before = refused.iter().take(1).flat_map(|node| &node.input).filter(|name| computed.contains(name));
+        let before = Some(before.unique().join(" --output ")).filter(|names| useful.ends_before && !names.is_empty());
+        let after = refused.last().and_then(|node| node.output.first()).filter(|_| useful.starts_after);
         let after = after.filter(|name| self.graph.output.iter().all(|output| output.name() != *name));
         let shape = |name: &str| {
             let sizes: Option<Vec<_>> = self.declared_shape(name).and_then(|sizes| sizes.into_iter().collect());

@@ -15,7 +15,7 @@ use super::weights::Weights;
 use crate::Module;
 use crate::import::ImportOptions;
 use crate::import::options::no_such_tensor;
-use crate::import::unsupported::Unsupported;
+use crate::import::unsupported::{Unsupported, UsefulCuts};
 
 pub(super) enum Outcome {
     Imported(Box<Module>),
@@ -289,7 +289,8 @@ impl<'p> Run<'p> {
         let refusals = causes.iter().map(|&cause| &self.walker.refusals[cause]).collect_vec();
         let mut unsupported = Unsupported::default();
         refusals.iter().for_each(|refusal| unsupported.add(&refusal.trace, &refusal.reason));
-        unsupported.check(|| way_around(&self.program.graph_module.graph, &refusals))?;
+        unsupported
+            .check(|| way_around(&self.program.graph_module.graph, &refusals, self.walker.builder.useful_cuts()))?;
         let Walker { builder, memory, .. } = &mut self.walker;
         for &(key, handle) in self.stored.iter().filter(|(key, _)| states.contains(*key)) {
             memory.read(builder, handle).and_then(|value| builder.remember(key, value))?;
@@ -303,10 +304,13 @@ impl<'p> Run<'p> {
 }
 
 /// Advice on doing without the `refused` nodes.
-fn way_around(graph: &Graph, refused: &[&Refusal]) -> String {
+fn way_around(graph: &Graph, refused: &[&Refusal], useful: UsefulCuts) -> String {
     let is_inner =
         |name: &&String| graph.nodes.iter().flat_map(Node::results).any(|result| result.name() == Some(name));
-    let before = refused.first().and_then(|refusal| refusal.operand.as_ref()).filter(is_inner);
+    let before = refused
+        .first()
+        .and_then(|refusal| refusal.operand.as_ref())
+        .filter(|name| useful.ends_before && is_inner(name));
     let is_unknown = |refusal: &&Refusal| {
         refusal.reason.is_empty() && refusal.trace.sources().all(|source| !source.kind.contains('.'))
     };

@@ -12,7 +12,7 @@ use quantize_schemas::{builtin, tflite};
 
 /// Tables can share their lists and names, so a small file could stand for any amount of them.
 /// Reading stops at this many times the file's size.
-pub(super) const MAX_EXPANSION: usize = 64;
+pub(in crate::tflite) const MAX_EXPANSION: usize = 64;
 
 /// Each is read with all of the file's source locations.
 const MAX_SUBGRAPHS: usize = 4096;
@@ -53,7 +53,7 @@ pub(in crate::tflite) struct StoredOperator<'f> {
 #[derive(Default)]
 pub(in crate::tflite) struct Signature {
     pub key: Option<String>,
-    subgraph: usize,
+    pub subgraph: usize,
     /// Names, and the tensors that they stand for.
     pub inputs: Vec<(String, usize)>,
     pub outputs: Vec<(String, usize)>,

@@ -5,7 +5,6 @@ mod composed;
 mod file;
 mod interface;
 mod layers;
-mod metadata;
 pub(super) mod operator;
 mod sequences;
 mod sparse;
@@ -16,15 +15,16 @@ mod traces;
 use quantize_graph::{Build, Error, ErrorKind, Normalization, Result, Trace, ValueId, Warning};
 use quantize_targets::RuntimeVersion;
 
+pub(super) use self::file::MAX_EXPANSION;
 use self::file::{File, StoredOperator};
 use self::interface::Interface;
 use self::operator::{Operator, Values};
 use self::subgraphs::Shared;
-use crate::Module;
 use crate::import::builder::Builder;
 use crate::import::unsupported::Unsupported;
 use crate::import::{ImportOptions, ModelSource, SignatureOutline, signatures};
 use crate::tflite::entry;
+use crate::{Meanings, Module};
 
 /// Entries that describe the file that they are in, and would be wrong in another.
 const FILE_METADATA: [&str; 9] = [
@@ -42,9 +42,6 @@ const FILE_METADATA: [&str; 9] = [
 /// Each is read with all of the file's tables.
 const MAX_SIGNATURES: usize = 256;
 
-/// Describes the inputs and outputs by their positions.
-const INTERFACE_METADATA: &str = "TFLITE_METADATA";
-
 pub(crate) fn import(source: &ModelSource, options: &ImportOptions<'_>) -> Result<Module> {
     let file = File::read(&source.bytes, options.signature.as_deref())?;
     let mut model = convert(&file, options)?;
@@ -54,7 +51,10 @@ pub(crate) fn import(source: &ModelSource, options: &ImportOptions<'_>) -> Resul
             convert(&File::read(&source.bytes, Some(key))?, &options.afresh())
         });
     }
-    Ok(Module { appended_files: archive::appended_files(&source.bytes)?, ..model })
+    let appended_files = archive::appended_files(&source.bytes)?;
+    let entry = model.metadata.iter().find(|(name, _)| name == entry::MEANINGS);
+    let meanings = entry.map(|(_, entry)| Meanings::read(entry, &appended_files)).unwrap_or_default();
+    Ok(Module { appended_files, meanings, ..model })
 }
 
 pub(crate) fn outlines(source: &ModelSource) -> Result<Vec<SignatureOutline>> {
@@ -112,7 +112,11 @@ fn convert(file: &File<'_>, options: &ImportOptions<'_>) -> Result<Module> {
 
     let mut metadata = file.metadata.clone();
     metadata.retain(|(name, _)| !FILE_METADATA.contains(&name.as_str()));
-    if interface.is_cut && metadata.extract_if(.., |(name, _)| name == INTERFACE_METADATA).count() > 0 {
+    if file.signature.subgraph > 0 {
+        metadata.retain(|(name, _)| name != entry::MEANINGS);
+    }
+    let has_other_ports = interface.is_cut || inputs.len() != file.inputs.len();
+    if has_other_ports && metadata.extract_if(.., |(name, _)| name == entry::MEANINGS).count() > 0 {
         warnings.push(Warning::new("the model's metadata is left out, as it describes other inputs and outputs"));
     }
     let open_output_axes = interface.outputs.iter().map(|output| output.open_axes(file)).collect();
@@ -129,7 +133,8 @@ fn convert(file: &File<'_>, options: &ImportOptions<'_>) -> Result<Module> {
 
 fn stated_normalization(file: &File<'_>, tensor: usize) -> Option<Normalization> {
     let position = file.inputs.iter().position(|&input| input == tensor)?;
-    metadata::normalization(file.entry(INTERFACE_METADATA)?, position)
+    let entry = file.entry(entry::MEANINGS).filter(|_| file.signature.subgraph == 0)?;
+    Some(Meanings::read(entry, &[]).inputs.into_iter().nth(position)??.normalization)
 }
 
 fn translate<'f>(
@@ -146,7 +151,11 @@ fn translate<'f>(
             Ok(false) => String::new(),
             Err(error) if error.kind == ErrorKind::Unsupported => error.message,
             // Its operand is missing only because an earlier operator was refused.
-            Err(_) if first_refused.is_some() => continue,
+            Err(_) if first_refused.is_some() => {
+                // Its weights tell how much a cut would lose.
+                stored.inputs.iter().flatten().for_each(|&tensor| drop(values.get(builder, tensor)));
+                continue;
+            }
             Err(error) => return Err(error),
         };
         let name =
@@ -156,8 +165,13 @@ fn translate<'f>(
         first_refused.get_or_insert(name(&stored.inputs).unwrap_or("NAME"));
     }
     let remedy = || {
-        let before = first_refused.unwrap_or_default();
-        format!("end the model before them, as with --output {before}, or start it after them with --input")
+        let (useful, before) = (builder.useful_cuts(), first_refused.unwrap_or_default());
+        let ways = [
+            useful.ends_before.then(|| format!("end the model before them, as with --output {before}")),
+            useful.starts_after.then(|| "start the model after them with --input".to_owned()),
+            Some("convert the model that this one was made from".to_owned()),
+        ];
+        ways.into_iter().flatten().collect::<Vec<_>>().join(", or ")
     };
     unsupported.check_own_operators(remedy)
 }

@@ -16,7 +16,7 @@ use crate::{Precision, Precisions, Profile};
 
 /// Gives each op the form that suits its precision. Unless some layer has integers, the graph computes the same.
 pub fn expand_for_precisions(graph: &mut Graph, target: Profile, precisions: &Precisions<'_>) -> Result<()> {
-    if precisions.has_integers {
+    if precisions.has_integers || target.gpu {
         masks::tame_masks(graph)?;
     }
     let is_float = |_: &Graph, node: &Node| !precisions.is_integer(node);

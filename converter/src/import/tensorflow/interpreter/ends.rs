@@ -230,7 +230,7 @@ impl<'m> Interpreter<'m> {
         }
         let asked = cuts.all.iter().filter(|cut| cut.is_input && cut.option.is_some()).filter_map(Cut::datum);
         let failed = outputs.iter().map(|(_, datum)| datum).chain(asked).filter_map(Datum::failure);
-        self.failures.check(failed.chain(self.variables.changes()))?;
+        self.failures.check(failed.chain(self.variables.changes()), || self.builder.useful_cuts())?;
         for (name, datum) in outputs {
             let refused = |error: Error| error.context(format!("output {name}")).help("choose others with --output");
             self.builder.output(&name, datum.tensor().map_err(refused)?);

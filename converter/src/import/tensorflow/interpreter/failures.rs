@@ -6,7 +6,7 @@ use quantize_schemas::tensorflow::NodeDef;
 
 use super::ends::recorded_shape;
 use super::rules::{self, Rule};
-use crate::import::unsupported::Unsupported;
+use crate::import::unsupported::{Unsupported, UsefulCuts};
 
 /// A cut at more tensors than this is no help.
 const MAX_SUGGESTED: usize = 6;
@@ -62,7 +62,7 @@ impl Failures {
     }
 
     /// Fails with all that led to `effects`: damage if there is any, else every unsupported op at once.
-    pub fn check(&self, effects: impl IntoIterator<Item = FailureId>) -> Result<()> {
+    pub fn check(&self, effects: impl IntoIterator<Item = FailureId>, useful: impl Fn() -> UsefulCuts) -> Result<()> {
         let bearings = self.bearings(effects);
         let relevant = || self.0.iter().zip(&bearings).filter(|(_, bearing)| bearing.matters);
         let first_error = |is_wanted: fn(ErrorKind) -> bool| {
@@ -80,7 +80,7 @@ impl Failures {
         for (failure, _) in &refused {
             table.add(&failure.site.trace, failure.refusal().map_or("", |error| &error.message));
         }
-        table.check(|| help(&refused))?;
+        table.check(|| help(&refused, useful()))?;
         // Last, since the cut that avoids an unsupported op may make an input's shape moot.
         first_error(|_| true)
     }
@@ -101,7 +101,7 @@ impl Failures {
 }
 
 /// The op's own remedy if it has one, else the cuts that leave the `refused` nodes out.
-fn help(refused: &[(&Failure, &Bearing)]) -> String {
+fn help(refused: &[(&Failure, &Bearing)], useful: UsefulCuts) -> String {
     if let Some(help) = refused.iter().find_map(|(failure, _)| failure.refusal()?.help.clone()) {
         return help;
     }
@@ -118,11 +118,14 @@ fn help(refused: &[(&Failure, &Bearing)]) -> String {
     let ends = first.flat_map(|(failure, _)| &failure.site.computed_operands).map(|name| format!("--output {name}"));
 
     let them = if refused.len() == 1 { "it" } else { "them" };
-    let cuts = [("start the model after", starts.collect_vec()), ("end the model before", ends.unique().collect())];
+    let cuts = [
+        ("start the model after", starts.filter(|_| useful.starts_after).collect_vec()),
+        ("end the model before", ends.filter(|_| useful.ends_before).unique().collect()),
+    ];
     let useful = cuts.iter().filter(|(_, options)| (1..=MAX_SUGGESTED).contains(&options.len()));
     match useful.map(|(cut, options)| format!("{cut} {them} with {}", options.join(" "))).join(", or ") {
         help if help.is_empty() => {
-            format!("leave {them} out with --input and --output, or replace {them} in the model")
+            format!("replace {them} in the model")
         }
         help => help,
     }
