@@ -6,7 +6,9 @@ import pytest
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
 
-# What is in `pytorch` runs in a Python of its own.
-collect_ignore = ["pytorch"] + ([] if "QUANTIZE_ONNX_CHECK" in os.environ else ["test_onnx_check.py"])
+# What is in these two runs in Pythons of their own.
+collect_ignore = ["mediapipe_tasks", "pytorch"] + (
+    [] if "QUANTIZE_ONNX_CHECK" in os.environ else ["test_onnx_check.py"]
+)
 
 pytest.register_assert_rewrite("support")

@@ -18,8 +18,10 @@ from support import (
     keras,
     onnx_graph,
     random_samples,
+    run_in_mediapipe,
     run_with_pytorch,
     scratch,
+    sqnr,
     tf,
     weights,
 )
@@ -73,6 +75,8 @@ def stand_ins():
         Image.fromarray(np.uint8(127.5 * (image + 1))).save(folder / f"photos/{index}.png")
     for name in ("samples.npz", "test.npz"):
         np.savez(folder / name, image=images)
+    shutil.copytree(folder / "photos", folder / "test-photos")
+    (folder / "names.txt").write_text("cat\ndog\nnewt\nemu\n")
     np.savetxt(folder / "labels.txt", np.arange(len(images)) % 4, "%d")
 
     frozen = frozen_graph(network, image=IMAGE)
@@ -124,3 +128,12 @@ def test_the_examples_run(page, stand_ins, tmp_path, monkeypatch):
             (tmp_path / "examples/recipe.json").write_text(code)
         else:
             subprocess.run(code, shell=True, check=True, env=os.environ | {"QUANTIZE": str(BINARY)})
+
+
+@pytest.mark.mediapipe
+def test_the_android_page_s_model_runs_in_mediapipe(stand_ins, tmp_path, monkeypatch):
+    test_the_examples_run(REPOSITORY / "docs/android.md", stand_ins, tmp_path, monkeypatch)
+    pixels = np.stack([Image.open(f"photos/{index}.png") for index in range(4)])
+    expected = tf.nn.softmax(keras.saving.load_model("model.keras")(pixels / 127.5 - 1))
+    results = run_in_mediapipe("classification", "classifier.tflite", pixels)
+    assert sqnr(expected, [[scores[name] for name in ("cat", "dog", "newt", "emu")] for scores in results]) > 30

@@ -120,6 +120,7 @@ const all = (selector) => [...document.querySelectorAll(selector)];
 const shown = (column) => all("#layers tbody tr:not([hidden])").map((row) => row.cells[column].textContent);
 const seen = { title: document.title, images: all("img").length, names: shown(1), verdict: all("h1")[0].textContent };
 seen.suspects = all("#suspects .name").map((name) => name.textContent);
+seen.overflow = all(".scroll")[0].scrollWidth - all(".scroll")[0].clientWidth;
 seen.dots = all("#network circle.own").length;
 all("#layers th button").find((button) => button.textContent === "Own dB").click();
 seen.sorted = shown(7);
@@ -140,7 +141,9 @@ def in_browser(page):
     browser = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("google-chrome")
     assert browser, "install Chromium, or name a browser like it in $CHROMIUM"
     flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update"
-    flags += " disable-sync dump-dom" + " no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    flags += " disable-sync dump-dom window-size=1280,800" + " no-sandbox" * (
+        hasattr(os, "geteuid") and os.geteuid() == 0
+    )
     command = [browser, *(f"--{flag}" for flag in flags.split()), f"--user-data-dir={scratch('user')}", probed.as_uri()]
     dom = subprocess.run(command, capture_output=True, text=True, check=True, timeout=300).stdout
     return json.loads(html.unescape(re.search(r"<body>(.*)</body>", dom, re.DOTALL)[1]))
@@ -158,6 +161,7 @@ def test_the_page_leads_to_the_layer_at_fault_and_keeps_names_as_text():
     assert {"x", "first", "tanh", "last"} <= set(seen["names"]) and seen["dots"] >= 5
     figures = [float(figure) for figure in seen["sorted"] if figure not in ("–", "exact")]
     assert len(figures) >= 5 and figures == sorted(figures)
+    assert seen["overflow"] == 0
     assert seen["filtered"] == ["net.py:41"]
     assert seen["detail"][0] == HOSTILE and "net.py:41 in forward" in seen["detail"][1]
     assert seen["bars"][0] > 3 and seen["bars"][1:] == [1, 16]

@@ -71,5 +71,13 @@ pub(super) fn fault(graph: &Graph, samples: Vec<Vec<Tensor>>) -> Result<Option<E
     let error = Error::new(ErrorKind::Accuracy, message)
         .help("keep these numbers between 0.0001 and 65504 in the source, or use --target litert");
     const SHOWN: usize = 5;
-    Ok(Some(faults.into_iter().sorted().dedup().take(SHOWN).map(|(_, line)| line).fold(error, Error::detail)))
+    Ok(Some(
+        faults
+            .into_iter()
+            .sorted_by_key(|(id, line)| (!line.ends_with("overflow"), *id))
+            .unique()
+            .take(SHOWN)
+            .map(|(_, line)| line)
+            .fold(error, Error::detail),
+    ))
 }

@@ -76,15 +76,7 @@ impl Report {
             (!is_good && options.per_tensor, "Leave out `--per-tensor`: a scale for each channel is far more exact."),
             (!is_good && options.weight_bits == Some(4), "`--weight-bits 8` rounds the weights more finely."),
             (
-                !is_good
-                    && options.weight_bits == Some(4)
-                    && options.block_size.is_none()
-                    && !is_calibrated
-                    && !options.per_tensor,
-                "`--block-size 32` gives each run of 4-bit weights its own scale.",
-            ),
-            (
-                !is_good && is_int8 && !options.target().is_gpu(),
+                !is_good && is_int8 && options.weight_bits != Some(4) && !options.target().is_gpu(),
                 "`--scheme int16x8` keeps the size and has 256 times finer activations, but runs slower.",
             ),
             (

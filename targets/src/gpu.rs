@@ -1,7 +1,7 @@
 //! What LiteRT's GPU accelerator rejects, or takes and computes wrongly. Versions are those of the older GPU delegate.
 
 use itertools::Itertools;
-use quantize_graph::{Activation, Binary, DType, Graph, Node, Op, PadMode, Reduction, ValueId};
+use quantize_graph::{Activation, Binary, DType, Graph, Node, Op, PadMode, Reduction, Unary, ValueId};
 
 use crate::Requirement;
 use crate::boards::has_many_scales;
@@ -75,6 +75,17 @@ pub(crate) fn form_fault(graph: &Graph, node: &Node) -> Option<&'static str> {
         Op::Cumsum { exclusive, reverse, .. } if exclusive || reverse => "it sums only forwards and inclusively",
         Op::TopK { .. } if !x.shape.last()?.is_multiple_of(LANES) => "its rows must be a multiple of 4 long",
         Op::Pad { mode: PadMode::Symmetric, .. } => "it does not pad symmetrically",
+        Op::Pad { ref amounts, .. } if amounts.iter().rev().skip(AXES - 1).any(|&amount| amount != [0, 0]) => {
+            "it pads no batch"
+        }
+        // It would merge the padding into the window after it, whatever that padding holds.
+        Op::Pad { mode: PadMode::Constant(filler), .. }
+            if filler != 0.0 || graph.users(node.output()).any(|it| matches!(it.op, Op::Pool { .. })) =>
+        {
+            "it takes all padding for a window's own"
+        }
+        Op::Unary(Unary::LeakyRelu(slope)) if !(0.0..=1.0).contains(&slope) => "its slope must be from 0 to 1",
+        Op::DepthwiseConv2d { .. } if x.shape[3] != graph.shape(node.output())[3] => "it takes no depth multiplier",
         Op::Split { axis, .. } if !is_real || axis + AXES <= x.rank() => "it splits only real numbers, within a batch",
         Op::TransposeConv { activation, .. } if activation != Activation::None => "it takes no activation",
         Op::BatchMatMul { .. } if is_constant(0) => "its first operand cannot be constant",

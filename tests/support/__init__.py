@@ -30,6 +30,7 @@ from .runtimes import (
     vela,
 )
 from .source import Source, random_samples, save_samples, scratch, tinted_images, weights
+from .tasks import run_in_mediapipe
 from .tensorflow_sources import float_tflite, frozen_graph, keras, keras_source, saved_model, tf
 
 __all__ = [
@@ -67,6 +68,7 @@ __all__ = [
     "random_samples",
     "refusal",
     "run",
+    "run_in_mediapipe",
     "run_with_pytorch",
     "save_samples",
     "saved_model",

@@ -4,6 +4,8 @@ import numpy as np
 
 from .source import Source, declared_shape, map_samples, random_samples, scratch
 
+OTHER_DOMAINS = {"ai.onnx.ml": 3, "com.microsoft": 1}
+
 
 def onnx_graph(body, constants=None, outputs=("y",), opset=21, /, **inputs):
     """A model from nodes in ONNX's text syntax, such as `t = Conv <pads = [1, 1, 1, 1]> (x, w)  y = Relu (t)`.
@@ -13,7 +15,9 @@ def onnx_graph(body, constants=None, outputs=("y",), opset=21, /, **inputs):
     import onnx
 
     samples = random_samples(inputs)
-    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : {opset}]> model () => () {{ {body} }}')
+    domains = {"": opset} | {name: version for name, version in OTHER_DOMAINS.items() if f"{name}." in body}
+    opsets = ", ".join(f'"{name}" : {version}' for name, version in domains.items())
+    model = onnx.parser.parse_model(f"<ir_version: 10, opset_import: [{opsets}]> model () => () {{ {body} }}")
     for name, shape in inputs.items():
         element = onnx.helper.np_dtype_to_tensor_dtype(samples[name].dtype)
         model.graph.input.append(onnx.helper.make_tensor_value_info(name, element, declared_shape(shape)))

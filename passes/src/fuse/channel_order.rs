@@ -5,15 +5,24 @@ use quantize_graph::{Build, Graph, Node, Op, Rewrite};
 use crate::matching::{reapply, require};
 
 pub(super) fn reverse_weights(graph: &Graph, layer: &Node) -> Rewrite {
-    const REVERSAL: Op = Op::Reverse { axis: 3 };
     require!(matches!(layer.op, Op::Conv2d { .. }));
-    let (x, weights) = (layer.input(0), layer.input(1));
+    let (mut x, weights) = (layer.input(0), layer.input(1));
     require!(graph.constant(weights)?.grid().is_none() && graph.shape(weights)[3] == graph.shape(x)[3]);
-    let pad = graph.sole_producer(x).filter(|it| matches!(&it.op, Op::Pad { amounts, .. } if amounts[3] == [0, 0]));
-    let reversal = graph.sole_producer(pad.map_or(x, |pad| pad.input(0))).filter(|it| it.op == REVERSAL)?;
+    let (mut channels, mut moves) = (3, Vec::new());
+    let reversal = loop {
+        let maker = graph.sole_producer(x)?;
+        match &maker.op {
+            Op::Reverse { axis } if *axis == channels => break maker,
+            Op::Transpose { permutation } => channels = permutation[channels],
+            Op::Pad { amounts, .. } if amounts[channels] == [0, 0] => {}
+            _ => return None,
+        }
+        moves.push(maker);
+        x = maker.input(0);
+    };
     graph.replace(&[reversal, layer], |patch| {
-        let reversed = patch.add(REVERSAL, &[weights])?;
-        let x = pad.map_or(Ok(reversal.input(0)), |pad| reapply(patch, pad, reversal.input(0)))?;
+        let reversed = patch.add(Op::Reverse { axis: 3 }, &[weights])?;
+        let x = moves.iter().rev().try_fold(reversal.input(0), |x, step| reapply(patch, step, x))?;
         patch.add(layer.op.clone(), &[x, reversed, layer.input(2)])
     })
 }

@@ -3,7 +3,8 @@
 use itertools::iproduct;
 use quantize_graph::shape::with_rank;
 use quantize_graph::{
-    Activation, Binary, Build, Graph, Node, Op, PadMode, Padding, Pool, Reduction, Resize, Rewrite, Tensor, Window,
+    Activation, Binary, Build, Graph, Node, Op, PadMode, Padding, Patch, Pool, Reduction, Resize, Result, Rewrite,
+    Tensor, ValueId, Window,
 };
 
 use quantize_passes::matching::{extent, require, with_operand};
@@ -47,15 +48,24 @@ pub(super) fn concatenate_for_padding(graph: &Graph, node: &Node) -> Rewrite {
     let strides_far =
         |user: &Node| matches!(user.op, Op::Conv2d { window, .. } if window.stride.iter().any(|&stride| stride > 3));
     require!(graph.users(node.output()).any(strides_far));
-    graph.replace(&[node], |patch| {
-        amounts.iter().enumerate().try_fold(node.input(0), |x, (axis, margins)| {
-            let [before, after] = margins.map(|size| {
-                let mut ty = patch.type_of(x).clone();
-                ty.shape[axis] = size;
-                (size > 0).then(|| patch.literal(Tensor::zeros(ty)))
-            });
-            patch.concat(&[before, Some(x), after].into_iter().flatten().collect::<Vec<_>>(), axis)
-        })
+    graph.replace(&[node], |patch| joined_with_margins(patch, node.input(0), amounts, 0.0))
+}
+
+/// A padding, as concatenations.
+pub(super) fn joined_with_margins(
+    patch: &mut Patch<'_>,
+    x: ValueId,
+    amounts: &[[usize; 2]],
+    filler: f32,
+) -> Result<ValueId> {
+    amounts.iter().enumerate().try_fold(x, |x, (axis, margins)| {
+        let [before, after] = margins.map(|size| {
+            let mut ty = patch.type_of(x).clone();
+            ty.shape[axis] = size;
+            let elements = std::iter::repeat_n(filler.into(), ty.elements());
+            (size > 0).then(|| patch.literal(Tensor::from_f64(ty.dtype, ty.shape, elements)))
+        });
+        patch.concat(&[before, Some(x), after].into_iter().flatten().collect::<Vec<_>>(), axis)
     })
 }
 

@@ -114,7 +114,7 @@ fn hides_another_reader(graph: &Graph, mut value: ValueId) -> bool {
 }
 
 /// A slice of everything, which every runtime has for up to five axes.
-pub(super) fn copy(patch: &mut Patch<'_>, x: ValueId) -> Result<ValueId> {
+fn copy(patch: &mut Patch<'_>, x: ValueId) -> Result<ValueId> {
     let shape = patch.shape_of(x);
     let size = if (1..=5).contains(&shape.len()) { shape.clone() } else { vec![shape.iter().product()] };
     let x = patch.reshape(x, &size)?;

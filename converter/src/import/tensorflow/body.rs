@@ -148,9 +148,10 @@ fn first_index(op: &str, output: &str, library: &Library<'_>) -> usize {
         | ("TensorArrayV3", "flow")
         | ("TensorListPopBack", "tensor")
         | ("TensorListConcat" | "TensorListConcatV2", "lengths")
-        | (_, "batch_mean") => 1,
-        (_, "batch_variance") => 2,
-        (_, "reserve_space_1") => 3,
+        | ("NonMaxSuppressionV4", "valid_outputs")
+        | (_, "batch_mean" | "selected_scores" | "nmsed_scores") => 1,
+        ("NonMaxSuppressionV5", "valid_outputs") | (_, "batch_variance" | "nmsed_classes") => 2,
+        (_, "reserve_space_1" | "valid_detections") => 3,
         (_, "reserve_space_2") => 4,
         (_, "reserve_space_3") => 5,
         _ => 0,

@@ -10,7 +10,7 @@ use quantize_passes::matching::{is_float, operands, require, with_operand};
 
 use super::axes::reshaped;
 use crate::boards::has_many_scales;
-use crate::expand::runtime_faults::{add_like, copy};
+use crate::expand::runtime_faults::add_like;
 use crate::gpu::{AXES, read_twice};
 
 /// A dense layer of floats with a scale for each channel is too new. With the largest for all, a product makes up the rest.
@@ -90,11 +90,25 @@ pub(super) fn tile_truths_as_floats(graph: &Graph, node: &Node) -> Rewrite {
 
 pub(super) fn copy_second_reading(graph: &Graph, node: &Node) -> Rewrite {
     let place = read_twice(graph, node).filter(|_| !node.op.steers())?;
-    graph.replace(&[node], |patch| {
-        if operands(node, Binary::Mul).is_some() && graph.ty(node.output()).dtype == DType::F32 {
-            return patch.unary(Unary::Square, node.input(0));
+    let (x, is_plain) = (node.input(place), graph.ty(node.output()).dtype == DType::F32);
+    graph.replace(&[node], |patch| match node.op {
+        _ if is_plain && operands(node, Binary::Mul).is_some() => patch.unary(Unary::Square, x),
+        Op::Binary { kind: Binary::Add, activation } if is_plain => {
+            let two = patch.number(2.0, x);
+            patch.add(Op::Binary { kind: Binary::Mul, activation }, &[x, two])
         }
-        let copied = copy(patch, node.input(place))?;
-        add_like(patch, node, node.op.clone(), &with_operand(node, place, copied))
+        _ => {
+            copy(patch, x).and_then(|copied| add_like(patch, node, node.op.clone(), &with_operand(node, place, copied)))
+        }
     })
+}
+
+/// The GPU drops a reshape or a slice that changes nothing.
+fn copy(patch: &mut Patch<'_>, x: ValueId) -> Result<ValueId> {
+    let ty = patch.type_of(x).clone();
+    if ty.is_quantized() {
+        return Ok(patch.add_typed(Op::Quantize, &[x], vec![ty])?[0]);
+    }
+    let inversion = if ty.dtype == DType::Bool { Unary::LogicalNot } else { Unary::Neg };
+    patch.unary(inversion, x).and_then(|inverse| patch.unary(inversion, inverse))
 }

@@ -4,10 +4,11 @@ use itertools::Itertools;
 use quantize_graph::{
     Binary, Build, Graph, Node, Op, PadMode, Patch, Reduction, Result, Rewrite, Tensor, Unary, ValueId,
 };
-use quantize_passes::matching::{is_float, operands, replace_outputs, require};
+use quantize_passes::matching::{is_float, replace_outputs, require, with_operand};
 use quantize_passes::{Rules, rules};
 
 use super::norms::{Guard, unit_and_factor};
+use crate::expand::npu::joined_with_margins;
 use crate::gpu::LANES;
 
 /// The least float16.
@@ -22,7 +23,9 @@ pub(super) fn rules() -> Rules {
         sum_forwards,
         fill_rows_of_top_k,
         gather_for_reverse,
-        gather_for_symmetric_padding,
+        gather_for_mirrored_padding,
+        concatenate_for_padding,
+        repeat_channels_first,
         slice_for_split,
         add_for_prelu,
         swap_factors,
@@ -106,14 +109,31 @@ fn gather_for_reverse(graph: &Graph, node: &Node) -> Rewrite {
     graph.replace(&[node], |patch| gather(patch, node.input(0), axis, (0..graph.shape(node.output())[axis]).rev()))
 }
 
-fn gather_for_symmetric_padding(graph: &Graph, node: &Node) -> Rewrite {
-    let Op::Pad { amounts, mode: PadMode::Symmetric } = &node.op else { return None };
+fn gather_for_mirrored_padding(graph: &Graph, node: &Node) -> Rewrite {
+    let Op::Pad { amounts, mode: mode @ (PadMode::Symmetric | PadMode::Reflect) } = &node.op else { return None };
+    let edge = usize::from(*mode == PadMode::Reflect);
     let padded =
         amounts.iter().zip(graph.shape(node.input(0))).enumerate().filter(|(_, (amount, _))| **amount != [0, 0]);
     graph.replace(&[node], |patch| {
         padded.into_iter().try_fold(node.input(0), |x, (axis, (&[before, after], &length))| {
-            gather(patch, x, axis, (0..before).rev().chain(0..length).chain((length - after..length).rev()))
+            let (first, last) = (edge..before + edge, length - after - edge..length - edge);
+            gather(patch, x, axis, first.rev().chain(0..length).chain(last.rev()))
         })
+    })
+}
+
+fn concatenate_for_padding(graph: &Graph, node: &Node) -> Rewrite {
+    let Op::Pad { amounts, mode: PadMode::Constant(filler) } = &node.op else { return None };
+    graph.replace(&[node], |patch| joined_with_margins(patch, node.input(0), amounts, filler.max(LOWEST)))
+}
+
+/// A depthwise convolution with several filters for each channel reads as many copies of it.
+fn repeat_channels_first(graph: &Graph, node: &Node) -> Rewrite {
+    require!(matches!(node.op, Op::DepthwiseConv2d { .. }));
+    let [channels, filters] = [node.input(0), node.output()].map(|image| graph.shape(image)[3]);
+    graph.replace(&[node], |patch| {
+        let copies = gather(patch, node.input(0), 3, (0..filters).map(|filter| filter / (filters / channels)))?;
+        patch.add(node.op.clone(), &with_operand(node, 0, copies))
     })
 }
 
@@ -131,8 +151,14 @@ fn slice_for_split(graph: &Graph, node: &Node) -> Rewrite {
 }
 
 fn add_for_prelu(graph: &Graph, node: &Node) -> Rewrite {
-    let [x, slope] = operands(node, Binary::PRelu)?;
+    require!(matches!(node.op, Op::Unary(Unary::LeakyRelu(_)) | Op::Binary { kind: Binary::PRelu, .. }));
+    let x = node.input(0);
     graph.replace(&[node], |patch| {
+        let slope = if let Op::Unary(Unary::LeakyRelu(slope)) = node.op {
+            patch.number(slope.into(), x)
+        } else {
+            node.input(1)
+        };
         let below =
             patch.binary_number(Binary::Minimum, x, 0.0).and_then(|below| patch.binary(Binary::Mul, below, slope))?;
         patch.binary_number(Binary::Maximum, x, 0.0).and_then(|above| patch.binary(Binary::Add, above, below))
