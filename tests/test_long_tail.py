@@ -109,6 +109,14 @@ def test_an_exported_lookup_has_its_table():
     assert_matches(convert(source, *FLOAT), source, FLOAT_DB)
 
 
+def test_a_pruning_wrapper_s_weights_are_constant():
+    kernel, mask = tf.Variable(weights(6, 4)), tf.Variable(np.float32(weights(6, 4, seed=1) > 0))
+    source = saved_model(lambda x: x @ kernel.assign(kernel * mask), [kernel, mask], x=(1, 6))
+    model = convert(source)
+    assert model.compute_ops == ["FULLY_CONNECTED"] and not model.float_ops
+    assert_matches(model, source, 30)
+
+
 FOREST = """nodes_treeids = [0, 0, 0, 0, 0, 1, 1, 1], nodes_nodeids = [0, 1, 2, 3, 4, 0, 1, 2],
     nodes_featureids = [0, 0, 2, 0, 0, 1, 0, 0], nodes_values = [0.1, 0.0, -0.2, 0.0, 0.0, 0.3, 0.0, 0.0],
     nodes_modes = ["BRANCH_LEQ", "LEAF", "BRANCH_LEQ", "LEAF", "LEAF", "BRANCH_LEQ", "LEAF", "LEAF"],

@@ -8,6 +8,7 @@ use quantize_graph::{Build, Error, Graph, Node, Op, Result, Structure, Tensor, T
 use quantize_passes::fold;
 
 use super::options::{DecidedSizes, ImportOptions, InputValue, plain_name};
+use super::pruning::apply_masks_once;
 use super::unsupported::UsefulCuts;
 
 /// Stamps each op with the source node being imported, and folds constants as it goes. That is how
@@ -204,6 +205,7 @@ impl Builder {
         for kept in std::mem::take(&mut self.kept) {
             self.graph.keep_state(kept.input, self.in_graph(kept.current), kept.initial);
         }
+        apply_masks_once(&mut self.graph)?;
         self.graph.drop_idle_states()?;
         self.graph.prune()?;
         Structure::of(&self.graph)?;

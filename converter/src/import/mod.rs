@@ -10,6 +10,7 @@ mod onnx;
 #[cfg(test)]
 mod operators_page;
 pub(crate) mod options;
+mod pruning;
 pub(crate) mod signatures;
 mod source;
 mod tensorflow;
