@@ -10,6 +10,7 @@ import pytest
 from support import (
     FLOAT_DB,
     assert_close,
+    assert_matches,
     convert,
     frozen_graph,
     keras,
@@ -86,6 +87,14 @@ def test_no_export_is_advised_that_would_be_refused_too():
     model.save(path)
     model.export(str(folder), verbose=False)
     assert "export" not in refusal(path, *FLOAT) and refusal(folder, *FLOAT)
+
+
+def test_a_classifier_with_text_labels_converts_for_its_scores():
+    body = """label, y = ai.onnx.ml.LinearClassifier <classlabels_strings = ["a", "b"], intercepts = [0.2, -0.2],
+        coefficients = [1.0, -2.0, 0.5, 2.0]> (x)"""
+    source = onnx_graph(body, x=(1, 2))
+    assert "name only the scores with --output" in refusal(source, *FLOAT, "--output", "label", "--output", "y")
+    assert_matches(convert(source, *FLOAT, "--output", "y"), source, FLOAT_DB)
 
 
 def coarse_model():

@@ -91,6 +91,13 @@ def test_a_raw_input_needs_an_image_and_its_scaling():
     assert "scaled twice" in refusal(scaling_itself, "--raw-input", "--std", "255", data=photos())
 
 
+def test_colours_are_not_swapped_twice():
+    data = photos()
+    model = convert(network(POOLED), "--raw-input", "--bgr", *SCALING, "--scheme", "float32", data=data)
+    assert "leave out --bgr" in refusal(model.path, "--raw-input", "--bgr", data=data)
+    assert "RGB" in convert(model.path, "--raw-input", data=data).stdout
+
+
 def test_a_comparison_needs_the_same_options():
     source, data = network(POOLED), photos()
     model = convert(source, "--task", "classification", *SCALING, data=data)

@@ -130,6 +130,22 @@ def test_a_mask_selects_as_many_rows_as_it_has_truths():
         assert_close(actual, {name: rows.numpy() for name, rows in best(**sample).items()}, FLOAT_DB)
 
 
+@pytest.mark.parametrize("classes", [1, 2])
+def test_onnx_suppression_follows_a_mask(classes):
+    import onnxruntime
+
+    body = """best = ReduceMax <keepdims = 0> (scores, leading)  good = Greater (best, least)  found = NonZero (good)
+        at = Reshape (found, flat)  b = Gather <axis = 1> (boxes, at)  s = Gather <axis = 2> (scores, at)
+        y = NonMaxSuppression (b, s, most, overlap)"""
+    constants = {"most": [2**62], "overlap": np.float32([0.3]), "least": np.float32(0.3)}
+    samples = {"boxes": boxes(1, 12), "scores": scores(1, classes, 12)}
+    first = {name: rows[:1] for name, rows in samples.items()}
+    source = onnx_graph(body, constants | {"leading": [0, 1], "flat": [-1]}, **first)
+    session, model = onnxruntime.InferenceSession(source.path), convert(source, *FLOAT, data=samples)
+    for sample, actual in zip(one_by_one(samples), call(model, one_by_one(samples)), strict=True):
+        assert_close(actual, {"y": session.run(None, sample)[0]}, FLOAT_DB)
+
+
 def assignment(function):
     body = f"""mask = Greater (x, limit)  found = NonZero (mask)  places = Transpose (found)
         rows = GatherND (x, places)  {function}  y = ScatterND (x, places, new)"""

@@ -65,6 +65,16 @@ CASES = {
         {"amounts": [0, 0, 1, 1, 0, 0, 1, 1]},
         {"x": (1, 3, 4, 4)},
     ),
+    "zeros on one side of a pool": (
+        "y = AveragePool <kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1], count_include_pad = 1> (x)",
+        {},
+        {"x": (1, 3, 8, 8)},
+    ),
+    "zeros joined before a pool": (
+        "p = Concat <axis = 2> (x, zeros)  y = MaxPool <kernel_shape = [2]> (p)",
+        {"zeros": np.zeros((1, 3, 1), "f")},
+        {"x": (1, 3, 4)},
+    ),
     "depth multiplier": ("y = Conv <group = 2> (x, w)", {"w": weights(4, 1, 1, 1)}, {"x": (2, 2, 5, 7)}),
     "steep leaky ReLU": ("y = LeakyRelu <alpha = -1.5> (x)", {}, ROWS),
     "embedding": ("y = Gather (table, x)", {"table": weights(3000, 8)}, {"x": IDS}),
@@ -128,17 +138,27 @@ def dense_layers(scheme):
     return source, convert(source, *GPU, "--scheme", scheme, "--effort", "fast")
 
 
+@functools.cache
+def convolutions(scheme):
+    constants = {"w": weights(128, 8, 3, 3), "d": weights(128, 1, 3, 3), "t": weights(128, 8, 2, 2)}
+    body = "c = Conv (x, w)  r = Relu (c)  e = Conv <group = 128> (r, d)  y = ConvTranspose <strides = [2, 2]> (e, t)"
+    source = onnx_graph(body, constants, x=(1, 8, 8, 8))
+    return source, convert(source, *GPU, "--scheme", scheme, "--effort", "fast", data=source.ample_data)
+
+
 @pytest.mark.parametrize("scheme", ["int8", "dynamic", "float16"])
-def test_each_scheme_has_only_old_versions(scheme):
-    source, model = dense_layers(scheme)
+@pytest.mark.parametrize("layers", [dense_layers, convolutions])
+def test_each_scheme_has_only_old_versions(layers, scheme):
+    source, model = layers(scheme)
     assert_suits_the_gpu(model)
     assert_matches(model, source, 28)
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("scheme", ["int8", "dynamic", "float16"])
-def test_the_accelerator_runs_each_scheme(scheme):
-    source, model = dense_layers(scheme)
+@pytest.mark.parametrize("layers", [dense_layers, convolutions])
+def test_the_accelerator_runs_each_scheme(layers, scheme):
+    source, model = layers(scheme)
     assert_close(run_on_gpu(model, source.samples), source.expected, 28)
 
 

@@ -301,8 +301,6 @@ def relu(x):
     ("build", "reason"),
     [
         (lambda n, x: n.Dropout(0.5)(x, training=True), "training=True"),
-        (lambda n, x: n.UpSampling2D(interpolation="bicubic")(x), "interpolation='bicubic'"),
-        (lambda n, x: n.Resizing(2, 2, antialias=True)(x), "antialias=True"),
         (lambda n, x: n.Dense(2, relu)(x), "activation=relu is Python code"),
         (lambda n, x: n.RandomFlip()(x, training=True), "training=True"),
         (lambda n, x: n.Rescaling(2.5, dtype="int32")(x), "dtype='int32'"),

@@ -38,6 +38,10 @@ KERAS_LAYERS = {
     "one-hot Discretization": (lambda L: L.Discretization([-0.5, 0.4], output_mode="one_hot"), (1,)),
     "IntegerLookup": (lambda L: L.IntegerLookup(vocabulary=[10, 300, 25]), TOKENS),
     "masked IntegerLookup": (lambda L: L.IntegerLookup(vocabulary=[10, 300], mask_token=0, num_oov_indices=3), TOKENS),
+    "padded IntegerLookup": (
+        lambda L: L.IntegerLookup(max_tokens=6, vocabulary=[10, 7], output_mode="multi_hot", pad_to_max_tokens=True),
+        TOKENS,
+    ),
     "counting IntegerLookup": (
         lambda L: L.IntegerLookup(vocabulary=[10, 7], mask_token=0, output_mode="count"),
         TOKENS,
@@ -225,6 +229,13 @@ def test_onnx_op(name):
     body, constants, inputs = ONNX_OPS[name]
     source = onnx_graph(body, constants, ("y", "label") if "label," in body else ("y",), **inputs)
     assert_matches(convert(source, *FLOAT), source, FLOAT_DB)
+
+
+def test_a_tree_s_thresholds_are_not_rounded_to_one_scale():
+    body, constants, _ = ONNX_OPS["regressor"]
+    x = np.random.default_rng(0).normal([0, 0, 3000], [0.2, 0.2, 1000], (64, 4, 3)).astype("f")
+    source = onnx_graph(body.replace("-0.2, 0.0", "3000.0, 0.0"), constants, x=x)
+    assert_matches(convert(source, data=source.data), source, 40)
 
 
 @pytest.mark.parametrize("flags", [FLOAT, (), ("--io", "int8")])

@@ -259,13 +259,9 @@ def test_every_operator_that_we_lack_is_reported_at_once():
     source = float_tflite(
         lambda x: tf.cast(tf.where(tf.linalg.diag(tf.tanh(x)) > 0), tf.float32), x=np.ones((1, 3), np.float32)
     )
-    raw = Tflite(source.path).raw
-    code = raw.operatorCodes[raw.subgraphs[0].operators[0].opcodeIndex]
-    code.builtinCode, code.customCode = schema.BuiltinOperator.CUSTOM, "MyActivation"
-    code.deprecatedBuiltinCode = code.builtinCode
-    message = refusal(save(pack(raw)), *FLOAT32)
-    assert "3 operators are not supported" in message
-    assert all(name in message for name in ("MyActivation", "MATRIX_DIAG", "WHERE"))
+    message = refusal(source.path, *FLOAT32)
+    assert "2 operators are not supported" in message
+    assert all(name in message for name in ("MATRIX_DIAG", "WHERE"))
 
 
 @pytest.mark.parametrize(

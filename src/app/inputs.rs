@@ -23,6 +23,11 @@ pub(super) fn adapt(model: &mut Module, options: &Options) -> Result<()> {
     for &place in &images {
         let stated = stated_pixels(graph, &graph.inputs()[place], options);
         let known = &mut model.meanings.inputs[place];
+        let port = &graph.inputs()[place];
+        if options.bgr && graph.ty(port.value).dtype == DType::U8 && known.as_ref().is_some_and(|it| !it.is_bgr) {
+            let message = format!("the model's metadata says that input {} takes raw RGB pixels", port.name);
+            return Err(Error::options(message).help("leave out --bgr, --mean and --std"));
+        }
         // The order of the colours is all that the options may add to what a file says.
         let is_bgr = options.bgr || known.as_ref().is_some_and(|pixels| pixels.is_bgr);
         *known = stated.map(|normalization| Pixels { normalization, is_bgr }).or(known.take());

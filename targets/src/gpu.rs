@@ -27,6 +27,8 @@ pub(crate) fn fault(graph: &Graph, node: &Node) -> Option<String> {
         Some("it takes no int64".to_owned())
     } else if read_twice(graph, node).is_some() {
         Some("it cannot read one tensor twice".to_owned())
+    } else if pools_padding(graph, node) {
+        Some("it takes all padding for a pool's own".to_owned())
     } else if node.op == Op::EmbeddingLookup
         && graph.ty(node.input(1)).is_quantized()
         && !has_many_scales(graph.ty(node.input(1)))
@@ -65,6 +67,15 @@ pub(crate) fn read_twice(graph: &Graph, node: &Node) -> Option<usize> {
     node.inputs.iter().rposition(|input| input == twice)
 }
 
+/// The GPU takes a concatenation with constant zeros for padding too, and leaves either out of a pool's windows.
+pub(crate) fn pools_padding(graph: &Graph, node: &Node) -> bool {
+    let pads = |maker: &Node| match maker.op {
+        Op::Concat { .. } => maker.inputs.iter().any(|&input| graph.constant(input).is_some()),
+        _ => matches!(maker.op, Op::Pad { .. }),
+    };
+    matches!(node.op, Op::Pool { .. }) && graph.producer(node.input(0)).is_some_and(pads)
+}
+
 /// What is wrong with a node whatever its axes and its precision.
 pub(crate) fn form_fault(graph: &Graph, node: &Node) -> Option<&'static str> {
     let x = graph.ty(node.input(0));
@@ -79,11 +90,7 @@ pub(crate) fn form_fault(graph: &Graph, node: &Node) -> Option<&'static str> {
             "it pads no batch"
         }
         // It would merge the padding into the window after it, whatever that padding holds.
-        Op::Pad { mode: PadMode::Constant(filler), .. }
-            if filler != 0.0 || graph.users(node.output()).any(|it| matches!(it.op, Op::Pool { .. })) =>
-        {
-            "it takes all padding for a window's own"
-        }
+        Op::Pad { mode: PadMode::Constant(filler), .. } if filler != 0.0 => "it takes all padding for a window's own",
         Op::Unary(Unary::LeakyRelu(slope)) if !(0.0..=1.0).contains(&slope) => "its slope must be from 0 to 1",
         Op::DepthwiseConv2d { .. } if x.shape[3] != graph.shape(node.output())[3] => "it takes no depth multiplier",
         Op::Split { axis, .. } if !is_real || axis + AXES <= x.rank() => "it splits only real numbers, within a batch",

@@ -47,6 +47,9 @@ fn assign_precisions(
     let wanted = wanted_precisions(selected, settings);
     let possible = |node: &Node| match wanted[node.id.index()] {
         _ if matches!(node.op, Op::FakeQuant(_)) => Precision::Int8,
+        Precision::Dynamic if settings.target.is_gpu() && needs_late_version_for_integer_weights(&node.op) => {
+            Precision::Float16
+        }
         Precision::Dynamic if settings.target.is_too_old_for_hybrid(&node.op) => Precision::WeightOnly,
         wanted if wanted.integer_type().is_none() => wanted,
         wanted if runs_on_integers(graph, node, wanted, settings) => wanted,
@@ -67,6 +70,11 @@ fn assign_precisions(
     }
     move_data_as_it_comes(graph, settings, &mut precisions);
     precisions
+}
+
+/// Of a layer that computes in float. A GPU has only early versions.
+fn needs_late_version_for_integer_weights(op: &Op) -> bool {
+    matches!(op, Op::DepthwiseConv2d { .. } | Op::TransposeConv { .. })
 }
 
 fn wanted_precisions(selected: &[Option<Precision>], settings: &Settings) -> Vec<Precision> {

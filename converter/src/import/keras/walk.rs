@@ -51,8 +51,8 @@ pub(super) fn import(network: &Network, plan: &Plan, options: &ImportOptions<'_>
 
 /// Whether a SavedModel might have ops that we convert in the place of a layer that was refused for this `reason`.
 fn may_convert_once_exported(layer: &Layer, reason: &str) -> bool {
-    const HOPELESS: [&str; 4] = ["HashedCrossing", "Hashing", "StringLookup", "TextVectorization"];
-    const LASTING_REASONS: [&str; 3] = ["already quantized", "'string'", "groups="];
+    const HOPELESS: [&str; 5] = ["HashedCrossing", "Hashing", "RandomCrop", "StringLookup", "TextVectorization"];
+    const LASTING_REASONS: [&str; 4] = ["already quantized", "'string'", "'tf_idf'", "groups="];
     !HOPELESS.contains(&&layer.class[..]) && !LASTING_REASONS.iter().any(|lasting| reason.contains(lasting))
 }
 

@@ -186,6 +186,10 @@ impl<'m> Interface<'m> {
 
     /// Advice on cutting the `refused` nodes off.
     fn way_around(&self, refused: &[&NodeProto], useful: UsefulCuts) -> String {
+        // Such an op holds the weights in its attributes, so it is the whole model.
+        if refused.iter().any(|node| node.domain() == "ai.onnx.ml") {
+            return "train a model without them: a linear one, an ensemble of trees or a perceptron".to_owned();
+        }
         let computed: HashSet<_> =
             self.graph.node.iter().filter(|node| !node.input.is_empty()).flat_map(|node| &node.output).collect();
         let before = refused.iter().take(1).flat_map(|node| &node.input).filter(|name| computed.contains(name));

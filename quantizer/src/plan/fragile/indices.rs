@@ -3,7 +3,7 @@
 
 use quantize_graph::{Binary, Comparison, DType, Graph, Node, Op, Reduction, Tensor, Unary, ValueId};
 
-use super::{Sparing, activations_of, scales_channels};
+use super::{Sparing, activations_of, is_float_constant, scales_channels};
 use crate::ranges::Ranges;
 
 pub(super) fn spare_indices(sparing: &mut Sparing<'_>) {
@@ -59,12 +59,19 @@ fn is_step_function(graph: &Graph, node: &Node) -> bool {
         Op::Cast(to) => !to.is_float() && to != DType::Bool,
         Op::Unary(Unary::Floor | Unary::Ceil | Unary::Round) => true,
         Op::Binary { kind: Binary::FloorDiv | Binary::FloorMod, .. } => true,
+        // The thresholds of a decision tree, each in the unit of another feature.
+        Op::Compare(_) if node.inputs.iter().any(|&input| comes_from_table(graph, input)) => true,
         // Every scale holds zero exactly.
         Op::Compare(Comparison::Equal | Comparison::NotEqual) => {
             node.inputs.iter().all(|&input| graph.constant(input).and_then(Tensor::splat) != Some(0.0))
         }
         _ => false,
     }
+}
+
+fn comes_from_table(graph: &Graph, value: ValueId) -> bool {
+    let looks_up = |maker: &Node| matches!(maker.op, Op::Gather { .. }) && is_float_constant(graph, maker.input(0));
+    graph.producer(value).is_some_and(looks_up)
 }
 
 /// The ops that indices are worked out with.

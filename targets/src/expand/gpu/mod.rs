@@ -32,5 +32,6 @@ pub(super) fn finish(graph: &mut Graph) -> Result<()> {
     ];
     rewrite(graph, "gpu", &rules)?;
     // Two reshapes of one tensor may just have become that tensor.
-    rewrite(graph, "gpu", &[Rule::new(operands::copy_second_reading)]).map(drop)
+    let copies = [Rule::new(operands::copy_second_reading), Rule::new(operands::copy_between_padding_and_pool)];
+    rewrite(graph, "gpu", &copies).map(drop)
 }

@@ -11,7 +11,7 @@ use quantize_passes::matching::{is_float, operands, require, with_operand};
 use super::axes::reshaped;
 use crate::boards::has_many_scales;
 use crate::expand::runtime_faults::add_like;
-use crate::gpu::{AXES, read_twice};
+use crate::gpu::{AXES, pools_padding, read_twice};
 
 /// A dense layer of floats with a scale for each channel is too new. With the largest for all, a product makes up the rest.
 pub(super) fn scale_channels_apart(graph: &Graph, dense: &Node) -> Rewrite {
@@ -100,6 +100,13 @@ pub(super) fn copy_second_reading(graph: &Graph, node: &Node) -> Rewrite {
         _ => {
             copy(patch, x).and_then(|copied| add_like(patch, node, node.op.clone(), &with_operand(node, place, copied)))
         }
+    })
+}
+
+pub(super) fn copy_between_padding_and_pool(graph: &Graph, pool: &Node) -> Rewrite {
+    require!(pools_padding(graph, pool));
+    graph.replace(&[pool], |patch| {
+        copy(patch, pool.input(0)).and_then(|copied| add_like(patch, pool, pool.op.clone(), &[copied]))
     })
 }
 

@@ -61,10 +61,8 @@ fn not_in_file(what: &str) -> Error {
 /// The mask comes first, then the places for unknown tokens, and then the vocabulary.
 fn lookup(call: &mut Call) -> Result<Vec<Signal>> {
     call.ignore("vocabulary_dtype|vocabulary_size|idf_weights|has_input_vocabulary");
-    for switch in ["invert", "pad_to_max_tokens"] {
-        if call.flag(switch, false)? {
-            return Err(call.refusal(switch));
-        }
+    if call.flag("invert", false)? {
+        return Err(call.refusal("invert"));
     }
     if call.text("oov_method", "floormod")? != "floormod" {
         return Err(call.refusal("oov_method"));
@@ -82,6 +80,7 @@ fn lookup(call: &mut Call) -> Result<Vec<Signal>> {
     let has_mask_place = mask.is_some() && call.text("output_mode", "int")? == "int";
     let first = i64::from(has_mask_place) + unknown_count.clamp(0, i16::MAX.into());
     let (depth, mut places) = (first as usize + keys.len(), (first as i32..).take(keys.len()).collect_vec());
+    let depth = if call.flag("pad_to_max_tokens", false)? { call.size("max_tokens")? } else { depth };
     keys.extend(mask);
     places.extend(mask.map(|_| i32::from(has_mask_place) - 1));
 

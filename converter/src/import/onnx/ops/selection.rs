@@ -11,8 +11,7 @@ use super::{Table, one, shape_of, tabulate};
 use crate::MaskTrial;
 use crate::import::builder::Builder;
 use crate::import::compose::{
-    Survivors, check_parts, corners_of, entry, flattened, indices_of_truths, range_between, select, stack, take,
-    unravel,
+    Survivors, check_parts, corners_of, entry, indices_of_truths, range_between, select, take, unravel,
 };
 use crate::import::onnx::call::Call;
 use crate::import::onnx::walk::Walker;
@@ -111,20 +110,26 @@ fn suppress(b: &mut Builder, call: &Call<'_>) -> Result<ValueId> {
             );
         }
     }
-    let places = match groups[..] {
-        [only] => only.exactly(b, only.count)?,
-        _ => places_among_all(b, &groups, count)?,
+    let rows = match groups[..] {
+        [only] => only.exactly(b, only.count).and_then(|places| rows_of_groups(b, &[places], classes))?,
+        _ => {
+            let all = rows_of_groups(b, &groups.iter().map(|group| group.places).collect_vec(), classes)?;
+            let are_meant: Vec<_> = groups.iter().map(|group| group.are_meant(b)).try_collect()?;
+            let meant = b.concat(&are_meant, 0).and_then(|mask| Survivors::of_mask(b, mask))?;
+            meant.exactly(b, meant.count).and_then(|rows| take(b, all, 0, rows))?
+        }
     };
-    unravel(b, places, &[batch, classes, count])
+    b.cast(rows, DType::I64)
 }
 
-/// The survivors of all `groups`, as places among their scores, of which each has `count`.
-fn places_among_all(b: &mut Builder, groups: &[Survivors], count: usize) -> Result<ValueId> {
-    let places = stack(b, &groups.iter().map(|group| group.places).collect_vec(), 0)?;
-    let starts = tabulate(b, TensorType::new(DType::I32, [groups.len(), 1]), |group| (group * count) as i64)?;
-    let places = b.binary(Binary::Add, places, starts)?;
-    let places = flattened(b, places)?;
-    let are_meant: Vec<_> = groups.iter().map(|group| group.are_meant(b)).try_collect()?;
-    let meant = b.concat(&are_meant, 0).and_then(|mask| Survivors::of_mask(b, mask))?;
-    meant.exactly(b, meant.count).and_then(|rows| take(b, places, 0, rows))
+/// Image, class and box for each of the `places`, which are listed by image and class. The number of boxes may be open.
+fn rows_of_groups(b: &mut Builder, places: &[ValueId], classes: usize) -> Result<ValueId> {
+    let (groups, each) = (places.len(), b.type_of(places[0]).elements());
+    let places = b.concat(places, 0).and_then(|places| b.reshape(places, &[groups, each, 1]))?;
+    let starts = tabulate(b, TensorType::new(DType::I32, [groups, 1, 3]), |at| {
+        [at / 3 / classes, at / 3 % classes, 0][at % 3] as i64
+    })?;
+    let last_column = b.literal(Tensor::vector(vec![0i32, 0, 1]));
+    let rows = b.binary(Binary::Mul, places, last_column).and_then(|boxes| b.binary(Binary::Add, boxes, starts))?;
+    b.reshape(rows, &[groups * each, 3])
 }

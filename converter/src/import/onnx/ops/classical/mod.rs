@@ -153,7 +153,8 @@ fn labels_and_scores(b: &mut Builder, call: &Call<'_>, scores: ValueId, labels: 
         let best = b.add(Op::ArgMax { axis: 1, dtype: DType::I32 }, &[scores])?;
         Item::Tensor(take(b, labels, 0, best)?)
     } else {
-        Item::Unusable(Rc::new(Error::unsupported("its labels are text")))
+        let help = "name only the scores with --output, or train the model on numbered classes";
+        Item::Unusable(Rc::new(Error::unsupported("its labels are text").help(help)))
     };
     Ok(vec![label, Item::Tensor(transformed(b, call, scores)?)])
 }
