@@ -7,6 +7,7 @@ from support import (
     FLOAT_DB,
     assert_matches,
     convert,
+    frozen_graph,
     keras,
     keras_source,
     onnx_graph,
@@ -245,3 +246,15 @@ def test_noise_is_drawn_anew_with_the_source_s_spread(flags):
     noise = run(model, source.samples)["y"] - source.samples["x"] @ weights(4, 500)
     assert "random numbers" in model.stderr and not np.allclose(noise[0], noise[1], atol=0.5)
     assert (noise.mean(), noise.std()) == pytest.approx((1, 2), abs=0.15)
+
+
+def test_noise_may_come_before_the_input():
+    source = frozen_graph(lambda x: tf.random.uniform((1, 500)) + x, x=(1, 500))
+    noise = run(convert(source, *FLOAT), source.samples)["y"] - source.samples["x"]
+    assert (noise.mean(), noise.std()) == pytest.approx((0.5, 12**-0.5), abs=0.03)
+
+
+def test_a_bernoulli_draw_has_its_chance():
+    chances = np.float32([0, 0.2, 0.7, 1])
+    source = onnx_graph("y = Bernoulli (x)", x=np.tile(chances, (8, 500, 1)))
+    assert run(convert(source, *FLOAT), source.samples)["y"].mean((0, 1)) == pytest.approx(chances, abs=0.04)

@@ -87,6 +87,11 @@ def check_output(case, actual, expected):
     np.testing.assert_allclose(actual, expected, rtol=case.rtol, atol=max(case.atol, rounding))
 
 
+def check_draws(_, actual, expected):
+    """The case holds one draw of NumPy's. How often each comes up is tested in test_long_tail.py."""
+    assert actual.shape == expected.shape and np.isin(actual, (0, 1)).all()
+
+
 def outcome(case):
     """Whether the case matches, is refused or is wrong, and the details."""
     model, feeds = with_constant_settings(case)
@@ -105,7 +110,7 @@ def outcome(case):
         try:
             actual = run(converted, {name: np.asarray(value)[None] for name, value in feeds.items()}, kernels)
             for name, values in expected.items():
-                check_output(case, actual[name][0], values)
+                (check_draws if "bernoulli" in case.name else check_output)(case, actual[name][0], values)
         except (AssertionError, RuntimeError, RuntimeCrash, ValueError) as error:
             return "wrong", f"{kernels} kernels: {error}"
     return "matches", ""

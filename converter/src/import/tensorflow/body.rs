@@ -107,6 +107,13 @@ impl<'m> Body<'m> {
                 entered[node] = Some(step);
             }
         }
+        // Noise is drawn for each sample, so it must come after some input.
+        let is_input = |step: &Step<'_>| {
+            self.nodes[step.node].op == "Placeholder" && step.inputs.is_empty() && step.after.is_empty()
+        };
+        if let Some(first) = self.steps.iter().position(is_input) {
+            self.steps[..=first].rotate_right(1);
+        }
         Ok(())
     }
 

@@ -4,7 +4,7 @@ use itertools::Itertools;
 use quantize_graph::{Build, DType, Error, Op, Result, TensorType, ValueId, shape};
 
 use crate::import::builder::Builder;
-use crate::import::compose::{concat, flattened, pick, table_size, tabulate, take};
+use crate::import::compose::{concat, flattened, pick, scatter_rows, table_size, tabulate, take};
 
 #[derive(Clone)]
 pub(super) enum Step {
@@ -56,12 +56,7 @@ impl Step {
             Self::Slice(run) => run.of(b, x),
             &Self::Unfold { axis, size, step } => unfold(b, x, axis, size, step),
             Self::Strided { shape, strides, offset } => {
-                table_size(shape)?;
-                let dense = shape::strides(shape);
-                let place = |at: usize| {
-                    (0..shape.len()).map(|axis| at / dense[axis] % shape[axis] * strides[axis]).sum::<usize>()
-                };
-                let places = tabulate(b, TensorType::new(DType::I32, shape.clone()), |at| (offset + place(at)) as i64)?;
+                let places = strided_places(b, shape, strides, *offset)?;
                 flattened(b, x).and_then(|flat| take(b, flat, 0, places))
             }
         }
@@ -74,11 +69,33 @@ impl Step {
             }
             Self::Permute(order) => b.transpose(part, &shape::inverse(order)),
             Self::Slice(run) => run.put_back(b, whole, part),
+            Self::Strided { shape, strides, offset } if !overlaps(shape, strides) => {
+                let (places, flat) = (strided_places(b, shape, strides, *offset)?, flattened(b, whole)?);
+                scatter_rows(b, flat, places, part, false).and_then(|written| b.reshape(written, &b.shape_of(whole)))
+            }
             _ => Err(Error::unsupported(
-                "it writes through a view that is expanded, unfolded or strided; clone that view first",
+                "it writes through a view that is expanded, unfolded or overlaps itself; clone that view first",
             )),
         }
     }
+}
+
+/// The place of each element of a strided view in its storage.
+fn strided_places(b: &mut Builder, shape: &[usize], strides: &[usize], offset: usize) -> Result<ValueId> {
+    table_size(shape)?;
+    let dense = shape::strides(shape);
+    let place = |at: usize| (0..shape.len()).map(|axis| at / dense[axis] % shape[axis] * strides[axis]).sum::<usize>();
+    tabulate(b, TensorType::new(DType::I32, shape), |at| (offset + place(at)) as i64)
+}
+
+/// Whether two elements may have one place: some stride does not step over all that the shorter ones reach.
+fn overlaps(shape: &[usize], strides: &[usize]) -> bool {
+    let mut reach = 0usize;
+    strides.iter().zip(shape).filter(|(_, size)| **size > 1).sorted().any(|(&stride, &size)| {
+        let is_inside = stride <= reach;
+        reach = reach.saturating_add(stride.saturating_mul(size - 1));
+        is_inside
+    })
 }
 
 impl Run {

@@ -180,5 +180,10 @@ fn noise(b: &mut Builder, node: &Node<'_>, is_normal: bool) -> Result<ValueId> {
     if node.operands.get(1).is_some_and(|&seed| b.constant_of(seed).is_some()) {
         return Err(Error::unsupported("its seed fixes its numbers, which only TensorFlow can draw"));
     }
+    // TensorFlow and Keras put each dropout in a scope of that name.
+    if node.name.split('/').any(|scope| scope.starts_with("dropout") || scope == "stateless_dropout") {
+        return Err(Error::unsupported("it is a dropout in training mode")
+            .help("export the model for inference, with training=False"));
+    }
     b.noise(is_normal, super::known_sizes(b, node.x()?, "shape")?)
 }
