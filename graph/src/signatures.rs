@@ -43,7 +43,11 @@ impl Graph {
                     .iter()
                     .copied()
                     .find(|&value| tensor.dtype().is_float() && joined.constant(value) == Some(tensor));
-                same.unwrap_or_else(|| *alike.push_mut(joined.add_constant(tensor.clone())))
+                same.unwrap_or_else(|| {
+                    let added = joined.add_constant(tensor.clone());
+                    alike.push(added);
+                    added
+                })
             };
             // A rule that names an input means it in every signature.
             let port = |port: &Port| Port {
