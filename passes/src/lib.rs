@@ -37,6 +37,7 @@ pub use self::fourier::spectrum_by_basis;
 pub use self::infinities::is_near_constant;
 pub use self::legalize::axis_by_axis;
 pub use self::tails::{around_one, cosh, polynomial};
+pub use legalize::split_by_slicing;
 
 pub type Rules = Vec<Rule<'static>>;
 

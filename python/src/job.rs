@@ -147,13 +147,13 @@ impl Job {
         Ok(Self { job: job.measure_layers(true).progress(watch.clone()), watch })
     }
 
-    /// Refuses wrong options before any samples are read.
     /// As JSON, with those of their recipe.
     #[staticmethod]
     fn resolved_options(options: &str) -> Result<String> {
         Ok(Options::from_json(options)?.resolved_json()?)
     }
 
+    /// Refuses wrong options before any samples are read.
     #[staticmethod]
     fn check_options(options: &str) -> Result<()> {
         Ok(Options::from_json(options).map(drop)?)

@@ -10,8 +10,8 @@ const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/operators.md");
 const INTRODUCTION: &str = "\
 # Operators
 
-The operators and layers that each importer reads. No shape depends on values, so an operand that states a shape, an axis or a
-padding must be computable at conversion time. A form of a listed operator that we cannot reproduce is refused with
+The operators and layers that each importer reads. Apart from [lengths that the model decides](detectors.md), an operand that states
+a shape, an axis or a padding must be computable at conversion time. A form of a listed operator that we cannot reproduce is refused with
 the reason, and all refused operators are reported at once. `--input` and `--output` cut a model around them.
 
 This page is generated: `UPDATE_DOCS=1 cargo test -p quantize-converter operators_page` rewrites it.

@@ -6,6 +6,7 @@ mod ops;
 mod ranks;
 mod wide;
 
+pub use self::ops::split_by_slicing;
 use quantize_graph::{Error, Graph, Op, Result, Warning};
 
 pub use self::ranks::axis_by_axis;

@@ -76,9 +76,14 @@ fn broadcast_for_atan2(graph: &Graph, node: &Node) -> Rewrite {
 
 /// A split becomes slices, unless it is one that XNNPACK runs: floats into two to four equal parts.
 fn slices_for_split(graph: &Graph, node: &Node) -> Rewrite {
-    let Op::Split { axis, sizes } = &node.op else { return None };
+    let Op::Split { sizes, .. } = &node.op else { return None };
     let is_even = sizes.iter().all(|&size| size == sizes[0]) && !graph.has_open_sizes();
     require!(sizes.len() > 4 || !is_even || !is_float(graph, node));
+    split_by_slicing(graph, node)
+}
+
+pub fn split_by_slicing(graph: &Graph, node: &Node) -> Rewrite {
+    let Op::Split { axis, sizes } = &node.op else { return None };
     graph.replace_many(&[node], |patch| {
         let mut end = 0;
         let parts = sizes.iter().map(|&size| {

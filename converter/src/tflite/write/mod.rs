@@ -174,7 +174,7 @@ impl<'g> Writer<'g> {
 
     fn write_plain(&mut self, node: &Node) -> Result<()> {
         let outputs = self.tensors_of(node.outputs.iter().copied())?;
-        let operator = self.operator(|graph| graph.node(node.id).op.clone(), &node.inputs, node.output(), outputs)?;
+        let operator = self.operator_of(node, outputs)?;
         self.push_for(node, operator);
         Ok(())
     }
@@ -238,6 +238,10 @@ impl<'g> Writer<'g> {
         let operator = self.operator(reshape, &[value], value, vec![target])?;
         self.push(operator, 1, &Trace::default());
         Ok(())
+    }
+
+    fn operator_of(&mut self, node: &Node, outputs: Vec<i32>) -> Result<Operator> {
+        self.operator(|graph| graph.node(node.id).op.clone(), &node.inputs, node.output(), outputs)
     }
 
     /// The op that `op_in` finds in the graph at each size. Its first result is like `result`, and its results go to the

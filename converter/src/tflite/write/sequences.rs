@@ -11,8 +11,7 @@ impl Writer<'_> {
     /// Its two state tensors outlast the call. To start each call afresh, an op before it writes into them.
     pub(super) fn write_lstm(&mut self, node: &Node) -> Result<()> {
         let (graph, outputs) = (self.graph, vec![self.tensor(node.output())?]);
-        let mut operator =
-            self.operator(|graph| graph.node(node.id).op.clone(), &node.inputs, node.output(), outputs)?;
+        let mut operator = self.operator_of(node, outputs)?;
         for (position, state) in LSTM_STATES.into_iter().zip([lstm::HIDDEN, lstm::CELL].map(|state| node.input(state)))
         {
             if self.shape_signature(state).is_some() {
@@ -47,8 +46,7 @@ impl Writer<'_> {
     pub(super) fn write_transform(&mut self, node: &Node) -> Result<()> {
         let (name, shape) = (self.names.of_extra("spectrum"), self.graph.shape(node.output()));
         let spectrum = self.subgraph.tensors.opaque(&mut self.builder, &name, shape, TensorType::Complex64);
-        let operator =
-            self.operator(|graph| graph.node(node.id).op.clone(), &node.inputs, node.output(), vec![spectrum])?;
+        let operator = self.operator_of(node, vec![spectrum])?;
         self.push_for(node, operator);
         for (name, &part) in ["REAL", "IMAG"].into_iter().zip(&node.outputs) {
             let outputs = vec![self.tensor(part)?];

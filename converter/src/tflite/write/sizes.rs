@@ -33,6 +33,12 @@ pub(super) struct Sizes {
     shapes: Vec<(i32, i32)>,
 }
 
+impl Sizes {
+    fn tensor_with(&self, ty: &TensorType, elements: &[Series]) -> Option<i32> {
+        self.computed.iter().find(|(own_ty, own, _)| own_ty == ty && own == elements).map(|&(.., tensor)| tensor)
+    }
+}
+
 impl<'g> Writer<'g> {
     pub(super) fn at_each_size(&self) -> impl Iterator<Item = &'g Graph> + use<'g> {
         [self.graph].into_iter().chain(self.at_other_sizes.clone())
@@ -118,8 +124,7 @@ impl<'g> Writer<'g> {
         if elements.iter().all(|series| series.iter().all_equal()) {
             return self.extra_constant(name, &Tensor::from_i64(ty.clone(), elements.iter().map(|series| series[0])));
         }
-        let mut computed = self.subgraph.sizes.computed.iter();
-        if let Some(&(.., tensor)) = computed.find(|(known_ty, known, _)| (known_ty, known) == (ty, &elements)) {
+        if let Some(tensor) = self.subgraph.sizes.tensor_with(ty, &elements) {
             return Ok(tensor);
         }
         let (mut known, others): (Vec<_>, Vec<_>) =
@@ -159,9 +164,7 @@ impl<'g> Writer<'g> {
             &Formula::Size(size) => {
                 let KnownSize { series, tensor, rank, axis } = &known[size];
                 let elements = vec![series.clone()];
-                if let Some(&(.., made)) =
-                    self.subgraph.sizes.computed.iter().find(|(other, known, _)| (other, known) == (&ty, &elements))
-                {
+                if let Some(made) = self.subgraph.sizes.tensor_with(&ty, &elements) {
                     return Ok(made);
                 }
                 let made = self.shape(*tensor, *rank).and_then(|shape| self.element(shape, *axis))?;

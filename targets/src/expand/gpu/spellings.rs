@@ -5,7 +5,7 @@ use quantize_graph::{
     Binary, Build, Graph, Node, Op, PadMode, Patch, Reduction, Result, Rewrite, Tensor, Unary, ValueId,
 };
 use quantize_passes::matching::{is_float, replace_outputs, require, with_operand};
-use quantize_passes::{Rules, rules};
+use quantize_passes::{Rules, rules, split_by_slicing};
 
 use super::norms::{Guard, unit_and_factor};
 use crate::expand::npu::joined_with_margins;
@@ -26,7 +26,7 @@ pub(super) fn rules() -> Rules {
         gather_for_mirrored_padding,
         concatenate_for_padding,
         repeat_channels_first,
-        slice_for_split,
+        split_by_slicing,
         add_for_prelu,
         swap_factors,
         multiply_for_dense,
@@ -134,19 +134,6 @@ fn repeat_channels_first(graph: &Graph, node: &Node) -> Rewrite {
     graph.replace(&[node], |patch| {
         let copies = gather(patch, node.input(0), 3, (0..filters).map(|filter| filter / (filters / channels)))?;
         patch.add(node.op.clone(), &with_operand(node, 0, copies))
-    })
-}
-
-fn slice_for_split(graph: &Graph, node: &Node) -> Rewrite {
-    let Op::Split { axis, sizes } = &node.op else { return None };
-    graph.replace_many(&[node], |patch| {
-        let (mut parts, mut first) = (Vec::new(), 0);
-        for &size in sizes {
-            parts.push(patch.narrow(node.input(0), *axis, first, size)?);
-            first += size;
-        }
-        replace_outputs(patch, node, parts);
-        Ok(())
     })
 }
 

@@ -5,7 +5,7 @@ use quantize_graph::{Binary, Build, DType, Error, Op, PadMode, Reduction, Result
 use quantize_schemas::tensorflow::NodeDef;
 
 use super::Translate::{Many, One};
-use super::{Node, Ops, dimensions, known_size, known_sizes, single};
+use super::{Node, Ops, dimensions, known_extent, known_size, single};
 use crate::import::builder::Builder;
 use crate::import::compose::{self, Survivors, entry, select, stack};
 use crate::import::tensorflow::attributes::Attributes;
@@ -107,7 +107,7 @@ fn suppress_by_class(b: &mut Builder, node: &Node<'_>) -> Result<Vec<ValueId>> {
 
 fn crop_and_resize(b: &mut Builder, node: &Node<'_>) -> Result<ValueId> {
     let [image, boxes, images, size] = node.operands()?;
-    let size = known_sizes(b, size, "size")?.try_into().map_err(|_| Error::model("its size is not two numbers"))?;
+    let size = known_extent(b, size)?;
     let interpolates = node.choice("method", &[("bilinear", true), ("nearest", false)])?;
     compose::crop_and_resize(b, image, [boxes, images], size, interpolates, node.or("extrapolation_value", 0.0)?)
 }

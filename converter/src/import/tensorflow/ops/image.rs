@@ -5,7 +5,7 @@ use quantize_graph::{Build, DType, Error, Op, PadMode, Padding, Resize, Result, 
 
 use super::Translate::One;
 use super::layout::{Layout, amounts};
-use super::{Node, Ops, dimensions, known_pairs, known_sizes};
+use super::{Node, Ops, dimensions, known_extent, known_pairs, known_sizes};
 use crate::import::builder::Builder;
 use crate::import::compose::{Filter, ImageResizing, ResizeFlags, Sliding};
 use crate::import::tensorflow::attributes::Attributes;
@@ -35,7 +35,7 @@ fn resize(b: &mut Builder, node: &Node<'_>, x: ValueId, kind: Resize) -> Result<
 
 fn new_size(b: &Builder, node: &Node<'_>) -> Result<[usize; 2]> {
     let [_, size] = node.operands()?;
-    known_sizes(b, size, "size")?.try_into().map_err(|_| Error::model("its size is not two numbers"))
+    known_extent(b, size)
 }
 
 /// TensorFlow 1's has another kernel too.

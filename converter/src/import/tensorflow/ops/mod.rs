@@ -103,6 +103,11 @@ fn known_sizes(b: &Builder, operand: ValueId, what: &str) -> Result<Vec<usize>> 
     sizes(&b.known_integers(operand, what)?, what)
 }
 
+/// A height and a width.
+fn known_extent(b: &Builder, operand: ValueId) -> Result<[usize; 2]> {
+    known_sizes(b, operand, "size")?.try_into().map_err(|_| Error::model("its size is not two numbers"))
+}
+
 /// Amounts before and after, for each axis.
 fn known_pairs(b: &Builder, operand: ValueId, what: &str) -> Result<Vec<[usize; 2]>> {
     Ok(known_sizes(b, operand, what)?.as_chunks().0.to_vec())
