@@ -6,7 +6,7 @@ use super::rescale::{Rescale, Rounding};
 use super::{Affine, Output};
 use crate::buffer::{cast, cast_mut, with_scratch};
 use crate::kernel::{Routine, Task, on_tensors, routine};
-use crate::linear::{Matrices, Weighted};
+use crate::linear::{ByteConvolution, Matrices, Weighted};
 use crate::vector::Level;
 use crate::{Kernels, plain};
 
@@ -122,8 +122,14 @@ impl Products {
                 Some(Summer::Matrices(Matrices::new::<i32>(task, transpose_a, transpose_b)))
             }
             (_, Some(weights)) => {
-                let terms: Vec<_> = weights.iter().map(|&weight| i16::from(weight) - self.zeros[1] as i16).collect();
                 let bias: Vec<_> = bias.iter().map(|&bias| if is_wide { 0 } else { bias as i32 }).collect();
+                if !is_wide
+                    && self.zeros[1] == 0
+                    && let Some(bytes) = ByteConvolution::new(task, weights, &bias, self.zeros[0])?
+                {
+                    return Ok(Some(Summer::Bytes(bytes)));
+                }
+                let terms: Vec<_> = weights.iter().map(|&weight| i16::from(weight) - self.zeros[1] as i16).collect();
                 Weighted::new(task, &terms, &bias)?.map(Summer::Weighted)
             }
             (_, None) => None,
@@ -176,6 +182,7 @@ impl Digit {
 
 enum Summer {
     Weighted(Weighted<i32>),
+    Bytes(ByteConvolution),
     Matrices(Matrices),
 }
 
@@ -183,6 +190,7 @@ impl Summer {
     fn run<A: Level, B: Level>(&self, inputs: &[&[u8]], [a, b]: [Digit; 2], sums: &mut [i32]) -> Result<()> {
         match self {
             Self::Weighted(weighted) => weighted.run(cast(inputs[0]), a.of::<A>(), sums),
+            Self::Bytes(bytes) => bytes.run(inputs[0], sums),
             Self::Matrices(matrices) => {
                 matrices.run((cast(inputs[0]), a.of::<A>()), (cast(inputs[1]), b.of::<B>()), sums)
             }

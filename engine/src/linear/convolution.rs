@@ -5,13 +5,13 @@ use std::convert::identity;
 use std::marker::PhantomData;
 
 use itertools::iproduct;
-use quantize_graph::{Op, Padding, Result, Window};
+use quantize_graph::{Activation, DType, Op, Padding, Result, TensorType, Window};
 
 use super::panels::Panels;
 use super::product::Product;
 use super::staging::{Staging, pad_runs};
 use crate::buffer::{Buffer, cast, cast_mut, with_scratch};
-use crate::kernel::Task;
+use crate::kernel::{Operand, Task};
 use crate::simd::{Processor, Word};
 use crate::walk::{Walk, dense_steps, four};
 
@@ -99,7 +99,7 @@ impl<W: Word> Convolution<W> {
 
     pub fn run<T: Copy>(&self, x: &[T], convert: impl Fn(T) -> W::Term + Copy, output: &mut [W]) -> Result<()> {
         with_scratch(self.staging.terms() / W::TERMS, |staged: &mut [W]| {
-            self.staging.fill(self.processor, x, convert, bytemuck::cast_slice_mut(staged));
+            self.staging.fill(self.processor, x, convert, W::Term::default(), bytemuck::cast_slice_mut(staged));
             self.run_staged(staged, output);
             Ok(())
         })
@@ -109,6 +109,55 @@ impl<W: Word> Convolution<W> {
         for (product, packed) in &self.products {
             product.run(staged, cast(packed.as_ref()), output);
         }
+    }
+}
+
+/// An int8 convolution or dense layer on a processor with dot products, which take four bytes to a word. It is planned as
+/// one of half the depth, whose terms are pairs of bytes.
+pub(crate) struct ByteConvolution {
+    halved: Convolution<i32>,
+    /// Two bytes each: what turns levels into terms, and the term of the zero point.
+    flip: i16,
+    zero: i16,
+}
+
+impl ByteConvolution {
+    /// `zero` is the input's zero point, and the weights have none. Gives nothing if the processor or the shapes do not suit.
+    pub fn new(task: &Task, weights: &[i8], bias: &[i32], zero: i32) -> Result<Option<Self>> {
+        let is_forward = matches!(task.op, Op::Conv2d { .. } | Op::FullyConnected { .. });
+        let depths = [0, 1].map(|operand| task.input(operand).shape.last().copied().unwrap_or(1));
+        if !is_forward || depths[0] != depths[1] || !depths[0].is_multiple_of(2) {
+            return Ok(None);
+        }
+        let Some(offset) = task.processor.fitting(bias.len()).byte_offset() else { return Ok(None) };
+        let [x, kernel] = [0, 1].map(|operand| {
+            let shape = &task.input(operand).shape;
+            TensorType::new(DType::I16, [&shape[..shape.len() - 1], &[depths[0] / 2]].concat())
+        });
+        let halved = Task { inputs: &[Operand::Variable(&x), Operand::Variable(&kernel)], ..*task };
+        // Each term is too large by the zero point's, so the bias takes that off again.
+        let corrected = |(row, bias): (&[i8], &i32)| {
+            let total = row.iter().fold(0, |total: i32, &weight| total.wrapping_add(weight.into()));
+            bias.wrapping_sub(total.wrapping_mul(zero + offset))
+        };
+        let bias: Vec<_> = weights.chunks(weights.len() / bias.len()).zip(bias).map(corrected).collect();
+        let pairs: Vec<i16> = bytemuck::pod_collect_to_vec(weights);
+        let [flip, zero] = [offset, zero + offset].map(|byte| i16::from_ne_bytes([byte as u8; 2]));
+        let bounds = Activation::None.bounds();
+        Ok(Convolution::new(&halved, &pairs, &bias, bounds)?.map(|halved| Self { halved, flip, zero }))
+    }
+
+    pub fn run(&self, x: &[u8], sums: &mut [i32]) -> Result<()> {
+        let Convolution { processor, staging, products, .. } = &self.halved;
+        let (flip, pairs) = (self.flip, x.as_chunks::<2>().0);
+        with_scratch(staging.terms() / 2, |staged: &mut [i32]| {
+            let term = move |pair| i16::from_ne_bytes(pair) ^ flip;
+            staging.fill(*processor, pairs, term, self.zero, bytemuck::cast_slice_mut(staged));
+            products
+                .iter()
+                .for_each(|(product, packed)| product.run_on::<i32, true>(staged, cast(packed.as_ref()), sums));
+            Ok(())
+        })
     }
 }
 

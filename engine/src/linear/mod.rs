@@ -15,6 +15,7 @@ mod winograd;
 
 use quantize_graph::{Activation, Op, Result};
 
+pub(crate) use convolution::ByteConvolution;
 use convolution::Convolution;
 use depthwise::Depthwise;
 pub(crate) use matrices::Matrices;

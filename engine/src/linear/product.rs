@@ -6,7 +6,7 @@ use rten_simd::Simd;
 use rten_simd::ops::BitOps;
 
 use super::panels::{Group, Panels};
-use crate::simd::{Lanes, Vectorized, Word, vector_start};
+use crate::simd::{Lanes, Processor, Vectorized, Word, vector_start};
 use crate::walk::Walk;
 
 /// How many words ahead weights are fetched: the first rows to meet them find them in main memory.
@@ -34,6 +34,11 @@ impl Product {
     }
 
     pub fn run<W: Word>(&self, input: &[W], packed: &[W], output: &mut [W]) {
+        self.run_on::<W, false>(input, packed, output);
+    }
+
+    /// With `BYTES`, each word of input and weights is four bytes, and the processor must have dot products.
+    pub fn run_on<W: Word, const BYTES: bool>(&self, input: &[W], packed: &[W], output: &mut [W]) {
         assert!(input.len() >= self.reach[0] && output.len() >= self.reach[1] && packed.len() >= self.panels.words());
         let Panels { processor, is_for_one_row, .. } = self.panels;
         for group in &self.panels.groups {
@@ -41,13 +46,13 @@ impl Product {
             let work = Work { product: self, group, input, packed, output: &mut *output };
             // As many rows as leave registers for one row of the panel and for a broadcast input.
             match (group.width, processor.is_roomy) {
-                (4, _) if is_for_one_row => processor.run(Tiles::<W, 1, 4>(work)),
-                (4, _) => processor.run(Tiles::<W, 6, 4>(work)),
-                (3, true) => processor.run(Tiles::<W, 8, 3>(work)),
-                (3, false) => processor.run(Tiles::<W, 4, 3>(work)),
-                (2, true) => processor.run(Tiles::<W, 8, 2>(work)),
-                (2, false) => processor.run(Tiles::<W, 6, 2>(work)),
-                _ => processor.run(Tiles::<W, 8, 1>(work)),
+                (4, _) if is_for_one_row => Tiles::<W, 1, 4, BYTES>(work).run_on(processor),
+                (4, _) => Tiles::<W, 6, 4, BYTES>(work).run_on(processor),
+                (3, true) => Tiles::<W, 8, 3, BYTES>(work).run_on(processor),
+                (3, false) => Tiles::<W, 4, 3, BYTES>(work).run_on(processor),
+                (2, true) => Tiles::<W, 8, 2, BYTES>(work).run_on(processor),
+                (2, false) => Tiles::<W, 6, 2, BYTES>(work).run_on(processor),
+                _ => Tiles::<W, 8, 1, BYTES>(work).run_on(processor),
             }
         }
     }
@@ -62,9 +67,17 @@ struct Work<'a, W> {
 }
 
 /// Computes a group's columns in tiles of `ROWS` by `WIDTH` vectors.
-struct Tiles<'a, W, const ROWS: usize, const WIDTH: usize>(Work<'a, W>);
+struct Tiles<'a, W, const ROWS: usize, const WIDTH: usize, const BYTES: bool>(Work<'a, W>);
 
-impl<W: Word, const ROWS: usize, const WIDTH: usize> Vectorized for Tiles<'_, W, ROWS, WIDTH> {
+impl<W: Word, const ROWS: usize, const WIDTH: usize, const BYTES: bool> Tiles<'_, W, ROWS, WIDTH, BYTES> {
+    fn run_on(self, processor: Processor) {
+        if BYTES { processor.run_with_dot_products(self) } else { processor.run(self) }
+    }
+}
+
+impl<W: Word, const ROWS: usize, const WIDTH: usize, const BYTES: bool> Vectorized
+    for Tiles<'_, W, ROWS, WIDTH, BYTES>
+{
     type Output = ();
 
     #[inline(always)]
@@ -78,7 +91,8 @@ impl<W: Word, const ROWS: usize, const WIDTH: usize> Vectorized for Tiles<'_, W,
             let mut weights = packed.as_ptr();
             for panel in 0..group.panels {
                 // SAFETY: `Product::run` checked that every tap of every row, and every panel, is in bounds.
-                let sums = unsafe { sum_tile::<S, W, ROWS, WIDTH>(simd, product, &starts, &mut weights) };
+                // `run_on` checked the processor.
+                let sums = unsafe { sum_tile::<S, W, ROWS, WIDTH, BYTES>(simd, product, &starts, &mut weights) };
                 let first = group.first_vector + panel * WIDTH;
                 for row in 0..ROWS {
                     for (vector, &sum) in sums[row].iter().enumerate() {
@@ -103,9 +117,9 @@ impl<W: Word, const ROWS: usize, const WIDTH: usize> Vectorized for Tiles<'_, W,
 ///
 /// # Safety
 ///
-/// The panel and each row's taps must be readable.
+/// The panel and each row's taps must be readable. With `BYTES`, the processor must have dot products.
 #[inline(always)]
-unsafe fn sum_tile<S: Lanes, W: Word, const ROWS: usize, const WIDTH: usize>(
+unsafe fn sum_tile<S: Lanes, W: Word, const ROWS: usize, const WIDTH: usize, const BYTES: bool>(
     simd: S,
     product: &Product,
     starts: &[*const W; ROWS],
@@ -122,7 +136,10 @@ unsafe fn sum_tile<S: Lanes, W: Word, const ROWS: usize, const WIDTH: usize>(
                 for row in 0..ROWS {
                     let term = ops.splat(*starts[row].add(at));
                     for vector in 0..WIDTH {
-                        let sum = W::add_products(simd, sums[row][vector], term, factors[vector]);
+                        let sum = match BYTES {
+                            true => W::add_byte_products(simd, sums[row][vector], term, factors[vector]),
+                            false => W::add_products(simd, sums[row][vector], term, factors[vector]),
+                        };
                         sums[row][vector] = Simd::from_bits(simd.pin(sum.to_bits()));
                     }
                 }

@@ -27,11 +27,13 @@ impl Staging {
         self.padded_shape() == self.shape
     }
 
+    /// `margin` is the term that stands for zero.
     pub fn fill<T: Copy, U: Copy + Default>(
         &self,
         processor: Processor,
         x: &[T],
         convert: impl Fn(T) -> U + Copy,
+        margin: U,
         staged: &mut [U],
     ) {
         if self.is_dense() {
@@ -42,13 +44,13 @@ impl Staging {
         let mut lines = x.chunks_exact(width * channels);
         for (row, staged) in (0..rows).cycle().zip(staged.chunks_exact_mut(columns * padded)) {
             let Some(line) = (top..top + height).contains(&row).then(|| lines.next()).flatten() else {
-                staged.fill(U::default());
+                staged.fill(margin);
                 continue;
             };
             let (before, rest) = staged.split_at_mut(left * padded);
             let (staged, after) = rest.split_at_mut(width * padded);
-            before.fill(U::default());
-            after.fill(U::default());
+            before.fill(margin);
+            after.fill(margin);
             match self.depth {
                 depth if depth == self.padded_depth => processor.map(line, staged, convert),
                 // Known lengths unroll, and these are the lengths of grey and colour pixels.

@@ -90,7 +90,7 @@ impl Winograd {
         with_scratch(POINTS * (from + to) + self.staging.terms(), |scratch: &mut [f32]| {
             let (patches, rest) = scratch.split_at_mut(POINTS * from);
             let (sums, image) = rest.split_at_mut(POINTS * to);
-            self.staging.fill(self.processor, x, std::convert::identity, image);
+            self.staging.fill(self.processor, x, std::convert::identity, 0.0, image);
             let all = tile_count(self.output);
             for first in (0..all.div_ceil(self.tiles)).map(|block| vector_start(block, self.tiles, all)) {
                 self.processor.run(Patches { layer: self, first, image, planes: patches });

@@ -32,6 +32,21 @@ pub(crate) trait Lanes: Isa {
         ops.mul_add(ops.shift_right::<16>(a), ops.shift_right::<16>(b), sums)
     }
 
+    /// Adds to each lane of `sums` the products of the four bytes in that lane of `a` and of `b`. Those of `b` are signed,
+    /// and those of `a` as [`Processor::byte_offset`](super::Processor::byte_offset) says.
+    ///
+    /// # Safety
+    ///
+    /// The processor must have dot products.
+    #[inline(always)]
+    unsafe fn add_quad_products(self, sums: Self::I32, a: Self::I32, b: Self::I32) -> Self::I32 {
+        let dot = |a: i32, b: i32| {
+            let pairs = a.to_le_bytes().into_iter().zip(b.to_le_bytes());
+            pairs.map(|(a, b)| i32::from(a) * i32::from(b.cast_signed())).sum()
+        };
+        self.i32().add(sums, each_lane(self, a, b, dot))
+    }
+
     /// `a · b / 2^31`, ties rounding up. They are never both `i32::MIN`.
     #[inline(always)]
     fn multiply_fractions(self, a: Self::I32, b: Self::I32) -> Self::I32 {
@@ -83,6 +98,26 @@ mod arm {
 
     impl super::Lanes for ArmNeonIsa {
         #[inline(always)]
+        unsafe fn add_quad_products(self, sums: Self::I32, a: Self::I32, b: Self::I32) -> Self::I32 {
+            // The intrinsic is not stable.
+            #[inline]
+            #[target_feature(enable = "dotprod")]
+            fn dot(mut sums: int32x4_t, a: int32x4_t, b: int32x4_t) -> int32x4_t {
+                // SAFETY: it touches only these registers.
+                unsafe {
+                    std::arch::asm!(
+                        "sdot {0:v}.4s, {1:v}.16b, {2:v}.16b",
+                        inout(vreg) sums, in(vreg) a, in(vreg) b,
+                        options(pure, nomem, nostack, preserves_flags),
+                    );
+                }
+                sums
+            }
+            // SAFETY: the caller's promise.
+            unsafe { dot(sums, a, b) }
+        }
+
+        #[inline(always)]
         fn add_pair_products(self, sums: Self::I32, a: Self::I32, b: Self::I32) -> Self::I32 {
             let (a, b): (Self::I16, Self::I16) = (a.reinterpret_cast(), b.reinterpret_cast());
             // SAFETY: a value of this type proves that the processor has NEON.
@@ -110,6 +145,12 @@ mod x86 {
     use rten_simd::isa::{Avx2Isa, Avx512Isa};
 
     impl super::Lanes for Avx2Isa {
+        #[inline(always)]
+        unsafe fn add_quad_products(self, sums: Self::I32, a: Self::I32, b: Self::I32) -> Self::I32 {
+            // SAFETY: the caller's promise.
+            unsafe { _mm256_dpbusd_avx_epi32(sums.0, a.0, b.0) }.into()
+        }
+
         #[inline(always)]
         fn add_pair_products(self, sums: Self::I32, a: Self::I32, b: Self::I32) -> Self::I32 {
             // SAFETY: a value of this type proves that the processor has AVX2.
@@ -149,6 +190,12 @@ mod x86 {
     }
 
     impl super::Lanes for Avx512Isa {
+        #[inline(always)]
+        unsafe fn add_quad_products(self, sums: Self::I32, a: Self::I32, b: Self::I32) -> Self::I32 {
+            // SAFETY: the caller's promise.
+            unsafe { _mm512_dpbusd_epi32(sums.0, a.0, b.0) }.into()
+        }
+
         #[inline(always)]
         fn add_pair_products(self, sums: Self::I32, a: Self::I32, b: Self::I32) -> Self::I32 {
             // SAFETY: a value of this type proves that the processor has AVX-512.

@@ -94,6 +94,53 @@ impl Processor {
         }
     }
 
+    /// If it sums four products of bytes in one instruction, as VNNI and Arm's dot product do: what must be added to
+    /// the levels of an int8 input, since x86 takes them unsigned.
+    pub fn byte_offset(self) -> Option<i32> {
+        match self.set {
+            InstructionSet::Portable => Some(128),
+            #[cfg(target_arch = "aarch64")]
+            InstructionSet::Neon(_) => std::arch::is_aarch64_feature_detected!("dotprod").then_some(0),
+            #[cfg(target_arch = "x86_64")]
+            InstructionSet::Avx2(_) => is_x86_feature_detected!("avxvnni").then_some(128),
+            #[cfg(target_arch = "x86_64")]
+            InstructionSet::Avx512(_) => is_x86_feature_detected!("avx512vnni").then_some(128),
+        }
+    }
+
+    /// Like [`Processor::run`], for work that needs those instructions.
+    pub fn run_with_dot_products<V: Vectorized>(self, work: V) -> V::Output {
+        #[cfg(target_arch = "aarch64")]
+        #[target_feature(enable = "dotprod")]
+        fn with_neon<V: Vectorized>(simd: ArmNeonIsa, work: V) -> V::Output {
+            work.run(simd)
+        }
+        #[cfg(target_arch = "x86_64")]
+        #[target_feature(enable = "avx2,fma,f16c,avxvnni")]
+        fn with_avx2<V: Vectorized>(simd: Avx2Isa, work: V) -> V::Output {
+            work.run(simd)
+        }
+        #[cfg(target_arch = "x86_64")]
+        #[target_feature(enable = "avx512f,avx512vl,avx512bw,avx512dq,f16c,avx512vnni")]
+        fn with_avx512<V: Vectorized>(simd: Avx512Isa, work: V) -> V::Output {
+            work.run(simd)
+        }
+
+        assert!(self.byte_offset().is_some(), "the processor has no dot products");
+        match self.set {
+            InstructionSet::Portable => work.run(GenericIsa::new()),
+            // SAFETY: `simd` proves the other features, and the assertion the last one.
+            #[cfg(target_arch = "aarch64")]
+            InstructionSet::Neon(simd) => unsafe { with_neon(simd, work) },
+            // SAFETY: as above.
+            #[cfg(target_arch = "x86_64")]
+            InstructionSet::Avx2(simd) => unsafe { with_avx2(simd, work) },
+            // SAFETY: as above.
+            #[cfg(target_arch = "x86_64")]
+            InstructionSet::Avx512(simd) => unsafe { with_avx512(simd, work) },
+        }
+    }
+
     /// Lets the compiler vectorize the loops of `work`, which must be marked `#[inline(always)]`.
     pub fn vectorize<R>(self, work: impl FnOnce() -> R) -> R {
         struct Loops<F>(F);

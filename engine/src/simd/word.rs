@@ -15,6 +15,21 @@ pub(crate) trait Word: GetNumOps + Pod + Default + Send + Sync {
 
     fn add_products<S: Lanes>(simd: S, sums: Self::Simd<S>, a: Self::Simd<S>, b: Self::Simd<S>) -> Self::Simd<S>;
 
+    /// The same, where each integer term is two bytes.
+    ///
+    /// # Safety
+    ///
+    /// The processor must have dot products.
+    #[inline(always)]
+    unsafe fn add_byte_products<S: Lanes>(
+        simd: S,
+        sums: Self::Simd<S>,
+        a: Self::Simd<S>,
+        b: Self::Simd<S>,
+    ) -> Self::Simd<S> {
+        Self::add_products(simd, sums, a, b)
+    }
+
     /// Integer sums are left as they are: they have yet to be rescaled.
     fn activate<S: Lanes>(simd: S, sums: Self::Simd<S>, bounds: (f32, f32)) -> Self::Simd<S>;
 }
@@ -49,6 +64,12 @@ impl Word for i32 {
     #[inline(always)]
     fn add_products<S: Lanes>(simd: S, sums: S::I32, a: S::I32, b: S::I32) -> S::I32 {
         simd.add_pair_products(sums, a, b)
+    }
+
+    #[inline(always)]
+    unsafe fn add_byte_products<S: Lanes>(simd: S, sums: S::I32, a: S::I32, b: S::I32) -> S::I32 {
+        // SAFETY: the caller's promise.
+        unsafe { simd.add_quad_products(sums, a, b) }
     }
 
     #[inline(always)]
