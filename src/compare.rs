@@ -1,10 +1,11 @@
 //! Measures any converted model against its source.
 
 use itertools::Itertools;
-use quantize_converter::{DEFAULT_SIGNATURE, Module, Pixels};
+use quantize_converter::{DEFAULT_SIGNATURE, Format, Module, Pixels};
 use quantize_graph::{DType, Error, Result};
 use quantize_quantizer::{Progress, Samples};
 
+use crate::metric::Scorer;
 use crate::pipeline::{Loaded, Opened, Signatures, unmeasured_notices};
 use crate::report::{Checks, Pair, poor_accuracy};
 use crate::{Inspection, Job, Model, Options, Report, Warning};
@@ -31,6 +32,17 @@ pub(crate) fn compare(job: &Job, other: &Model) -> Result<Report> {
     report.measure_outputs(&pair, &samples, &checks, options, watcher)?;
     reference.bound_figures(&mut report.outputs);
     report.measure_layers(&pair, &samples, &checks.runs, watcher)?;
+    match (Scorer::of(job)?, options.max_drop) {
+        (Some(_), _) if other.format()? != Format::TfLite => {
+            return Err(Error::options("a metric scores only a .tflite").help("convert the model first"));
+        }
+        (Some(scorer), _) => report.limits.push(scorer.limit(other.bytes(), options)?),
+        (None, Some(points)) => report.limit_accuracy(points)?,
+        (None, None) => {}
+    }
+    if let Some(least) = options.min_sqnr {
+        report.limit_sqnr(least);
+    }
     report.advise(options, report.lowest_sqnr());
     warnings.extend(poor_accuracy(&report, options));
     report.warnings = Warning::all(warnings);

@@ -7,7 +7,7 @@ use quantize_graph::Result;
 
 use crate::progress::Watcher;
 use crate::{
-    Conversion, Data, Error, Inspection, Kernels, Model, Options, Outputs, Progress, Refusal, Report, Shard,
+    Conversion, Data, Error, Inspection, Kernels, Metric, Model, Options, Outputs, Progress, Refusal, Report, Shard,
     Statistics, files,
 };
 
@@ -20,6 +20,7 @@ pub struct Job {
     pub(crate) data: Data,
     validation: Data,
     pub(crate) statistics: Option<Arc<Statistics>>,
+    pub(crate) metric: Option<Arc<dyn Metric>>,
     pub(crate) measures_layers: bool,
     pub(crate) watcher: Watcher,
 }
@@ -33,6 +34,7 @@ impl Job {
             data: Data::new(),
             validation: Data::new(),
             statistics: None,
+            metric: None,
             measures_layers: false,
             watcher: Watcher::default(),
         }
@@ -57,6 +59,12 @@ impl Job {
     /// Sets saved calibration to convert from, as [`Options::stats`] does from a file.
     pub fn statistics(self, statistics: Statistics) -> Self {
         Self { statistics: Some(Arc::new(statistics)), ..self }
+    }
+
+    /// Sets a score that takes the place of labelled accuracy. It gives the verdict, and layers are raised until it is within
+    /// [`Options::max_drop`] of the float32 model's, or else within 1% of that.
+    pub fn metric(self, metric: Arc<dyn Metric>) -> Self {
+        Self { metric: Some(metric), ..self }
     }
 
     /// Sets whether a conversion fills in [`Report::layers`], which takes some twenty more runs of the model.
@@ -92,6 +100,7 @@ impl Job {
     }
 
     /// Measures `converted`, from this or any other converter, against the job's model on every sample.
+    /// [`Report::check_limits`] then says whether it keeps the limits of the options.
     pub fn compare(&self, converted: &Model) -> Result<Report, Error> {
         self.perform(|job| crate::compare::compare(job, converted))
     }

@@ -29,6 +29,7 @@ mod error;
 mod files;
 mod inspect;
 mod job;
+mod metric;
 mod model;
 #[cfg(feature = "onnx-check")]
 mod onnx_check;
@@ -46,6 +47,7 @@ pub use cli::command_line;
 pub use error::{Error, ErrorKind, Warning};
 pub use inspect::{CarriedState, Inspection, Pixels, Port, Signature};
 pub use job::Job;
+pub use metric::Metric;
 pub use model::Model;
 pub use ndarray;
 pub use options::{
@@ -55,7 +57,8 @@ pub use options::{
 pub use pipeline::{Conversion, Refusal};
 pub use progress::Progress;
 pub use report::{
-    ClassAccuracy, Flip, Histogram, Layer, LayerSource, Microcontroller, OutputError, Process, RaisedLayer, Report,
+    ClassAccuracy, Flip, Histogram, Layer, LayerSource, Limit, Microcontroller, OutputError, Process, RaisedLayer,
+    Report,
 };
 pub use run::Outputs;
 pub use samples::{Array, Binding, Data, Number};

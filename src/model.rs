@@ -29,6 +29,10 @@ impl Model {
         Self(ModelSource::from_bytes(Bytes::from_owner(bytes)))
     }
 
+    pub(crate) fn bytes(&self) -> &[u8] {
+        &self.0.bytes
+    }
+
     pub(crate) fn path(&self) -> Option<&Path> {
         self.0.path.as_deref()
     }

@@ -229,3 +229,22 @@ def test_too_few_samples_to_hold_out_are_reported():
     model = convert(FASHION, "--samples", 8, "--json", data=FASHION_SAMPLES)
     assert "too few samples" in model.stderr
     assert not json.loads(model.stdout)["process"]["held_out"]
+
+
+def test_the_best_effort_keeps_the_usual_result_unless_it_does_better():
+    body = "a = MatMul (x, w1)  b = Relu (a)  y = MatMul (b, w2)"
+    for seed in range(3):
+        trial = Trial(body, {"w1": weights(16, 32, seed=seed), "w2": weights(32, 4, seed=seed)}, heavy_tailed(16))
+        usual, best = (trial.convert("--effort", effort, "--json") for effort in ("balanced", "best"))
+        figures = [json.loads(model.stdout)["outputs"][0]["sqnr"] for model in (usual, best)]
+        assert best.bytes == usual.bytes or figures[1] > figures[0]
+
+
+def test_a_slow_model_stops_calibrating_but_sees_the_unusual_samples():
+    x = weights(160, 1, 64, 40, 40)
+    x[137] *= 2
+    constants = {"w": weights(64, 64, 7, 7, scale=0.02)}
+    source = onnx_graph("a = Conv <pads = [3, 3, 3, 3]> (x, w)  y = Relu (a)", constants, x=x)
+    model = convert(source, "--json")
+    assert json.loads(model.stdout)["process"]["settled_after"] < len(x)
+    assert sqnr(source.expected["y"][137:138], run(model, {"x": x[137:138]})["y"]) > 25

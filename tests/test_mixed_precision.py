@@ -1,4 +1,4 @@
-"""`--min-sqnr`, on a network in which one tensor cannot be int8."""
+"""`--min-sqnr` and a recipe's precisions, on networks in which one tensor cannot be int8."""
 
 import functools
 import json
@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from support import MICRO, XNNPACK, convert, onnx_graph, quantize, refusal, run, save_samples, scratch, sqnr, weights
+from support.runtimes import vela_milliseconds
 
 BODY = """
     [first] a = MatMul (x, w1)  b = Relu (a)
@@ -88,6 +89,83 @@ def recipe_of(*rules):
     path = scratch("recipe.json")
     path.write_text(json.dumps({"version": 1, "rules": rules}))
     return path
+
+
+def weight_types(model):
+    return [layer.inputs[1].type for layer in model.operators if layer.name in {"FULLY_CONNECTED", "CONV_2D"}]
+
+
+@functools.cache
+def two_layers():
+    """The second has a few large weights in each row, beside which four bits lose the others."""
+    second = weights(64, 64, seed=2)
+    first = np.sign(weights(64, 64, seed=1))
+    first[:, :2], second[:2] = 0, 30
+    body = "[first] a = MatMul (x, w1)  b = Relu (a)  [second] y = MatMul (b, w2)"
+    return onnx_graph(body, {"w1": first, "w2": second}, x=weights(40, 4, 64))
+
+
+@pytest.mark.parametrize("scheme", ["int8", "dynamic"])
+def test_a_rule_sets_the_bits_of_its_layers(scheme):
+    flags = "--scheme", scheme, "--allow-poor", "--recipe"
+    narrowed = convert(two_layers(), *flags, recipe_of({"name": "first", "weight_bits": 4}))
+    widened = convert(two_layers(), *flags, recipe_of({"name": "second", "weight_bits": 8}), "--weight-bits", 4)
+    for model in narrowed, widened:
+        assert weight_types(model) == ["int4", "int8"]
+        assert sqnr(two_layers().expected["y"], run(model, two_layers().samples)["y"]) > 20
+
+
+def test_four_bit_weights_rise_to_eight_before_any_float():
+    recipe, flags = scratch("recipe.json"), ("--scheme", "dynamic", "--weight-bits", 4)
+    model = convert(two_layers(), *flags, "--min-sqnr", 20, "--save-recipe", recipe)
+    assert weight_types(model) == ["int4", "int8"]
+    assert convert(two_layers(), "--recipe", recipe).bytes == model.bytes
+
+
+@pytest.mark.parametrize("rule", [{"weight_bits": 3}, {"weight_bits": 4, "precision": "float16"}])
+def test_bits_that_cannot_be_are_refused(rule):
+    assert "bit" in refusal(two_layers(), "--recipe", recipe_of({"name": "first", **rule}))
+
+
+@functools.cache
+def slow_network():
+    """Too slow for a run of each layer. One pixel in the middle layer's input is far above the others."""
+    body = """
+        [first] a = Conv <pads = [1, 1, 1, 1]> (x, w1)  b = Relu (a)
+        [second] c = Conv <pads = [1, 1, 1, 1]> (b, w2)  d = Relu (c)
+        [lift] e = Add (d, offset)  [third] f = Conv (e, w3)  g = Tanh (f)
+        [last] y = Conv <pads = [1, 1, 1, 1]> (g, w4)
+    """
+    constants = {name: weights(32, 32, 3, 3, seed=int(name[1]), scale=0.06) for name in ("w1", "w2", "w4")}
+    third = weights(32, 32, 1, 1, scale=0.2)
+    constants |= {"w3": third - third.mean(axis=1, keepdims=True), "offset": 60 * weights(1, 1, 32, 32)}
+    return onnx_graph(body, constants, x=weights(24, 1, 32, 32, 32))
+
+
+def test_gradients_find_the_layers_at_fault_in_a_slow_model():
+    model = convert(slow_network(), "--min-sqnr", 22, "--io", "int8", "--json")
+    assert {layer["name"] for layer in json.loads(model.stdout)["process"]["raised"]} == {"lift", "third"}
+    assert sqnr(slow_network().expected["y"], run(model, slow_network().samples)["y"]) > 21
+
+
+def test_dynamic_serves_where_it_is_accurate_and_no_slower():
+    x = weights(40, 64, 512) * np.exp(weights(40, 64, 1, scale=2))
+    constants = {"w1": weights(512, 512, scale=0.05), "w2": weights(512, 512, seed=1, scale=0.05)}
+    uneven, recipe = (
+        onnx_graph("a = MatMul (x, w1)  b = Relu (a)  y = MatMul (b, w2)", constants, x=x),
+        scratch("r.json"),
+    )
+    model = convert(uneven, "--min-sqnr", 30, "--save-recipe", recipe)
+    assert {(layer.inputs[0].type, layer.inputs[1].type) for layer in model.operators} == {("float32", "int8")}
+    assert sqnr(uneven.expected["y"], run(model, uneven.samples)["y"]) > 29
+    assert convert(uneven, "--recipe", recipe).bytes == model.bytes
+
+
+@pytest.mark.parametrize("scheme", ["int8", "int16x8"])
+def test_the_cost_model_is_within_twice_velas_estimate(scheme):
+    flags = "--scheme", scheme, "--target", "ethos-u55", "--channels-last", "--effort", "fast", "--allow-poor"
+    model = convert(slow_network(), *flags, "--json", data={"x": slow_network().samples["x"].transpose(0, 1, 3, 4, 2)})
+    assert 1 / 2 < json.loads(model.stdout)["process"]["estimated_milliseconds"] / vela_milliseconds(model) < 2
 
 
 def hard_swish():

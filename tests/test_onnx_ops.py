@@ -340,6 +340,6 @@ def test_a_transformer_layer_runs_in_int8():
     }
     source = onnx_graph(body, constants, ("y",), 23, x=(1, 6, 16))
     as_float(source)
-    model = convert(source)
+    model = convert(source, "--scheme", "int8")
     assert model.float_ops == []
     assert sqnr(source.expected["y"], run(model, source.samples)["y"]) >= INT8_DB

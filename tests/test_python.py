@@ -117,7 +117,7 @@ def test_the_typed_options_are_those_of_the_command_line():
     flags = {word[2:].replace("-", "_") for word in words if word.startswith("--")}
     keywords = set(typing.get_type_hints(Options)) | set(typing.get_type_hints(quantize.convert))
     assert flags - keywords == {"help", "json", "out", "version"}
-    assert keywords - flags == {"model", "options", "return", "rules"}
+    assert keywords - flags == {"metric", "model", "options", "return", "rules"}
 
 
 def test_a_model_can_be_bytes():

@@ -22,7 +22,8 @@ pub(crate) fn check_types(op: &Op, inputs: &[&TensorType], stated: &[&TensorType
     let inferred = infer(op, inputs)?;
     stated.iter().try_for_each(|ty| ty.check())?;
     let agrees = |(inferred, stated): (&TensorType, &&TensorType)| {
-        let is_quantized = inferred.is_quantized() || *op == Op::Quantize;
+        let casts_to_steps_of_one = *op == Op::Cast(stated.dtype) && stated.scale_and_zero() == Some((1.0, 0));
+        let is_quantized = inferred.is_quantized() || *op == Op::Quantize || casts_to_steps_of_one;
         inferred.shape == stated.shape && if is_quantized { stated.is_quantized() } else { inferred == *stated }
     };
     if inferred.len() == stated.len() && inferred.iter().zip(stated).all(agrees) {

@@ -10,7 +10,7 @@ use quantize_graph::{Binary, Build, Comparison, DType, Graph, Node, Op, Rewrite,
 use super::matching::{number, require};
 
 /// Whether `value` is near an op or a constant that gives infinities for ordinary operands.
-fn may_be_infinite(graph: &Graph, value: ValueId) -> bool {
+pub(super) fn may_be_infinite(graph: &Graph, value: ValueId) -> bool {
     let makes_infinities = |node: &Node| match node.op {
         Op::Unary(Unary::Log | Unary::Exp | Unary::Rsqrt) | Op::Binary { kind: Binary::Pow, .. } => true,
         Op::Binary { kind: Binary::Div, .. } => graph.constant(node.input(1)).is_none(),
@@ -108,7 +108,7 @@ fn carries_infinities(op: &Op) -> bool {
 }
 
 /// The nearest nodes that `value` is made by, as far back as an infinity could have come.
-fn makers(graph: &Graph, value: ValueId) -> Vec<&Node> {
+pub(super) fn makers(graph: &Graph, value: ValueId) -> Vec<&Node> {
     const MAX_MAKERS: usize = 32;
     let maker = |value: ValueId| graph.producer(value).filter(|_| graph.ty(value).dtype == DType::F32);
     let mut makers = Vec::from_iter(maker(value));

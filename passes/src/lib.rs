@@ -29,6 +29,7 @@ mod tails;
 mod tests;
 mod tidy;
 mod traces;
+pub mod views;
 
 use quantize_graph::{Graph, Result, Rule, Warning, rewrite};
 
@@ -108,6 +109,7 @@ pub fn simplify(graph: &mut Graph, options: &PassOptions) -> Result<Simplified> 
     loops::run(graph)?;
     tails::run(graph, options)?;
     canonical::run(graph)?;
+    share::tie_tables(graph)?;
     until_settled(|| {
         Ok(loops::run(graph)?
             | layout::run(graph)?

@@ -10,13 +10,27 @@ use super::matching::{replace_outputs, require};
 
 /// Returns whether any expression was shared.
 pub(super) fn run(graph: &mut Graph) -> Result<bool> {
-    let (constants, expressions) = (RefCell::default(), RefCell::default());
-    let before = graph.node_count();
-    let constants = Rule::new(|graph, node| share_constants(graph, node, &mut constants.borrow_mut()));
-    rewrite(graph, "share constants", &[constants])?;
+    let (before, expressions) = (graph.node_count(), RefCell::default());
+    store_constants_once(graph)?;
     let expressions = Rule::new(|graph, node| share_expression(graph, node, &mut expressions.borrow_mut()));
     rewrite(graph, "share expressions", &[expressions])?;
     Ok(graph.node_count() < before)
+}
+
+/// Lets a layer whose weights equal an embedding's table know that, before a scale is folded into them.
+pub(super) fn tie_tables(graph: &mut Graph) -> Result<()> {
+    let has_table = graph.nodes().any(|node| is_lookup(node) && graph.constant(node.input(0)).is_some());
+    if has_table { store_constants_once(graph) } else { Ok(()) }
+}
+
+pub(super) fn is_lookup(node: &Node) -> bool {
+    node.op == Op::Gather { axis: 0, batch_dims: 0 }
+}
+
+fn store_constants_once(graph: &mut Graph) -> Result<()> {
+    let seen = RefCell::default();
+    let sharing = Rule::new(|graph, node| share_constants(graph, node, &mut seen.borrow_mut()));
+    rewrite(graph, "share constants", &[sharing]).map(drop)
 }
 
 /// A constant operand gives way to the first one that equals it.

@@ -10,7 +10,7 @@ import numpy as np
 from . import _native
 from ._errors import AccuracyError, DataError, OptionsError
 from ._job import Model, content_or_path, start, warn
-from ._options import Options, Path, ReadOptions
+from ._options import CompareOptions, Options, Path, ReadOptions
 from ._results import Inspection, Report, Result, Statistics
 from ._samples import Data
 
@@ -40,10 +40,13 @@ def convert(
         report: where to write the report as HTML.
         save_recipe: where to write what this run chose.
         options: those of the command line, with `_` for `-`, such as `scheme="int16x8"` or `channels_last=True`.
+            Also `metric`, a function that scores the bytes of a `.tflite`, higher being better. It gives the verdict,
+            and layers are raised until it is within `max_drop` of the float32 model's score, or else within 1% of it.
 
     Raises:
-        AccuracyError: quantization ruins the model, and it was not mended. `report` is still written.
-        Error: a subclass of it, with the cause and the remedy. An exception in your generator comes back as itself.
+        AccuracyError: quantization ruins the model, or a limit is out of reach. `report` is still written.
+        Error: a subclass of it, with the cause and the remedy. An exception in your generator or your metric comes
+            back as itself.
     """
     saved = stats._native if isinstance(stats, Statistics) else None
     with start(model, data, {**options, "validation": validation, "stats": None if saved else stats}, saved) as job:
@@ -87,19 +90,26 @@ def run(
 
 
 def compare(
-    source: Model, converted: Model, data: Data, *, report: Path | None = None, **options: Unpack[ReadOptions]
+    source: Model, converted: Model, data: Data, *, report: Path | None = None, **options: Unpack[CompareOptions]
 ) -> Report:
     """Measures a model from this or any other converter against its source, by output and by layer.
 
     With `labels`, a path or an array of class numbers or names, or with a labelled data set, it also gives the top-1
     accuracy of both. `report` is where to write the result as HTML.
+
+    Raises:
+        AccuracyError: the model is past `min_sqnr`, `max_drop` or `metric`, which are as for `convert`.
     """
     with start(source, data, options) as job:
         job.check_destinations(report)
-        facts, warnings = job.perform(_native.Job.compare, content_or_path(converted))
+        facts, warnings, breach = job.perform(_native.Job.compare, content_or_path(converted))
     comparison = Report(facts)
     warn(warnings)
     job.write((report, comparison.to_html))
+    if breach is not None:
+        error = AccuracyError(breach)
+        error.report = comparison
+        raise error
     return comparison
 
 

@@ -27,7 +27,7 @@ class OptionsError(Error):
 
 
 class AccuracyError(Error):
-    """Quantization ruins the model, or the accuracy that `min_sqnr` asks for is out of reach.
+    """Quantization ruins the model, or it does not keep the limit that `min_sqnr`, `max_drop` or `metric` sets.
 
     Attributes:
         report: of a ruined model, what it would have been.

@@ -69,7 +69,11 @@ def start(
         if not isinstance(labels, str | os.PathLike | None):
             options["labels"] = os.path.join(stack.enter_context(tempfile.TemporaryDirectory()), "labels.npy")
             np.save(options["labels"], label_array(labels))
-        validation = options.pop("validation", None)
+        validation, metric = options.pop("validation", None), options.pop("metric", None)
+        if metric is not None and not callable(metric):
+            raise OptionsError(
+                f"metric={metric!r} is not a function\nhelp: give one that scores the bytes of a .tflite"
+            )
         json = to_json(options)
         _native.Job.check_options(json)
         reader = SampleReader(options.get("samples") or None, options.get("signature"), bar)
@@ -82,7 +86,7 @@ def start(
             source = _keras.saved(model, stack.enter_context(tempfile.TemporaryDirectory()), _read)
         elif source is None:
             source = _pytorch.archive(model, reader.first or validation_reader.first, json)
-        yield Job(_native.Job(source, json, reader.data, validation_reader.data, statistics), bar)
+        yield Job(_native.Job(source, json, reader.data, validation_reader.data, statistics, metric), bar)
 
 
 def _read(model: bytes) -> None:

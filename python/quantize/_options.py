@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
 import numpy as np
@@ -39,7 +39,15 @@ class ReadOptions(TypedDict, total=False):
     quiet: bool
 
 
-class Options(ReadOptions, total=False):
+class CompareOptions(ReadOptions, total=False):
+    """Those, and the limits that a converted model must keep."""
+
+    min_sqnr: float | None
+    max_drop: float | None
+    metric: Callable[[bytes], float] | None
+
+
+class Options(CompareOptions, total=False):
     """Those, and how to quantize."""
 
     scheme: Literal["int8", "int16x8", "dynamic", "weight-only", "float16", "float32"]
@@ -49,7 +57,6 @@ class Options(ReadOptions, total=False):
     io: Literal["float32", "int8", "uint8", "int16"] | None
     effort: Literal["fast", "balanced", "best"]
     method: Literal["minmax", "percentile", "mse", "entropy"] | None
-    min_sqnr: float | None
     allow_poor: bool
     without: str | Sequence[str]
     target: Literal["litert", "micro", "ethos-u55", "ethos-u85", "gpu"]

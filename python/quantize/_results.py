@@ -80,6 +80,7 @@ class Report(_Facts):
         outputs: by name, each output's `sqnr` and `judged_sqnr` in dB, and `max_error`; for class scores also
             `top1_agreement` and, with labels, `source_accuracy` and `converted_accuracy`. Empty without samples.
         checked_indices: the places, among the given samples, of those behind these figures.
+        limits: those that the options set, each with its `measure`, its `least` value and whether it `holds`.
         layers: each layer's source names, precision, range and error, in execution order.
         advice: what to try next.
     """
@@ -90,6 +91,7 @@ class Report(_Facts):
     checked_samples: int
     checked_indices: list[int]
     outputs: dict[str, Figures]
+    limits: list[Figures]
     layers: list[Figures]
     advice: list[str]
     warnings: list[Figures]

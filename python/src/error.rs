@@ -9,6 +9,8 @@ pub enum Error {
     Library(quantize::Error),
     /// JSON that the Python half or a pickle got wrong.
     Json(serde_json::Error),
+    /// What a function of the user's raised.
+    Raised(PyErr),
 }
 
 impl From<quantize::Error> for Error {
@@ -27,6 +29,7 @@ impl From<Error> for PyErr {
     fn from(error: Error) -> Self {
         match error {
             Error::Json(error) => PyValueError::new_err(error.to_string()),
+            Error::Raised(error) => error,
             Error::Library(error) => Python::attach(|py| {
                 let arguments = (format!("{:?}", error.kind()), error.to_string());
                 let exception = py.import("quantize._errors").and_then(|errors| errors.call_method1("of", arguments));

@@ -6,11 +6,11 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
-use pyo3::types::PyByteArray;
-use quantize::{Array, Binding, Options, Progress, Shard};
+use pyo3::types::{PyByteArray, PyBytes};
+use quantize::{Array, Binding, Metric, Options, Progress, Shard};
 use serde_json::{from_value, to_string};
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::results::{Conversion, Statistics, texts};
 
 #[derive(FromPyObject)]
@@ -111,6 +111,28 @@ impl Progress for Watch {
     }
 }
 
+/// A function of the user's that scores a model, and the exception that it raised.
+struct Scoring {
+    function: Py<PyAny>,
+    failure: Mutex<Option<PyErr>>,
+}
+
+impl Scoring {
+    fn failure(&self) -> MutexGuard<'_, Option<PyErr>> {
+        self.failure.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Metric for Scoring {
+    fn score(&self, model: &[u8]) -> std::result::Result<f64, Box<dyn std::error::Error + Send + Sync>> {
+        let score = Python::attach(|py| self.function.call1(py, (PyBytes::new(py, model),))?.extract(py));
+        score.map_err(|error| {
+            *self.failure() = Some(error);
+            "it raised an exception".into()
+        })
+    }
+}
+
 /// An output's name, element type, shape and content.
 type Output = (String, String, Vec<usize>, Py<PyByteArray>);
 
@@ -126,17 +148,30 @@ enum Outcome {
 pub struct Job {
     job: quantize::Job,
     watch: Arc<Watch>,
+    scoring: Option<Arc<Scoring>>,
+}
+
+impl Job {
+    /// An exception in the metric comes back as itself.
+    fn with_own_errors<T>(&self, result: std::result::Result<T, quantize::Error>) -> Result<T> {
+        match self.scoring.as_ref().and_then(|scoring| scoring.failure().take()) {
+            Some(error) => Err(Error::Raised(error)),
+            None => Ok(result?),
+        }
+    }
 }
 
 #[pymethods]
 impl Job {
     #[new]
+    #[pyo3(signature = (model, options, data, validation, statistics, metric = None))]
     fn new(
         model: Model,
         options: &str,
         data: &Data,
         validation: &Data,
         statistics: Option<&Statistics>,
+        metric: Option<Py<PyAny>>,
     ) -> Result<Self> {
         let watch = Arc::new(Watch::default());
         let mut job = quantize::Job::new(model.open()?).options(Options::from_json(options)?).data(data.0.clone());
@@ -144,7 +179,11 @@ impl Job {
         if let Some(statistics) = statistics {
             job = job.statistics(statistics.0.clone());
         }
-        Ok(Self { job: job.measure_layers(true).progress(watch.clone()), watch })
+        let scoring = metric.map(|function| Arc::new(Scoring { function, failure: Mutex::default() }));
+        if let Some(scoring) = &scoring {
+            job = job.metric(scoring.clone());
+        }
+        Ok(Self { job: job.measure_layers(true).progress(watch.clone()), watch, scoring })
     }
 
     /// As JSON, with those of their recipe.
@@ -168,7 +207,7 @@ impl Job {
     }
 
     fn convert(&self, py: Python<'_>) -> Result<Outcome> {
-        Ok(match py.detach(|| self.job.convert_or_refuse())? {
+        Ok(match self.with_own_errors(py.detach(|| self.job.convert_or_refuse()))? {
             Ok(conversion) => Outcome::Converted(Conversion(conversion)),
             Err(refusal) => Outcome::Refused(refusal.error.to_string(), to_string(&refusal.report)?),
         })
@@ -188,10 +227,11 @@ impl Job {
         Ok((outputs.arrays.into_iter().map(output).collect(), texts(&outputs.warnings)))
     }
 
-    fn compare(&self, py: Python<'_>, converted: Model) -> Result<(String, Vec<String>)> {
+    /// The report, its warnings, and the error for a model that is past a limit.
+    fn compare(&self, py: Python<'_>, converted: Model) -> Result<(String, Vec<String>, Option<String>)> {
         let converted = converted.open()?;
-        let report = py.detach(|| self.job.compare(&converted))?;
-        Ok((to_string(&report)?, texts(&report.warnings)))
+        let report = self.with_own_errors(py.detach(|| self.job.compare(&converted)))?;
+        Ok((to_string(&report)?, texts(&report.warnings), report.check_limits().err().map(|error| error.to_string())))
     }
 
     fn calibrate(&self, py: Python<'_>, shard: &str) -> Result<Statistics> {

@@ -5,6 +5,9 @@ mod error;
 mod job;
 mod results;
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 #[pyo3::pymodule]
 mod _native {
     use std::ffi::OsString;

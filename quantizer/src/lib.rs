@@ -7,6 +7,7 @@
 
 mod calibration;
 mod cost;
+mod lanes;
 mod layout;
 mod lower;
 mod measure;
@@ -22,6 +23,7 @@ mod samples;
 mod selectors;
 mod sensitivity;
 mod settings;
+mod transformer;
 
 pub use calibration::{Histogram, Statistics, TensorStatistics, calibrate, check_input_scale};
 pub use cost::is_quick;
@@ -39,6 +41,7 @@ pub use samples::{Progress, Samples, Silent, some_of, spread};
 pub use selectors::Selector;
 pub use sensitivity::effects_on_outputs;
 pub use settings::{Effort, Method, Scheme, Settings, Technique};
+pub use transformer::block_nodes;
 
 /// A quantized graph, and what was learned on the way to it.
 #[derive(Clone, Debug, Default)]
@@ -47,6 +50,8 @@ pub struct Quantized {
     pub graph: Graph,
     /// The float graph that it was made from. Equalization may have scaled the channels of inner tensors.
     pub float_graph: Graph,
+    /// How many samples the ranges are of, if they settled before all had been run.
+    pub settled_after: Option<usize>,
     /// The samples so far beyond the others that the ranges leave them out.
     pub clipped_outliers: Vec<usize>,
     /// Each output's SQNR on the held-out samples under plain min/max, when something else was tried.
@@ -63,6 +68,8 @@ pub struct Quantized {
 pub struct Raised {
     pub name: String,
     pub precision: Precision,
+    /// Whether its weights got eight bits, where the scheme's have four.
+    pub widens_weights: bool,
     /// The worst output's figure when this layer alone is quantized: why it rose.
     pub sqnr_alone: f64,
 }

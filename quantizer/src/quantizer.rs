@@ -8,7 +8,7 @@ use crate::lower::lower;
 use crate::plan::float_warning;
 use crate::qdq::insert_qdq;
 use crate::recovery::{Candidate, Found, Recovery, made_once};
-use crate::{Partition, Progress, Quantized, Raising, Samples, Settings, Statistics, mixed};
+use crate::{Partition, Progress, Quantized, Raised, Raising, Samples, Settings, Statistics, mixed};
 
 static NO_SAMPLES: Vec<Vec<Tensor>> = Vec::new();
 
@@ -51,18 +51,36 @@ impl<'a> Quantizer<'a> {
         Some(&self.recovery.partition).filter(|partition| partition.samples.count() > 0)
     }
 
-    pub fn quantize(&self, raising: Option<&Raising<'a>>) -> Result<Quantized> {
+    /// `accepts` is the caller's own test, which a model that is raised must pass as well.
+    pub fn quantize(
+        &self,
+        raising: Option<&Raising<'a>>,
+        accepts: Option<&dyn Fn(Quantized) -> Result<bool>>,
+    ) -> Result<Quantized> {
         let Self { settings, recovery, .. } = self;
         let unraised = made_once(&self.unraised, || recovery.search(settings))?;
-        let (Candidate { choices, plan }, raised) = match raising {
-            Some(raising) => mixed::raise(recovery, unraised.clone(), raising, settings)?,
-            None => (unraised.candidate.clone(), Vec::new()),
-        };
+        let Some(raising) = raising else { return self.lowered(unraised.candidate.clone(), Vec::new(), unraised) };
+        let test = accepts.map(|accepts| {
+            move |candidate: &Candidate, raised| accepts(self.lowered(candidate.clone(), raised, unraised)?)
+        });
+        let test = test.as_ref().map(|test| test as mixed::Test<'_>);
+        let (candidate, raised) = mixed::raise(recovery, unraised.clone(), raising, test, settings)?;
+        self.lowered(candidate, raised, unraised)
+    }
+
+    fn lowered(
+        &self,
+        Candidate { choices, plan }: Candidate,
+        raised: Vec<Raised>,
+        unraised: &Found,
+    ) -> Result<Quantized> {
+        let Self { settings, recovery, .. } = self;
         let qdq = insert_qdq(&choices.graph, &plan, &[])?;
         let stuck = float_warning(&choices.graph, &choices.assignment, settings);
         Ok(Quantized {
             graph: if settings.keep_qdq { qdq.into_runnable()? } else { lower(&qdq)? },
             float_graph: Graph::clone(&choices.graph),
+            settled_after: recovery.has_settled_early().then_some(recovery.calibrating.len()),
             clipped_outliers: if recovery.clips_outliers { recovery.partition.outliers.clone() } else { Vec::new() },
             minmax_sqnr: unraised.score_of_minmax.as_ref().map(|score| score.outputs.clone()),
             steps: choices.steps,

@@ -18,7 +18,21 @@ pub struct Selector {
     /// A source name, or else a pattern of them.
     pub name: Option<String>,
     pub precision: Option<Precision>,
+    pub four_bit_weights: Option<bool>,
     pub range: Option<(f32, f32)>,
+    /// Whether it is only where a search starts from, and not the user's decision.
+    pub is_provisional: bool,
+}
+
+impl Selector {
+    pub(crate) fn decides(&self) -> bool {
+        !self.is_provisional && (self.precision.is_some() || self.four_bit_weights.is_some())
+    }
+
+    pub(crate) fn raising(name: &str, precision: Precision, widens_weights: bool) -> Self {
+        let four_bit_weights = widens_weights.then_some(false);
+        Self { name: Some(name.to_owned()), precision: Some(precision), four_bit_weights, ..Self::default() }
+    }
 }
 
 /// Selectors, with their names read against those of one model.
@@ -34,6 +48,7 @@ struct Matcher<'s> {
 #[derive(Default)]
 pub(crate) struct Overrides {
     precisions: HashMap<Identity, Option<Precision>>,
+    four_bits: HashMap<Identity, bool>,
     ranges: HashMap<Identity, Range>,
     selected_by_op: HashSet<Identity>,
 }
@@ -52,9 +67,22 @@ impl<'s> Matchers<'s> {
         self.0.iter().rev().find_map(|matcher| matcher.precision_of(node))
     }
 
+    pub fn has_four_bits(&self, node: &Node) -> Option<bool> {
+        self.0.iter().rev().find_map(|matcher| matcher.selector.four_bit_weights.filter(|_| matcher.covers(node)))
+    }
+
+    pub fn pins(&self, node: &Node) -> bool {
+        self.0.iter().any(|matcher| matcher.selector.range.is_some() && matcher.matches(node))
+    }
+
+    /// Whether the user has said which precision, or how many bits, `node` is to have.
+    pub fn is_decided(&self, node: &Node) -> bool {
+        self.0.iter().any(|matcher| matcher.selector.decides() && matcher.covers(node))
+    }
+
     /// It is an error if a selector matches nothing in the form that is `asked` for, nor in the scheme's `usual` one.
     pub fn check(&self, asked: &Graph, usual: impl Fn() -> Result<Graph>) -> Result<()> {
-        for matcher in self.0.iter().filter(|matcher| !matcher.meets(asked)) {
+        for matcher in self.0.iter().filter(|matcher| !matcher.selector.is_provisional && !matcher.meets(asked)) {
             if !matcher.meets(&usual()?) {
                 return Err(matcher.no_match(asked));
             }
@@ -75,6 +103,9 @@ impl<'s> Matchers<'s> {
             }
         }
         let precision = |node: &Node| Some((identity(node.output())?, self.precision_of(node)));
+        let four_bits =
+            |node: &Node| self.has_four_bits(node).zip(identity(node.output())).map(|(four, id)| (id, four));
+        overrides.four_bits = graph.nodes().filter_map(four_bits).collect();
         overrides.precisions = graph.nodes().filter_map(precision).collect();
         overrides
     }
@@ -85,6 +116,10 @@ impl Overrides {
     pub fn precision_of(&self, graph: &Graph, node: &Node) -> Option<Precision> {
         let known = |node: &Node| self.precisions.get(graph.identity(node.output())?).copied();
         known(node).or_else(|| known(graph.users(node.output()).next()?)).flatten()
+    }
+
+    pub fn has_four_bits(&self, graph: &Graph, node: &Node) -> Option<bool> {
+        self.four_bits.get(graph.identity(node.output())?).copied()
     }
 
     pub fn range_of(&self, graph: &Graph, value: ValueId) -> Option<Range> {
@@ -119,11 +154,15 @@ impl Matcher<'_> {
         graph.nodes().filter(|node| self.matches(node)).flat_map(|node| node.outputs.clone()).collect()
     }
 
-    /// The ops that a builtin is expanded into inherit its precision, though not its range.
     fn precision_of(&self, node: &Node) -> Option<Precision> {
+        self.selector.precision.filter(|_| self.covers(node))
+    }
+
+    /// The ops that a builtin is expanded into inherit its precision and its bits, though not its range.
+    fn covers(&self, node: &Node) -> bool {
         let was_op = |op: &String| node.trace.expanded_from().any(|builtin| builtin.eq_ignore_ascii_case(op));
         let inherits = || self.selector.op.as_ref().is_some_and(was_op) && self.matches_by_name(node);
-        self.selector.precision.filter(|_| self.matches(node) || inherits())
+        self.matches(node) || inherits()
     }
 
     fn matches(&self, node: &Node) -> bool {
@@ -141,7 +180,9 @@ impl Matcher<'_> {
 
     /// The float inputs whose range it pins. A pattern that matches layers means only those.
     fn pinned_inputs<'g>(&self, graph: &'g Graph) -> Vec<&'g Port> {
-        let Selector { op: None, name: Some(name), precision: None, range: Some(_), .. } = self.selector else {
+        let Selector { op: None, name: Some(name), precision: None, four_bit_weights: None, range: Some(_), .. } =
+            self.selector
+        else {
             return Vec::new();
         };
         let floats = || graph.inputs().iter().filter(|port| graph.ty(port.value).dtype == DType::F32);

@@ -3,6 +3,7 @@
 use quantize_graph::{DType, Graph, Result, Warning};
 use quantize_targets::{self as targets, Precision, Precisions, Profile};
 
+use crate::Raised;
 use crate::selectors::{Matchers, Selector};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -42,6 +43,10 @@ pub enum Technique {
     BiasCorrection,
     /// Builds on bias correction.
     WeightRefit,
+    Int16Stream,
+    /// These two build on the int16 stream.
+    HotNeurons,
+    AttentionBalance,
 }
 
 impl Technique {
@@ -51,6 +56,9 @@ impl Technique {
             Self::RangeSelection => "range-selection",
             Self::BiasCorrection => "bias-correction",
             Self::WeightRefit => "weight-refit",
+            Self::Int16Stream => "int16-stream",
+            Self::HotNeurons => "hot-neurons",
+            Self::AttentionBalance => "attention-balance",
         }
     }
 }
@@ -96,17 +104,23 @@ impl Settings {
         }
         let (usual, matchers) = (self.scheme.precision(), Matchers::new(&self.selectors, graph));
         let of = &|node: &_| matchers.precision_of(node).unwrap_or(usual);
-        expand(graph, self.target, &Precisions { usual, has_integers: self.needs_ranges(), of })
+        let has_fine_weights =
+            &|node: &_| !self.per_tensor && !matchers.has_four_bits(node).unwrap_or(self.four_bit_weights);
+        expand(graph, self.target, &Precisions { usual, has_integers: self.needs_ranges(), of, has_fine_weights })
     }
 
     /// These settings, with the precision of each of some layers stated by its name.
     pub fn raising<'n>(&self, layers: impl Iterator<Item = (&'n str, Precision)>) -> Self {
-        let selector = |(name, precision): (&str, _)| Selector {
-            name: Some(name.to_owned()),
-            precision: Some(precision),
-            ..Selector::default()
-        };
-        Self { selectors: self.selectors.iter().cloned().chain(layers.map(selector)).collect(), ..self.clone() }
+        self.with_selectors(layers.map(|(name, precision)| Selector::raising(name, precision, false)))
+    }
+
+    /// These settings, with what a search has `raised` stated.
+    pub fn with_raised(&self, raised: &[Raised]) -> Self {
+        self.with_selectors(raised.iter().map(|it| Selector::raising(&it.name, it.precision, it.widens_weights)))
+    }
+
+    pub(crate) fn with_selectors(&self, later: impl Iterator<Item = Selector>) -> Self {
+        Self { selectors: self.selectors.iter().cloned().chain(later).collect(), ..self.clone() }
     }
 
     /// Both expansions.
@@ -126,7 +140,9 @@ impl Settings {
 
     /// The form in which every layer has one `precision`.
     pub(crate) fn expanded_evenly(&self, simplified: &Graph, precision: Precision) -> Result<Graph> {
-        let precisions = Precisions { usual: self.scheme.precision(), has_integers: true, of: &|_| precision };
+        let has_fine_weights = &|_: &_| !self.per_tensor && !self.four_bit_weights;
+        let precisions =
+            Precisions { usual: self.scheme.precision(), has_integers: true, of: &|_| precision, has_fine_weights };
         let mut graph = simplified.clone();
         graph.note_builtins();
         targets::expand_missing(&mut graph, self.target, &precisions)?;

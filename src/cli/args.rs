@@ -143,7 +143,11 @@ pub(super) fn grammar() -> clap::Command {
         |arg: &clap::Arg| arg.get_help_heading().is_none_or(|heading| [SAMPLES, MODEL, GENERAL].contains(&heading));
     // The target chooses the kernels that a comparison runs on.
     let applies = |arg: &clap::Arg| applies(arg) || arg.get_id() == "target";
-    let narrowed = |command: clap::Command| command.mut_args(|arg| if applies(&arg) { arg } else { arg.hide(true) });
+    let narrowed = |command: clap::Command| {
+        let has_limits = command.get_name() == "compare";
+        let is_limit = |arg: &clap::Arg| has_limits && ["min_sqnr", "max_drop"].contains(&arg.get_id().as_str());
+        command.mut_args(|arg| if applies(&arg) || is_limit(&arg) { arg } else { arg.hide(true) })
+    };
     READERS.iter().fold(Arguments::command(), |grammar, name| grammar.mut_subcommand(name, narrowed))
 }
 

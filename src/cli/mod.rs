@@ -141,7 +141,8 @@ fn compare(source: &Path, converted: &Path, page: Option<&Path>, common: &Common
     let report = job.progress(terminal.clone()).compare(&other)?;
     let html = page.map(|_| report.to_html());
     let file = page.zip(html.as_ref().map(String::as_bytes));
-    write_all(file.as_slice(), || terminal.conclude(&report, &report, &report.warnings)).map_err(crate::Error)
+    write_all(file.as_slice(), || terminal.conclude(&report, &report, &report.warnings)).map_err(crate::Error)?;
+    report.check_limits()
 }
 
 fn calibrate(model: &Path, out: &Path, shard: Shard, common: &Common) -> Outcome {

@@ -76,6 +76,12 @@ choice! {
         BiasCorrection "bias-correction",
         /// Fit and round weights so that errors cancel
         WeightRefit "weight-refit",
+        /// Keep a transformer's residual stream and norms in int16; the next two need it
+        Int16Stream "int16-stream",
+        /// Compute the few neurons that make huge values apart, in int16
+        HotNeurons "hot-neurons",
+        /// Even out the channels of queries, keys and values
+        AttentionBalance "attention-balance",
     }
 }
 

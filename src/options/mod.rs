@@ -108,7 +108,7 @@ pub struct Options {
     #[arg(long, value_name = "[NAME=]PATH", help_heading = QUANTIZATION)]
     #[serde(deserialize_with = "one_or_many")]
     pub validation: Vec<PathBuf>,
-    /// What to quantize, and how far (default: int8)
+    /// What to quantize, and how far (default: int8, but dynamic for a transformer on LiteRT)
     #[arg(long, help_heading = QUANTIZATION)]
     pub scheme: Option<Scheme>,
     /// Bits of each weight (default: 8)
@@ -133,9 +133,12 @@ pub struct Options {
     #[arg(long, value_name = "TECHNIQUE", help_heading = QUANTIZATION)]
     #[serde(deserialize_with = "one_or_many")]
     pub without: Vec<Technique>,
-    /// Raise the precision of as few layers as it takes for every output to reach this SQNR
+    /// The least SQNR of any output: the cheapest layers are raised to reach it, and `compare` fails under it
     #[arg(long, value_name = "DB", allow_negative_numbers = true, help_heading = QUANTIZATION)]
     pub min_sqnr: Option<f64>,
+    /// The most points that labelled top-1 accuracy may fall: layers are raised to hold it, and `compare` fails past it
+    #[arg(long, value_name = "POINTS", allow_negative_numbers = true, help_heading = QUANTIZATION)]
+    pub max_drop: Option<f64>,
     /// Write the model whatever its accuracy or its samples: raise no layer and refuse nothing for them
     #[arg(long, help_heading = QUANTIZATION)]
     pub allow_poor: bool,
@@ -164,6 +167,10 @@ pub struct Options {
     /// Threads to work on, which changes no result (default: one a core)
     #[arg(long, value_name = "N", help_heading = GENERAL)]
     pub threads: Option<usize>,
+    /// Whether the scheme or some rules are our choice, so that the model may still be mended.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub(crate) has_our_precisions: bool,
 }
 
 const MAX_THREADS: usize = 1024;
@@ -214,7 +221,7 @@ impl Options {
             return refuse("--block-size and --per-tensor contradict each other", "leave one out");
         }
         let has_only_integer_layers = matches!(scheme, Scheme::Int8 | Scheme::Int16x8) && self.rules.is_empty();
-        if self.block_size.is_some() && (self.weight_bits != Some(4) || has_only_integer_layers) {
+        if self.block_size.is_some() && (!self.has_four_bit_weights() || has_only_integer_layers) {
             return refuse(
                 "--block-size needs 4-bit weights and float activations",
                 "add --weight-bits 4 --scheme dynamic",
@@ -222,6 +229,9 @@ impl Options {
         }
         if self.min_sqnr.is_some_and(|decibels| !decibels.is_finite()) {
             return refuse("--min-sqnr is not a number of decibels", "try --min-sqnr 20");
+        }
+        if self.max_drop.is_some_and(|points| !(points >= 0.0 && points.is_finite())) {
+            return refuse("--max-drop is not a number of points, from 0 up", "try --max-drop 1");
         }
         if matches!(scheme, Scheme::Float16 | Scheme::Float32) && self.weight_bits == Some(4) {
             return refuse(&format!("--scheme {scheme} has no 4-bit weights"), "try --scheme weight-only");
@@ -242,6 +252,11 @@ impl Options {
         self.scheme.unwrap_or(Scheme::Int8)
     }
 
+    /// Whether any layer is to have them.
+    fn has_four_bit_weights(&self) -> bool {
+        self.weight_bits == Some(4) || self.rules.iter().any(|rule| rule.weight_bits == Some(4))
+    }
+
     /// The judged SQNR under which a model is ruined. A user who asks for less has set another floor.
     pub(crate) fn floor(&self) -> f64 {
         self.min_sqnr.map_or(RUINED_BELOW, |asked| asked.min(RUINED_BELOW))
@@ -249,7 +264,10 @@ impl Options {
 
     /// Whether layers may be raised unasked: the user has not said how the model is to be, or how soon.
     pub(crate) fn may_mend(&self) -> bool {
-        self.scheme.is_none() && self.effort != Some(Effort::Fast) && self.min_sqnr.is_none() && !self.allow_poor
+        (self.scheme.is_none() || self.has_our_precisions)
+            && self.effort != Some(Effort::Fast)
+            && self.min_sqnr.is_none()
+            && !self.allow_poor
     }
 
     /// Whether any layer may have integer activations.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Precision;
 
-/// Selects layers by `op`, by `name` or by both, and sets their `precision`, their `range` or both.
+/// Selects layers by `op`, by `name` or by both, and sets any of their `precision`, `weight_bits` and `range`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
@@ -21,14 +21,25 @@ pub struct Rule {
     /// The arithmetic that the layers use.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub precision: Option<Precision>,
+    /// The bits of each of their integer weights: 8 or 4.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub weight_bits: Option<u8>,
     /// The least and greatest value of their outputs, or of the input, in place of calibration.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub range: Option<(f32, f32)>,
+    /// Whether we chose it, so that a search may raise those layers further.
+    #[serde(skip)]
+    pub(crate) is_provisional: bool,
 }
 
 impl Rule {
     pub(crate) fn raising(raised: &Raised) -> Self {
-        Self { name: Some(raised.name.clone()), precision: Some(Precision::of(raised.precision)), ..Self::default() }
+        Self {
+            name: Some(raised.name.clone()),
+            precision: Some(Precision::of(raised.precision)),
+            weight_bits: raised.widens_weights.then_some(8),
+            ..Self::default()
+        }
     }
 
     pub(super) fn check(&self) -> Result<()> {
@@ -37,7 +48,16 @@ impl Rule {
             Self { op: None, name: None, .. } => {
                 refuse("selects nothing", r#"add "op" or "name"; "name": "*" is every layer"#)
             }
-            Self { precision: None, range: None, .. } => refuse("sets nothing", r#"add "precision" or "range""#),
+            Self { precision: None, weight_bits: None, range: None, .. } => {
+                refuse("sets nothing", r#"add "precision", "weight_bits" or "range""#)
+            }
+            Self { weight_bits: Some(bits), .. } if ![4, 8].contains(bits) => {
+                refuse("has a number of bits that no runtime takes", r#"give "weight_bits" 8 or 4"#)
+            }
+            Self { weight_bits: Some(4), precision: Some(Precision::Float16 | Precision::Float32), .. } => refuse(
+                "asks for 4-bit weights in a precision that keeps them as floats",
+                r#"try "precision": "weight-only""#,
+            ),
             Self { range: Some((min, max)), .. } if !(min < max && (max - min).is_finite()) => {
                 refuse("has an empty or endless range", "give the least value, then the greatest")
             }
@@ -50,7 +70,8 @@ impl Rule {
     }
 
     pub(super) fn selector(&self) -> Selector {
-        let Self { op, name, precision, range } = self.clone();
-        Selector { title: self.title(), op, name, precision: precision.map(Precision::inner), range }
+        let Self { op, name, precision, weight_bits, range, is_provisional } = self.clone();
+        let (precision, four_bit_weights) = (precision.map(Precision::inner), weight_bits.map(|bits| bits == 4));
+        Selector { title: self.title(), op, name, precision, four_bit_weights, range, is_provisional }
     }
 }

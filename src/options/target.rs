@@ -31,7 +31,7 @@ impl Options {
 
     /// Refuses, before any work, a scheme that the target has no kernels for.
     pub(super) fn check_target(&self) -> Result<()> {
-        let (target, scheme, four_bits) = (self.newest_target(), self.scheme(), self.weight_bits == Some(4));
+        let (target, scheme, four_bits) = (self.newest_target(), self.scheme(), self.has_four_bit_weights());
         let release = self.runtime_version.as_deref().map(str::parse).transpose()?;
         let activations = match scheme {
             Scheme::Int8 => DType::I8,

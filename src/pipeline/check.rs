@@ -1,13 +1,14 @@
 //! The stage that runs the written model beside the float one.
 
 use quantize_graph::{Error, ErrorKind, Result, Warning};
-use quantize_quantizer::{Aim, Partition, Quantized, Raising, Samples, count_copies, some_of, spread};
+use quantize_quantizer::{Aim, Partition, Progress, Quantized, Raising, Samples, count_copies, some_of, spread};
 
 use super::plausibility::refuse_or_warn;
 use super::verify::{Integers, seeded};
 use super::write::Written;
 use super::{Joined, float16};
-use crate::report::{Basis, Checks, MOST_JUDGED_RUNS, Pair};
+use crate::metric::Scorer;
+use crate::report::{Basis, Checks, MOST_JUDGED_RUNS, Pair, needs_labels};
 use crate::samples::{SampleSet, convert};
 use crate::{Inspection, Job, Options, Report};
 
@@ -20,6 +21,7 @@ pub(super) struct Checker<'a> {
     /// The user's validation samples, or else those that the model was made from.
     samples: Option<&'a SampleSet>,
     checks: Checks,
+    scorer: Option<Scorer>,
 }
 
 impl<'a> Checker<'a> {
@@ -29,6 +31,7 @@ impl<'a> Checker<'a> {
         partition: Option<&Partition<'_>>,
         warnings: &mut Vec<Warning>,
     ) -> Result<Self> {
+        let scorer = Scorer::of(job)?;
         let Some(validation) = &joined.validation else {
             let checks = partition.map(|partition| Checks {
                 runs: partition.checked(),
@@ -41,7 +44,12 @@ impl<'a> Checker<'a> {
                 confirming: Vec::new(),
                 is_held_out: true,
             });
-            return Ok(Self { job, joined, samples, checks: checks.or(unfitted).unwrap_or_default() });
+            if job.options.max_drop.is_some() && scorer.is_none() && checks.is_some() {
+                let warning =
+                    Warning::new("--max-drop is held on the samples that the model is fitted to, which is optimistic");
+                warnings.push(warning.help("give labelled samples of their own as --validation"));
+            }
+            return Ok(Self { job, joined, samples, checks: checks.or(unfitted).unwrap_or_default(), scorer });
         };
         let fitted = joined.samples.as_ref();
         let copies = fitted.map_or(Ok(0), |fitted| count_copies(validation, fitted, &job.watcher))?;
@@ -51,7 +59,7 @@ impl<'a> Checker<'a> {
         }
         let runs = Vec::from_iter(0..validation.count());
         let checks = Checks { runs, confirming: Vec::new(), is_held_out: copies == 0 };
-        Ok(Self { job, joined, samples: Some(validation), checks })
+        Ok(Self { job, joined, samples: Some(validation), checks, scorer })
     }
 
     pub fn runs(&self) -> &[usize] {
@@ -66,9 +74,46 @@ impl<'a> Checker<'a> {
     /// Asks the quantizer to reach `aim` on some `runs` of the samples that will check it.
     pub fn raising(&self, aim: Aim, runs: &[usize]) -> Result<Raising<'a>> {
         let samples = self.samples.filter(|_| self.joined.fitted_samples().is_some()).ok_or_else(|| {
-            Error::data("--min-sqnr needs samples to measure on").help("give a few hundred typical inputs with --data")
+            let option = if aim == Aim::Accepted { "--max-drop or a metric" } else { "--min-sqnr" };
+            Error::data(format!("{option} needs samples to measure on"))
+                .help("give a few hundred typical inputs with --data")
         })?;
         Ok(Raising { aim, samples, indices: some_of(runs, MOST_JUDGED_RUNS) })
+    }
+
+    /// Whether the user has a score of their own for the model to keep.
+    pub fn has_score(&self) -> bool {
+        self.scorer.is_some() || self.job.options.max_drop.is_some()
+    }
+
+    /// Whether the model keeps that score.
+    pub fn keeps_score(&self, written: &Written) -> Result<bool> {
+        let mut report = Report::new(written.inspection.clone(), written.inspection.clone());
+        if let Some(samples) = self.samples.filter(|_| self.scorer.is_none()) {
+            let (pair, checks) = (self.pair(written), Checks { runs: self.runs()[..1].to_vec(), ..Checks::default() });
+            report.measure_outputs(&pair, samples, &checks, &self.job.options, &self.job.watcher)?;
+        }
+        self.limit_score(&mut report, written)?;
+        Ok(report.limits.iter().all(|limit| limit.holds))
+    }
+
+    fn limit_score(&self, report: &mut Report, written: &Written) -> Result<()> {
+        let Job { options, watcher, .. } = self.job;
+        if let Some(scorer) = &self.scorer {
+            watcher.begin("scoring", 0);
+            report.limits.push(scorer.limit(&written.bytes, options)?);
+        } else if let Some(points) = options.max_drop {
+            let samples = self.samples.filter(|samples| samples.has_labels()).ok_or_else(needs_labels)?;
+            if report.labelled_samples < samples.len() {
+                report.measure_accuracy(&self.pair(written), samples, watcher)?;
+            }
+            report.limit_accuracy(points)?;
+        }
+        Ok(())
+    }
+
+    fn pair<'w>(&'w self, written: &'w Written) -> Pair<'w> {
+        Pair::in_order(&self.joined.float, &written.read_back, &self.job.options)
     }
 
     /// A report with each output's figures, and what its verdict rests on.
@@ -77,8 +122,8 @@ impl<'a> Checker<'a> {
         let sources: Vec<_> = self.joined.signatures.iter().map(|signature| &signature.float).collect();
         let mut report = Report::new(Inspection::of(model, &sources)?, written.inspection.clone());
         let Some(samples) = self.samples else { return Ok((report, Basis::default())) };
-        let pair = Pair::in_order(&self.joined.float, &written.read_back, options);
-        let basis = report.measure_outputs(&pair, samples, &self.checks, options, watcher)?;
+        let basis = report.measure_outputs(&self.pair(written), samples, &self.checks, options, watcher)?;
+        self.limit_score(&mut report, written)?;
         self.joined.bound_figures(&mut report.outputs);
         check_reached(&report, options)?;
         Ok((report, basis))
@@ -88,8 +133,8 @@ impl<'a> Checker<'a> {
     pub fn examine(&self, report: &mut Report, quantized: &Quantized, written: &Written) -> Result<()> {
         let Job { options, watcher, measures_layers, .. } = self.job;
         let (Some(samples), float) = (self.samples, &self.joined.float) else { return Ok(()) };
-        if samples.has_labels() && self.runs().len() < samples.count() {
-            report.measure_accuracy(&Pair::in_order(float, &written.read_back, options), samples, watcher)?;
+        if samples.has_labels() && self.runs().len() < samples.count() && report.labelled_samples < samples.len() {
+            report.measure_accuracy(&self.pair(written), samples, watcher)?;
             self.joined.bound_figures(&mut report.outputs);
         }
         // The quantizer measured plain min/max on its own held-out samples.
@@ -125,7 +170,7 @@ impl<'a> Checker<'a> {
     /// Lowers the figures that further samples or other kernels do not bear out, and says so.
     pub fn seek_second_opinions(&self, report: &mut Report, basis: &Basis, written: &Written) -> Result<Vec<Warning>> {
         let Some(samples) = self.samples else { return Ok(Vec::new()) };
-        let pair = Pair::in_order(&self.joined.float, &written.read_back, &self.job.options);
+        let pair = self.pair(written);
         let of_samples = report.allow_for_rare_errors(basis);
         let of_kernels = report.allow_for_other_rounding(pair, samples, self.runs(), &self.job.watcher)?;
         Ok(of_samples.into_iter().chain(of_kernels).collect())

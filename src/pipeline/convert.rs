@@ -7,6 +7,7 @@ use quantize_quantizer::{Aim, Quantized, Quantizer, RUINED_BELOW, Samples};
 
 use super::check::Checker;
 use super::notices::{mending_notice, outlier_notice};
+use super::transformers::with_dynamic_blocks;
 use super::write::{Written, write};
 use super::{Conversion, Joined, Refusal, refusal};
 use crate::report::{Basis, Process, RaisedLayer, poor_accuracy};
@@ -22,12 +23,31 @@ struct Attempt {
     tried_mending: bool,
 }
 
-pub(crate) fn convert(job: &Job) -> Result<Result<Conversion, Refusal>> {
-    let (start, options) = (Instant::now(), &job.options);
-    let saved = options.stats.as_ref().map(Statistics::open).transpose().map_err(|error| error.0)?;
-    let statistics = job.statistics.as_deref().or(saved.as_ref()).filter(|_| options.needs_ranges());
+/// A transformer that is dynamic by our choice is mended below this figure, since that choice was for accuracy.
+const ACCURATE: f64 = 20.0;
 
-    let mut joined = Joined::new(job, statistics, statistics.is_some())?;
+pub(crate) fn convert(job: &Job) -> Result<Result<Conversion, Refusal>> {
+    let start = Instant::now();
+    let saved = job.options.stats.as_ref().map(Statistics::open).transpose().map_err(|error| error.0)?;
+    let statistics = job.statistics.as_deref().or(saved.as_ref()).filter(|_| job.options.needs_ranges());
+    let joined = Joined::new(job, statistics, statistics.is_some())?;
+    let Some((job, notice)) = with_dynamic_blocks(job, &joined) else {
+        return quantize_and_check(job, joined, statistics, start);
+    };
+    // The passes go by the precisions, and a recipe that states these must give the same model.
+    drop(joined);
+    let mut joined = Joined::new(&job, None, false)?;
+    joined.warnings.push(notice);
+    quantize_and_check(&job, joined, None, start)
+}
+
+fn quantize_and_check(
+    job: &Job,
+    mut joined: Joined,
+    statistics: Option<&Statistics>,
+    start: Instant,
+) -> Result<Result<Conversion, Refusal>> {
+    let options = &job.options;
     let ranges = statistics.map(|statistics| statistics.for_model(&joined.fingerprint)).transpose()?;
     joined.label(options)?;
     joined.describe(options)?;
@@ -54,11 +74,13 @@ pub(crate) fn convert(job: &Job) -> Result<Result<Conversion, Refusal>> {
         scheme: options.scheme(),
         ops_fused: joined.signatures.iter().map(|signature| signature.ops_fused).sum(),
         samples: statistics.map_or(given, |saved| saved.samples() as usize),
+        settled_after: quantized.settled_after,
         held_out: checker.is_held_out(),
         validated: joined.validation.is_some(),
         steps: quantized.steps.iter().map(|step| step.name().to_owned()).collect(),
         raised: quantized.raised.iter().map(RaisedLayer::of).collect(),
         microcontroller: Microcontroller::of(&written.lowered, options.target())?,
+        estimated_milliseconds: options.target().milliseconds(&written.lowered),
         seconds: start.elapsed().as_secs_f64(),
     });
     report.advise(options, searched_sqnr);
@@ -66,6 +88,9 @@ pub(crate) fn convert(job: &Job) -> Result<Result<Conversion, Refusal>> {
     warnings.extend(poor_accuracy(&report, options));
     report.warnings = crate::Warning::all(warnings);
 
+    if let Some(error) = refusal::past_limit(&report, options) {
+        return Ok(Err(Refusal { error: crate::Error(error), report: Box::new(report) }));
+    }
     if report.is_poor(options) && !options.allow_poor {
         let error = crate::Error(refusal::explain(&report, &joined, options, tried_mending));
         return Ok(Err(Refusal { error, report: Box::new(report) }));
@@ -85,7 +110,8 @@ fn best_attempt<'a>(
     let options = &job.options;
     let attempt = |aim: Option<Aim>, runs: &[usize]| -> Result<Attempt> {
         let raising = aim.map(|aim| checker.raising(aim, runs)).transpose()?;
-        let mut quantized = quantizer.quantize(raising.as_ref())?;
+        let keeps_score = |mut quantized: Quantized| checker.keeps_score(&write(job, joined, &mut quantized)?);
+        let mut quantized = quantizer.quantize(raising.as_ref(), checker.has_score().then_some(&keeps_score))?;
         if let Some(samples) = &joined.samples
             && !quantized.clipped_outliers.is_empty()
         {
@@ -96,15 +122,18 @@ fn best_attempt<'a>(
         Ok(Attempt { quantized, written, report, basis, tried_mending: aim == Some(Aim::Mended) })
     };
 
-    let first = attempt(options.min_sqnr.map(Aim::Sqnr), checker.runs())?;
-    if !(first.report.is_poor(options) && options.may_mend() && joined.fitted_samples().is_some()) {
+    let aim = options.min_sqnr.map(Aim::Sqnr).or(checker.has_score().then_some(Aim::Accepted));
+    let first = attempt(aim, checker.runs())?;
+    let is_inaccurate = first.report.worst_output().is_some_and(|worst| worst.judged_sqnr < ACCURATE);
+    let needs_mending = first.report.is_poor(options) || (options.has_our_precisions && is_inaccurate);
+    if !(needs_mending && aim.is_none() && options.may_mend() && joined.fitted_samples().is_some()) {
         return Ok(first);
     }
     let mended = attempt(Some(Aim::Mended), &first.basis.runs)?;
     if mended.report.is_poor(options) {
         return Ok(Attempt { tried_mending: true, ..first });
     }
-    warnings.extend(mending_notice(&first.report, &mended.quantized));
+    warnings.extend(mending_notice(&first.report, &mended.quantized, options.scheme()));
     Ok(mended)
 }
 
@@ -114,5 +143,5 @@ fn replay(options: &Options, quantized: &Quantized, report: &Report) -> Options 
     // The recipe has no aim to set a lower floor with.
     let is_under_floor = report.worst_output().is_some_and(|worst| worst.judged_sqnr < RUINED_BELOW);
     let allow_poor = options.allow_poor || is_under_floor;
-    Options { scheme: Some(options.scheme()), min_sqnr: None, allow_poor, rules, ..options.clone() }
+    Options { scheme: Some(options.scheme()), min_sqnr: None, max_drop: None, allow_poor, rules, ..options.clone() }
 }

@@ -83,6 +83,9 @@ impl Joined {
         let first = izip!(&self.signatures, &self.is_checked).find(|(_, is_checked)| **is_checked);
         if let Some((samples, (first, _))) = self.validation.as_mut().or(self.samples.as_mut()).zip(first) {
             self.warnings.extend(samples.label(&first.float.graph, options)?);
+            if options.max_drop.is_some() {
+                self.warnings.extend(samples.label_by_subfolders(&first.float.graph));
+            }
         }
         Ok(())
     }

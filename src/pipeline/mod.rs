@@ -16,6 +16,7 @@ mod refusal;
 mod sharing;
 mod signatures;
 mod simplify;
+mod transformers;
 mod verify;
 mod write;
 

@@ -4,15 +4,16 @@ use itertools::Itertools;
 use quantize_graph::{Graph, Op, Warning};
 use quantize_quantizer::Quantized;
 
-use crate::Report;
 use crate::error::counted;
 use crate::samples::SampleSet;
+use crate::{Report, Scheme};
 
-pub(super) fn mending_notice(ruined: &Report, mended: &Quantized) -> Option<Warning> {
+pub(super) fn mending_notice(ruined: &Report, mended: &Quantized, scheme: Scheme) -> Option<Warning> {
     let worst = ruined.worst_output().filter(|_| !mended.raised.is_empty())?;
-    let layers = counted(mended.raised.len(), "layer");
-    let warning = Warning::new(format!("the precision of {layers} was raised, since in int8 {}", worst.describe()));
-    Some(warning.help("--allow-poor leaves them in int8, and --min-sqnr sets another aim"))
+    let layers =
+        if mended.raised[0].name == "*" { "every layer".to_owned() } else { counted(mended.raised.len(), "layer") };
+    let warning = Warning::new(format!("the precision of {layers} was raised, since in {scheme} {}", worst.describe()));
+    Some(warning.help(format!("--allow-poor leaves them in {scheme}, and --min-sqnr sets another aim")))
 }
 
 pub(super) fn outlier_notice(samples: &SampleSet, runs: &[usize]) -> Warning {

@@ -20,6 +20,18 @@ pub(super) fn explain(report: &Report, joined: &Joined, options: &Options, tried
     error.help(remedies.chain(["--allow-poor writes the model as it is".to_owned()]).join("; "))
 }
 
+/// For a model that does not keep the user's own score, even with every layer raised.
+pub(super) fn past_limit(report: &Report, options: &Options) -> Option<Error> {
+    let broken = report.score_limits().find(|limit| !limit.holds)?;
+    let message =
+        format!("the limit is out of reach: with every layer as precise as the target allows, {}", broken.describe());
+    let help = match options.integer_io() {
+        Some(_) => "allow a larger --max-drop, or choose another --target or --io",
+        None => "allow a larger --max-drop, or leave out the rules that lower a precision",
+    };
+    Some(Error::new(ErrorKind::Accuracy, message).help(help))
+}
+
 /// An integer output has one scale, which no raised layer can change.
 fn split(report: &Report, float: &Graph, options: &Options) -> Option<String> {
     options.integer_io()?;

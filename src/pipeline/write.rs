@@ -7,7 +7,7 @@ use itertools::{Itertools, izip};
 use quantize_converter::{self as converter, DEFAULT_SIGNATURE, ExportOptions, ImportOptions, Module};
 use quantize_graph::{Error, Graph, Result};
 use quantize_quantizer::{Progress, Quantized};
-use quantize_targets::{avoid_runtime_faults, check_target};
+use quantize_targets::{avoid_runtime_faults, check_target, narrow_inputs};
 
 use super::Joined;
 use super::open_sizes::{WITHHELD, check_written, decided_lengths};
@@ -25,7 +25,7 @@ pub(super) struct Written {
 /// Takes the graph out of `quantized`, and adds what the target has to say to its warnings.
 pub(super) fn write(job: &Job, joined: &Joined, quantized: &mut Quantized) -> Result<Written> {
     let Job { options, watcher, .. } = job;
-    let settings = joined.settings.raising(quantized.raised.iter().map(|layer| (layer.name.as_str(), layer.precision)));
+    let settings = joined.settings.with_raised(&quantized.raised);
     let (mut signatures, mut withheld) = (Vec::new(), Vec::new());
     for (signature, lowered) in izip!(&joined.signatures, joined.split(&std::mem::take(&mut quantized.graph))?) {
         let mut sizes = match &signature.open_sizes {
@@ -34,6 +34,7 @@ pub(super) fn write(job: &Job, joined: &Joined, quantized: &mut Quantized) -> Re
             }
             None => vec![lowered],
         };
+        quantized.warnings.extend(narrow_inputs(&mut sizes[0], options.target())?);
         sizes.iter_mut().try_for_each(|graph| avoid_runtime_faults(graph, options.target()))?;
         let graph = sizes.remove(0);
         quantized.warnings.extend(check_target(&graph, options.target())?);

@@ -4,6 +4,7 @@ mod classes;
 mod evidence;
 mod html;
 mod layers;
+mod limits;
 mod microcontroller;
 mod noise;
 mod outputs;
@@ -17,6 +18,8 @@ mod verdict;
 pub use classes::{ClassAccuracy, Flip};
 pub(crate) use evidence::MOST_JUDGED_RUNS;
 pub use layers::{Histogram, Layer, LayerSource};
+pub use limits::Limit;
+pub(crate) use limits::needs_labels;
 pub use microcontroller::Microcontroller;
 pub(crate) use outputs::{Basis, Checks};
 pub(crate) use pair::Pair;
@@ -52,6 +55,9 @@ pub struct Report {
     pub labelled_samples: usize,
     /// Each output's error, in the source's order. Empty without samples.
     pub outputs: Vec<OutputError>,
+    /// The limits that the user set with `max_drop` or a metric, and in a comparison with `min_sqnr`.
+    #[serde(default)]
+    pub limits: Vec<Limit>,
     /// Each op's error, in the order of execution. Empty unless it was [asked for](crate::Job::measure_layers),
     /// or accuracy is poor.
     pub layers: Vec<Layer>,
@@ -71,6 +77,9 @@ pub struct Process {
     pub ops_fused: usize,
     /// How many samples it had.
     pub samples: usize,
+    /// After how many of them the ranges had settled, if calibration then stopped.
+    #[serde(default)]
+    pub settled_after: Option<usize>,
     /// Whether the checked samples were kept out of all fitting.
     pub held_out: bool,
     /// Whether they are the user's [validation samples](crate::Job::validation).
@@ -78,10 +87,13 @@ pub struct Process {
     pub validated: bool,
     /// The accuracy recovery steps that helped.
     pub steps: Vec<String>,
-    /// The layers whose precision was raised, for [`Options::min_sqnr`](crate::Options::min_sqnr) or to mend the model.
+    /// The layers whose precision was raised, to keep a limit of the options or to mend the model.
     pub raised: Vec<RaisedLayer>,
     /// What it takes to run the model, if its target is a microcontroller.
     pub microcontroller: Option<Microcontroller>,
+    /// What the cost model expects one run of the model to take, on its reference device. There is none for the GPU.
+    #[serde(default)]
+    pub estimated_milliseconds: Option<f64>,
     /// How long it took.
     pub seconds: f64,
 }
@@ -90,11 +102,14 @@ pub struct Process {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct RaisedLayer {
-    /// One of its source names.
+    /// One of its source names, or `*` for every layer.
     pub name: String,
     /// What it runs at.
     pub precision: Precision,
-    /// Why: the worst output's judged SQNR when this layer alone is quantized.
+    /// The bits of its weights, if it got more than the scheme's.
+    #[serde(default)]
+    pub weight_bits: Option<u8>,
+    /// Why: the worst output's judged SQNR when this layer alone is quantized. For a slow model it is a first-order estimate.
     pub sqnr_alone: f64,
 }
 
@@ -140,6 +155,7 @@ impl Report {
             judged_samples: 0,
             labelled_samples: 0,
             outputs: Vec::new(),
+            limits: Vec::new(),
             layers: Vec::new(),
             advice: Vec::new(),
             warnings: Vec::new(),
@@ -148,9 +164,20 @@ impl Report {
 }
 
 impl RaisedLayer {
+    /// Its precision, and its bits if those rose.
+    pub(crate) fn form(&self) -> String {
+        let bits = self.weight_bits.map(|bits| format!(", {bits}-bit weights")).unwrap_or_default();
+        format!("{}{bits}", self.precision)
+    }
+
     pub(crate) fn of(raised: &Raised) -> Self {
         let precision = Precision::of(raised.precision);
-        Self { name: raised.name.clone(), precision, sqnr_alone: noise::bounded(raised.sqnr_alone) }
+        Self {
+            name: raised.name.clone(),
+            precision,
+            weight_bits: raised.widens_weights.then_some(8),
+            sqnr_alone: noise::bounded(raised.sqnr_alone),
+        }
     }
 }
 

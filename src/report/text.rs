@@ -193,6 +193,9 @@ impl Report {
                     table(source.states.iter().map(state_row))
                 );
             }
+            if let Some(count) = process.settled_after {
+                text += &format!("The ranges had settled after the {count} most unusual samples\n");
+            }
             if !process.steps.is_empty() {
                 text += &format!("Accuracy recovered by {}\n", process.steps.join(", "));
             }
@@ -200,7 +203,7 @@ impl Report {
                 text += &format!("Raised the precision of {}\n", counted(process.raised.len(), "layer"));
                 text += &table(process.raised.iter().map(|layer| {
                     let why = format!("quantizing it alone gives {}", decibels(layer.sqnr_alone));
-                    vec![layer.name.clone(), layer.precision.to_string(), why]
+                    vec![layer.name.clone(), layer.form(), why]
                 }));
             }
         }
@@ -209,8 +212,12 @@ impl Report {
             text +=
                 &format!("SQNR by layer\n{}", table([heading].into_iter().chain(self.layers.iter().map(layer_row))));
         }
+        let verdict = |holds| if holds { "Within" } else { "Past" };
+        let limits =
+            self.limits.iter().map(|it| format!("{} the limit: {}\n", verdict(it.holds), printable(&it.describe())));
+        let limits: String = limits.collect();
         if self.outputs.is_empty() {
-            return text + "Not checked: give samples with --data to measure the error\n";
+            return text + &limits + "Not checked: give samples with --data to measure the error\n";
         }
         text += &format!("Error against the float model, on {}\n", self.checked_on());
         text += &table(self.outputs.iter().map(output_row));
@@ -218,7 +225,7 @@ impl Report {
             text += &format!("Top-1 accuracy, on {}\n", counted(self.labelled_samples, "labelled sample"));
             text += &table(self.outputs.iter().filter_map(accuracy_row));
         }
-        text
+        text + &limits
     }
 }
 

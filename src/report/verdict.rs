@@ -2,10 +2,11 @@
 
 use quantize_graph::Warning;
 use quantize_quantizer::{Fault, Figure, RUINED_BELOW};
+use quantize_targets::Floats;
 
 use super::text::decibels;
 use super::{OutputError, Report};
-use crate::{Effort, Options, Precision, Scheme};
+use crate::{Effort, Options, Precision, Scheme, Technique};
 
 pub(super) const POOR_SQNR: f64 = RUINED_BELOW;
 /// Above this the error is under 6% of the signal.
@@ -40,9 +41,10 @@ impl Report {
         self.outputs.iter().min_by(|a, b| a.judged_sqnr.total_cmp(&b.judged_sqnr))
     }
 
-    /// Whether the model is ruined.
+    /// Whether the model is ruined by the measure of error. That says nothing where the user has a score of their own.
     pub(crate) fn is_poor(&self, options: &Options) -> bool {
-        self.worst_output().is_some_and(|worst| worst.judged_sqnr < options.floor())
+        self.score_limits().next().is_none()
+            && self.worst_output().is_some_and(|worst| worst.judged_sqnr < options.floor())
     }
 
     pub(crate) fn lowest_sqnr(&self) -> f64 {
@@ -55,9 +57,14 @@ impl Report {
             self.advice = vec!["Give samples with `--data` to measure the error.".to_owned()];
             return;
         };
+        if self.score_limits().next().is_some() {
+            return;
+        }
         let scheme = self.process.as_ref().map(|process| process.scheme);
         let has = |precision| self.layers.iter().any(|layer| layer.precision == precision);
         let is_int8 = scheme.map_or_else(|| has(Precision::Int8), |scheme| scheme == Scheme::Int8);
+        let has_step = |step: Technique| self.process.as_ref().is_some_and(|it| it.steps.contains(&step.to_string()));
+        let is_transformer = has_step(Technique::Int16Stream);
         let is_calibrated = matches!(scheme, Some(Scheme::Int8 | Scheme::Int16x8));
         let (is_good, wanted) = (worst >= GOOD_SQNR, if worst < 18.0 { 20.0 } else { 30.0 });
         // It aims at the plain SQNR, which may be far above the judged one.
@@ -65,10 +72,14 @@ impl Report {
         let highest_goal = if options.integer_io().is_some() { 35.0 } else { 80.0 };
         let can_raise = goal <= highest_goal && scheme != Some(Scheme::Float32);
         let raise =
-            format!("`--min-sqnr {goal}` raises the precision of as few layers as it takes to reach {goal} dB.");
+            format!("`--min-sqnr {goal}` raises the precision of the layers that cost least, to reach {goal} dB.");
         let advice = [
             (is_good, "The error is small. Confirm it on your own task with `quantize compare` and held-out samples."),
             (!is_good && can_raise, raise.as_str()),
+            (
+                !is_good && is_int8 && is_transformer && options.target().floats == Floats::Fast,
+                "On a CPU, `--scheme dynamic` is faster and more accurate for a transformer.",
+            ),
             (
                 !is_good && is_calibrated && options.effort != Some(Effort::Best),
                 "`--effort best` spends longer on recovering accuracy, at no cost in size or speed.",

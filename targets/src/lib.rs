@@ -12,6 +12,7 @@ mod ethos;
 mod expand;
 mod features;
 mod gpu;
+mod latency;
 pub mod masks;
 mod place;
 mod precision;
@@ -24,7 +25,10 @@ mod weights;
 pub use arena::arena_bytes;
 pub use c_array::CArray;
 pub use check::check_target;
-pub use expand::{avoid_runtime_faults, expand_for_precisions, expand_missing, innermost_run};
+pub use expand::{
+    avoid_runtime_faults, expand_for_precisions, expand_missing, gelu_by_sigmoid, innermost_run, narrow_inputs,
+    scale_channels,
+};
 pub use place::Place;
 pub use precision::{Precision, Precisions, WORTH_SHRINKING};
 pub use profile::{Floats, Profile};

@@ -136,7 +136,11 @@ fn micro_fault(graph: &Graph, node: &Node, target: Profile) -> Option<&'static s
 /// Why Vela would leave `node` to the CPU.
 fn npu_fault(graph: &Graph, node: &Node, npu: Npu) -> Option<&'static str> {
     let (output, data) = (graph.ty(node.output()), data(graph, node));
+    let is_of_ids = npu == Npu::U85 && data.dtype == DType::I32;
+    let reads_ids = |user: &Node| matches!(user.op, Op::Cast(_) | Op::Gather { .. });
     match node.op {
+        Op::Cast(DType::I8 | DType::Bool) if is_of_ids => None,
+        Op::Reshape { .. } if is_of_ids && graph.sole_user(node.output()).is_some_and(reads_ids) => None,
         _ if !data.is_quantized() || output.dtype.is_float() => Some("the NPU computes only on quantized tensors"),
         Op::Reshape { .. } if output.rank() == 0 => Some("the NPU cannot reshape to a scalar"),
         _ if !npu.has(&node.op, if data.dtype == DType::U8 { DType::I8 } else { data.dtype }) => {

@@ -38,6 +38,8 @@ pub struct Precisions<'a> {
     /// Whether any layer has integer activations.
     pub has_integers: bool,
     pub of: &'a dyn Fn(&Node) -> Precision,
+    /// Whether a layer's integer weights are to have eight bits, and a scale for each channel.
+    pub has_fine_weights: &'a dyn Fn(&Node) -> bool,
 }
 
 impl Precisions<'_> {

@@ -1,7 +1,7 @@
 //! One profile for each target.
 
 use quantize_engine::Kernels;
-use quantize_graph::{DType, Graph, Node, Op};
+use quantize_graph::{DType, Graph, Node, Op, Unary};
 
 use crate::builtins::{Support, builtin};
 use crate::ethos::Npu;
@@ -138,6 +138,16 @@ impl Profile {
     /// Whether an int8 softmax of 512 classes or more may stop the program, where no class stands out.
     pub fn may_abort_on_flat_softmax(self, graph: &Graph, softmax: &Node) -> bool {
         self.runtime == Runtime::Micro && !self.would_accelerate(graph, softmax, DType::I8)
+    }
+
+    /// Whether it has the int16 kernels that a transformer's residual stream and norms need.
+    pub fn has_int16_activations(self) -> bool {
+        !self.gpu && self.release.is_none_or(|release| release.has_kernel(&Op::Unary(Unary::Rsqrt), DType::I16))
+    }
+
+    /// Whether an int8 BATCH_MATMUL is slow unless its right operand has a zero point of 0. XNNPACK takes no other.
+    pub fn prefers_symmetric_right_factors(self) -> bool {
+        self.runtime == Runtime::LiteRt && !self.gpu
     }
 
     /// Whether Vela would merge a PAD into a convolution of a stride above 3, find that it cannot run that, and stop.

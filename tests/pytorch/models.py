@@ -5,7 +5,7 @@ import math  # noqa: F401
 
 import torch
 from torch import nn
-from torch.nn import functional as F  # noqa: F401
+from torch.nn import functional as F
 
 
 @functools.cache
@@ -181,3 +181,65 @@ def trained_for_integers(*shape):
     for _ in range(8):
         model(torch.rand(*shape[:2], 1, 1) * 2 - 1 + torch.randn(shape) / 5)
     return move_exported_model_to_eval(quantize_pt2e.convert_pt2e(model))
+
+
+class Attention(nn.Module):
+    """With one layer for queries, keys and values, taken apart in five axes, or with three layers."""
+
+    def __init__(self, width, is_fused):
+        super().__init__()
+        self.heads = 4
+        self.makers = nn.ModuleList(
+            [nn.Linear(width, 3 * width)] if is_fused else [nn.Linear(width, width) for _ in "qkv"]
+        )
+        self.join = nn.Linear(width, width)
+
+    def forward(self, x, mask=None):
+        batch, tokens, width = x.shape
+        if len(self.makers) == 1:
+            q, k, v = self.makers[0](x).reshape(batch, tokens, 3, self.heads, -1).permute(2, 0, 3, 1, 4).unbind(0)
+        else:
+            q, k, v = (make(x).view(batch, tokens, self.heads, -1).transpose(1, 2) for make in self.makers)
+        return self.join(F.scaled_dot_product_attention(q, k, v, mask).transpose(1, 2).reshape(batch, tokens, width))
+
+
+class HotBlock(nn.Module):
+    """As in trained transformers, one neuron fires on a few tokens, and makes one of their channels huge."""
+
+    def __init__(self, width, norm, is_before, is_gated, is_fused):
+        super().__init__()
+        self.is_before, self.norms = is_before, nn.ModuleList([norm(width), norm(width)])
+        self.attention = Attention(width, is_fused)
+        self.up, self.down = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
+        self.gate = nn.Linear(width, 4 * width) if is_gated else None
+        with torch.no_grad():
+            for layer in filter(None, [self.up, self.gate]):
+                layer.weight[0], layer.bias[0] = 0, 0
+            firing = self.gate or self.up
+            firing.weight[0, 0], firing.bias[0], self.down.weight[1, 0] = 30, -120, 4
+            if is_gated:
+                self.up.bias[0] = 1
+
+    def feed_forward(self, x):
+        return self.down(F.silu(self.gate(x)) * self.up(x) if self.gate else F.gelu(self.up(x)))
+
+    def forward(self, x, mask=None):
+        attend = functools.partial(self.attention, mask=mask)
+        for norm, part in zip(self.norms, [attend, self.feed_forward], strict=True):
+            x = x + part(norm(x)) if self.is_before else norm(x + part(x))
+        return x
+
+
+def hot_transformer(norm=nn.LayerNorm, is_before=True, is_gated=False, is_fused=False, width=64):
+    blocks = (HotBlock(width, norm, is_before, is_gated, is_fused) for _ in range(2))
+    return nn.Sequential(*blocks, norm(width))
+
+
+class Masked(nn.Module):
+    def __init__(self, make_mask):
+        super().__init__()
+        self.make_mask, self.blocks = make_mask, hot_transformer()
+
+    def forward(self, x, is_real):
+        mask = self.make_mask(is_real)
+        return self.blocks[2](self.blocks[1](self.blocks[0](x, mask), mask))

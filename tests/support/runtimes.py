@@ -129,10 +129,20 @@ def _run_micro(content, feeds, outputs):
 
 def vela(model, target):
     """Compiles a `Tflite` for "ethos-u55" or "ethos-u85", and returns how many operators Vela leaves to the CPU."""
-    command = [sys.executable, "-m", "ethosu.vela", model.path, "--accelerator-config", f"{target}-128"]
+    return int(re.search(r"CPU operators = (\d+)", _compile_with_vela(model, target))[1])
+
+
+def vela_milliseconds(model):
+    """What Vela expects one run to take on a U55."""
+    summary = _compile_with_vela(model, "ethos-u55", "--verbose-cycle-estimate")
+    return float(re.search(r"Inference time +([\d.]+) ms", summary)[1])
+
+
+def _compile_with_vela(model, target, *flags):
+    command = [sys.executable, "-m", "ethosu.vela", model.path, "--accelerator-config", f"{target}-128", *flags]
     process = subprocess.run([*command, "--output-dir", model.path.parent], capture_output=True, text=True, check=True)
     print(process.stdout)
-    return int(re.search(r"CPU operators = (\d+)", process.stdout)[1])
+    return process.stdout
 
 
 def micro_arena(model):

@@ -7,6 +7,7 @@ use quantize_graph::{
 
 use crate::affine::{Affine, MAX_CANCELLED};
 use crate::matching::{extent, require};
+use crate::share::is_lookup;
 
 /// Weights share a scale across input channels, so uneven factors there cost the small ones their precision.
 const MAX_INPUT_SPREAD: f32 = 16.0;
@@ -14,6 +15,9 @@ const MAX_INPUT_SPREAD: f32 = 16.0;
 const MAX_INPUT_SHIFT: f32 = 8.0;
 /// How much may be copied to give each reader of shared weights its own.
 const MAX_COPIED_BYTES: usize = 1 << 26;
+
+/// Weights with more readers are those of an unrolled loop, and no embedding's table.
+const MAX_TABLE_READERS: usize = 8;
 
 pub(super) struct Layer<'g> {
     graph: &'g Graph,
@@ -34,7 +38,9 @@ impl<'g> Layer<'g> {
 
     fn can_rescale(&self) -> bool {
         let copied = (self.graph.users(self.node.input(1)).len() - 1) * self.weights.ty().bytes();
-        copied <= MAX_COPIED_BYTES && !self.graph.is_shared_layer(self.node)
+        copied <= MAX_COPIED_BYTES
+            && !self.graph.is_shared_layer(self.node)
+            && !self.graph.users(self.node.input(1)).take(MAX_TABLE_READERS).any(is_lookup)
     }
 
     /// Whether the layer can apply `affine` to its own result.

@@ -3,6 +3,7 @@
 mod dtypes;
 mod magnitude;
 mod ops;
+mod parts;
 mod ranks;
 mod wide;
 
@@ -15,7 +16,13 @@ use super::infinities;
 
 pub(super) fn run(graph: &mut Graph) -> Result<Option<Warning>> {
     let warning = infinities::warning(graph);
-    let rules = [rules![fuse_clamp], ops::rules(), wide::rules(), dtypes::rules(), ranks::rules()];
+    let rules = [
+        rules![fuse_clamp, parts::slice_before_transposing],
+        ops::rules(),
+        wide::rules(),
+        dtypes::rules(),
+        ranks::rules(),
+    ];
     super::run(graph, "legalize", rules.into_iter().flatten().collect())?;
     refuse_what_is_left(graph).map(|()| warning)
 }

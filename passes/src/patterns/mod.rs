@@ -1,6 +1,7 @@
 //! Recognizes builtin ops that the source spelled out.
 
 mod activations;
+mod attention;
 mod focus;
 mod norms;
 mod polynomial;
@@ -17,6 +18,7 @@ use super::fuse::merge_clamps;
 pub(super) fn run(graph: &mut Graph, options: &PassOptions) -> Result<bool> {
     let rules = [
         rules![merge_clamps],
+        attention::rules(),
         powers::rules(),
         activations::rules(),
         rectifiers::rules(),

@@ -18,6 +18,7 @@ pub(super) fn rules(assume_sizable_norms: bool) -> Rules {
         Rule::new(centre_before_scaling).unless(is_rounded),
         Rule::new(apply_gain_last).unless(is_rounded),
         Rule::new(centre_before_squaring),
+        Rule::new(centre_once),
     ]
 }
 
@@ -139,6 +140,23 @@ fn centre_before_squaring(graph: &Graph, sub: &Node) -> Rewrite {
         let squares = patch.binary(Binary::SquaredDifference, x, first.output())?;
         let variance = patch.add(first.op.clone(), &[squares])?;
         patch.reshape(variance, graph.shape(sub.output()))
+    })
+}
+
+/// Keras centres `x`, takes its variance about its mean again, and keeps that from going below zero. That is `mean(x²)`.
+fn centre_once(graph: &Graph, clamp: &Node) -> Rewrite {
+    require!(matches!(clamp.op, Op::Clamp { min: ..=0.0, max: f32::MAX.. }));
+    let variance = graph.producer(clamp.input(0))?;
+    require!(matches!(variance.op, Op::Reduce { kind: Reduction::Mean, keep_dims: true, .. }));
+    let square = graph.producer(variance.input(0))?;
+    let is_about_mean = |&[x, mean]: &[ValueId; 2]| {
+        graph.producer(mean).is_some_and(|node| node.op == variance.op && node.input(0) == x)
+    };
+    let [x, _] = operands(square, Binary::SquaredDifference).filter(is_about_mean)?;
+    operands(graph.producer(x)?, Binary::Sub).filter(is_about_mean)?;
+    graph.replace(&[square, variance, clamp], |patch| {
+        let squares = patch.binary(Binary::Mul, x, x)?;
+        patch.add(variance.op.clone(), &[squares])
     })
 }
 

@@ -253,7 +253,12 @@ const EVERY_STEP: [Step; 11] =
 #[test]
 fn each_pass_by_itself_keeps_values() {
     fn for_target(graph: &mut Graph, target: Profile) -> Result<()> {
-        let precisions = Precisions { usual: Precision::Int8, has_integers: true, of: &|_| Precision::Int8 };
+        let precisions = Precisions {
+            usual: Precision::Int8,
+            has_integers: true,
+            of: &|_| Precision::Int8,
+            has_fine_weights: &|_| true,
+        };
         expand_missing(graph, target, &precisions).map(drop)
     }
     type Pass = fn(&mut Graph) -> Result<()>;

@@ -48,6 +48,12 @@ impl Bound {
                 let (a, b) = (a?, if *kind == Binary::Add { b? } else { Range::new(-b?.max, -b?.min) });
                 Self::uniform(graph, value, Range::new(a.min + b.min, a.max + b.max), Fit::Loose)
             }
+            // By a mask of zeros and ones.
+            (Op::Binary { kind: Binary::Mul, .. }, ..) => {
+                let gate = range_of(graph, node.input(1), known)?;
+                let gated = range_of(graph, node.input(0), known).filter(|_| gate.min >= 0.0 && gate.max == 1.0)?;
+                Self::uniform(graph, value, gated.with_zero(), Fit::Overall)
+            }
             (_, ScaleRule::Shared, _) | (Op::Reduce { kind: Reduction::Mean, .. }, ..) => {
                 if varying.iter().all(|operand| known.contains_key(operand)) && !pads_maximum(graph, node) {
                     return between_extremes(graph, node, value, known);

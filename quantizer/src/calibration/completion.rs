@@ -53,7 +53,7 @@ impl Observed {
     }
 
     /// Should tensors share an identity, its statistics cover them all.
-    pub(super) fn by_identity<'g>(&self, graph: &'g Graph) -> HashMap<&'g Identity, TensorStatistics> {
+    pub(crate) fn by_identity<'g>(&self, graph: &'g Graph) -> HashMap<&'g Identity, TensorStatistics> {
         let mut known = HashMap::<_, TensorStatistics>::new();
         for (identity, tensor) in graph.value_ids().filter_map(|value| graph.identity(value).zip(self.of(value))) {
             known.entry(identity).and_modify(|other| other.merge(tensor)).or_insert_with(|| tensor.clone());

@@ -8,14 +8,16 @@ mod migration;
 mod statistics;
 
 use std::borrow::Cow;
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, PoisonError};
 
 pub(crate) use completion::Fallback;
 pub use histogram::Histogram;
 pub use input_scale::check_input_scale;
+use itertools::Itertools;
 use quantize_engine::{Kernels, Program};
-use quantize_graph::{DType, Error, Graph, Op, Result, ValueId};
+use quantize_graph::{DType, Error, Graph, Op, Result, Tensor, ValueId};
 use rayon::prelude::*;
 pub use statistics::{Statistics, TensorStatistics};
 
@@ -55,8 +57,11 @@ impl Observed {
         self.0.get(value.index())?.as_ref()
     }
 
+    /// Merged with `other`, which may lack some of its tensors.
     pub fn merged(mut self, other: &Self) -> Self {
-        self.0.iter_mut().flatten().zip(other.0.iter().flatten()).for_each(|(mine, theirs)| mine.merge(theirs));
+        for (mine, theirs) in self.0.iter_mut().zip(&other.0) {
+            mine.iter_mut().zip(theirs).for_each(|(mine, theirs)| mine.merge(theirs));
+        }
         self
     }
 }
@@ -88,15 +93,36 @@ impl<'g> Observer<'g> {
 
     /// Extremes and counts merge exactly, so neither the threads nor the order change the result.
     pub fn observe(&self, samples: &dyn Samples, indices: &[usize], progress: &dyn Progress) -> Result<Observed> {
+        Ok(self.observe_and_read(samples, indices, &[], |_| (), progress)?.0)
+    }
+
+    /// Also gives what `read` makes of the `taps` of each sample, so that those take no run of their own.
+    pub fn observe_and_read<T: Send>(
+        &self,
+        samples: &dyn Samples,
+        indices: &[usize],
+        taps: &[ValueId],
+        read: impl Fn(&[Tensor]) -> T + Sync,
+        progress: &dyn Progress,
+    ) -> Result<(Observed, Vec<T>)> {
         let next = AtomicUsize::new(0);
+        let mut is_tapped = vec![false; self.graph.value_count()];
+        taps.iter().for_each(|tap| is_tapped[tap.index()] = true);
         // Histograms take more room than extremes do, so the threads share them.
         let histogram_count = if self.detail == Detail::Histograms { self.graph.value_count() } else { 0 };
         let histograms: Vec<Mutex<Histogram>> = std::iter::repeat_with(Mutex::default).take(histogram_count).collect();
         let work = |_thread| {
             let (mut session, mut observed) = (self.program.session(), self.nothing_seen.clone());
-            while let Some(&index) = indices.get(next.fetch_add(1, Ordering::Relaxed)) {
+            let mut readings = Vec::new();
+            while let place = next.fetch_add(1, Ordering::Relaxed)
+                && let Some(&index) = indices.get(place)
+            {
+                let mut tapped = HashMap::new();
                 let (mut first_not_finite, mut is_spoilt) = (None, false);
                 let mut note = |value: ValueId, data: &[u8]| {
+                    if is_tapped[value.index()] {
+                        tapped.insert(value, Tensor::from_bytes(self.graph.ty(value).clone(), data.to_vec().into()));
+                    }
                     let Some(statistics) = observed.0[value.index()].as_mut().filter(|_| !data.is_empty()) else {
                         return;
                     };
@@ -122,18 +148,27 @@ impl<'g> Observer<'g> {
                 checked
                     .and_then(|()| progress.advance())
                     .inspect_err(|_| next.store(indices.len(), Ordering::Relaxed))?;
+                let tensor = |&tap: &ValueId| match (tapped.get(&tap), self.graph.constant(tap)) {
+                    (Some(tensor), _) => tensor.clone(),
+                    (None, constant) => {
+                        Ok(constant.cloned().unwrap_or_else(|| Tensor::zeros(self.graph.ty(tap).clone())))
+                    }
+                };
+                readings.push((place, read(&taps.iter().map(tensor).collect::<Result<Vec<_>>>()?)));
             }
-            Ok(observed)
+            Ok((observed, readings))
         };
         let threads = rayon::current_num_threads().clamp(1, indices.len().max(1));
-        let parts: Vec<Observed> = (0..threads).into_par_iter().map(work).collect::<Result<_>>()?;
+        let (parts, readings): (Vec<Observed>, Vec<Vec<_>>) =
+            (0..threads).into_par_iter().map(work).collect::<Result<_>>()?;
         let mut observed = parts.into_iter().reduce(|all, part| all.merged(&part)).unwrap_or_default();
         for (statistics, histogram) in observed.0.iter_mut().zip(histograms) {
             if let Some(statistics) = statistics {
                 statistics.histogram = Some(histogram.into_inner().unwrap_or_else(PoisonError::into_inner).settled());
             }
         }
-        Ok(observed)
+        let readings = readings.into_iter().flatten().sorted_by_key(|(place, _)| *place);
+        Ok((observed, readings.map(|(_, reading)| reading).collect()))
     }
 
     fn not_finite(&self, value: ValueId, sample: usize) -> Error {

@@ -1,36 +1,34 @@
 //! Automatic mixed precision: raises the cheapest set of layers that reaches an aim.
 //!
-//! Each layer is quantized alone, to learn how much noise it adds to the outputs. Layers are then put in
-//! order of noise removed for time spent. Their noises suggest how many it takes, and a bisection finds out. Every
-//! trial is a whole conversion with selectors for those layers, so a recipe that names them gives the same model.
+//! Each of the [`layers`] has a noise on each rung of the [`ladder`], and the target's cost model gives its time there. That
+//! puts all moves in one order, the [`path`]. The noises say how far along it to go, and [`trials`] find out whether they
+//! are right. Every trial is a whole conversion with selectors for those layers, so a recipe that names them gives the
+//! same model.
 
+mod ladder;
 mod layers;
+mod path;
+mod trials;
 
 use itertools::Itertools;
-use layers::{Layer, by_worth, measure, open_layers};
-use quantize_graph::{Error, ErrorKind, Graph, Identity, Result};
-use quantize_targets::Floats;
+use ladder::{Rung, above_scheme, ladder};
+use layers::{Evidence, Layer, assess, open_layers};
+use path::{Costs, path};
+use quantize_graph::{Graph, Identity, Result};
+use trials::{Bar, Referee, Trial, Trials};
 
-use crate::cost::{affordable_samples, graph_cost};
-use crate::measure::{RUINED_BELOW, noise_share};
-use crate::recovery::{Candidate, Found, Judge, Recovery, Score};
-use crate::{Precision, Raised, Samples, Settings};
+use crate::cost::{graph_cost, is_quick};
+use crate::recovery::{Candidate, Found, Judge, Recovery};
+use crate::{Precision, Raised, Samples, Selector, Settings};
 
 /// The figure that a ruined model is mended to: 20 dB, and one in hand for samples that were not seen.
 const MENDED: f64 = 21.0;
 /// Up to this many multiply-adds, a model runs in about a millisecond even without XNNPACK, which lacks int16.
 const SMALL_MODEL_COST: f64 = 4e6;
-/// Figures that differ by less are as good as each other.
-const SAME_FIGURE: f64 = 3.0;
-/// The judge compares large outputs on a part of their elements, so it keeps a little in hand.
-const MARGIN: f64 = 0.05;
-/// Where a figure is out of reach, the last decibel before the best is not worth the layers that it takes.
-const LAST_DECIBEL: f64 = 1.0;
-/// Layers that together add less than this share of the noise that is allowed need not rise.
-const NEGLIGIBLE_SHARE: f64 = 0.1;
-/// For a model that affords fewer samples than this, the bisection stops within an eighth of the fewest layers.
-const SLOW_MODEL_SAMPLES: usize = 24;
-const SLOW_MODEL_SLACK: usize = 8;
+/// The cost model errs, so a mix must promise to be this much faster than every layer dynamic.
+const SLACK: f64 = 1.1;
+/// The name that selects every layer.
+const EVERY_LAYER: &str = "*";
 
 /// Asks for layers to be raised.
 pub struct Raising<'a> {
@@ -44,70 +42,22 @@ pub struct Raising<'a> {
 pub enum Aim {
     /// The user's: every output has this SQNR, and as far as can be also by the measure of error.
     Sqnr(f64),
+    /// No figure in decibels: only the caller's own test counts.
+    Accepted,
     /// A model that is no longer ruined. If there is none, nothing is raised.
     Mended,
 }
 
-/// What a trial has to reach.
-#[derive(Clone, Copy)]
-struct Bar {
-    sqnr: f64,
-    figure: f64,
-}
+/// The caller's own test of a candidate, with what was raised for it.
+pub(crate) type Test<'a> = &'a dyn Fn(&Candidate, Vec<Raised>) -> Result<bool>;
 
-impl Bar {
-    fn is_met_by(self, score: &Score) -> bool {
-        score.lowest_sqnr() >= self.sqnr + MARGIN && score.lowest_figure() >= self.figure + MARGIN
-    }
-}
-
-/// A layer, and the precision that it rises to.
-type Move<'l> = (Precision, &'l Layer<'l>);
-
-#[derive(Clone)]
-struct Trial<'l> {
-    moves: Vec<Move<'l>>,
-    candidate: Candidate,
-    /// On the samples of the [`Raising`].
-    score: Score,
-}
-
-impl Trial<'_> {
-    fn is_as_good_as(&self, other: &Self) -> bool {
-        self.moves.len() <= other.moves.len() && self.score.lowest_figure() > other.score.lowest_figure() - SAME_FIGURE
-    }
-}
-
-/// The judge of the aim. The samples may be others than recovery's own.
-struct Referee<'s, 'a> {
-    judge: &'s Judge<'a>,
-    is_that_of_recovery: bool,
-}
-
-impl Referee<'_, '_> {
-    fn trial<'l>(&self, moves: Vec<Move<'l>>, Found { candidate, score, .. }: Found) -> Result<Trial<'l>> {
-        let score = match score {
-            Some(score) if self.is_that_of_recovery => score,
-            _ => self.judge.score(&candidate.choices.graph, &candidate.plan)?,
-        };
-        Ok(Trial { moves, candidate, score })
-    }
-}
-
-struct Trials<'s, 'a> {
-    recovery: &'s Recovery<'a>,
-    referee: &'s Referee<'s, 'a>,
-    settings: &'s Settings,
-    /// Each raises one layer to the next precision, and all layers reach one before any goes on.
-    moves: Vec<Move<'s>>,
-    layers: Vec<&'s Layer<'s>>,
-}
-
-/// The candidate that reaches the aim, and what was raised for it. `start` is the model with nothing raised.
+/// The candidate that reaches the aim and passes the `test`, and what was raised for it. `start` is the model with nothing
+/// raised. If none passes the test, it is the most precise one.
 pub(crate) fn raise<'a>(
     recovery: &Recovery<'a>,
     start: Found,
     raising: &Raising<'a>,
+    test: Option<Test<'_>>,
     settings: &Settings,
 ) -> Result<(Candidate, Vec<Raised>)> {
     let Recovery { partition, progress, .. } = recovery;
@@ -118,55 +68,86 @@ pub(crate) fn raise<'a>(
     } else {
         &Judge::new(recovery.graph(), raising.samples, raising.indices.clone(), *progress)?
     };
-    let referee = &Referee { judge, is_that_of_recovery };
+    let referee = &Referee { recovery, settings, judge, is_that_of_recovery, test };
     let bar = match raising.aim {
         Aim::Sqnr(wanted) => Bar { sqnr: wanted, figure: wanted },
+        Aim::Accepted => Bar { sqnr: f64::NEG_INFINITY, figure: f64::NEG_INFINITY },
         Aim::Mended => Bar { sqnr: f64::NEG_INFINITY, figure: MENDED },
     };
-    let start = referee.trial(Vec::new(), start)?;
-    if bar.is_met_by(&start.score) {
+    let start = referee.judged(Vec::new(), start)?;
+    if bar.is_met_by(&start) {
         return Ok((start.candidate, Vec::new()));
     }
 
-    let graph = &*start.candidate.choices.graph;
-    let mut layers = open_layers(&start.candidate);
-    measure(&mut layers, judge, &start.candidate, settings, *progress)?;
-    let layers = &by_worth(graph, layers);
-    let search = |precisions: &[Precision]| {
+    let (graph, rungs) = (&*start.candidate.choices.graph, ladder(settings, raising.aim));
+    let mut rival = Rival::new(referee, &rungs, &start, bar);
+    if let Some(dynamic) = rival.if_faster_than(&start)? {
+        return Ok((dynamic.candidate, dynamic.raised));
+    }
+    let influence = if is_quick(graph) { None } else { recovery.influence(&start.candidate)? };
+    let evidence = match &influence {
+        Some(influence) => Evidence::Gradients(influence),
+        None if is_quick(graph) => Evidence::Runs(judge),
+        None => Evidence::Nothing,
+    };
+    let search = |rungs: &[Rung]| {
+        let mut layers = open_layers(&start.candidate, settings);
+        assess(&mut layers, rungs, &evidence, &start.candidate, settings, *progress)?;
         let mut layers = layers.iter().collect_vec();
-        if raising.aim == Aim::Mended && precisions == [Precision::Int16] {
+        if raising.aim == Aim::Mended && stays_in_integers(rungs) {
             keep_those_with_int16_kernels(&mut layers, graph, recovery, settings)?;
         }
-        let higher = precisions.iter().copied().filter(|&precision| precision > settings.scheme.precision());
-        let moves = higher.cartesian_product(layers.iter().copied()).collect();
-        Trials { recovery, referee, settings, moves, layers }.run(start.clone(), bar, raising.aim)
+        let moves = path(&layers, rungs, Costs::of(graph, &start.candidate.plan, settings.target));
+        Trials { referee, layers, rungs, moves, is_quick: is_quick(graph) }.run(start.clone(), bar, raising.aim)
     };
-
-    let precisions = higher_precisions(settings, raising.aim);
-    let mut found = search(precisions)?;
-    if raising.aim == Aim::Mended && precisions != [Precision::Int16] && graph_cost(graph) <= SMALL_MODEL_COST {
+    let mut found = search(&rungs)?;
+    if raising.aim == Aim::Mended && !stays_in_integers(&rungs) && graph_cost(graph) <= SMALL_MODEL_COST {
         // Int16 keeps the file's size, so it wins a tie.
-        let in_integers = search(&[Precision::Int16])?;
-        if bar.is_met_by(&in_integers.score) && in_integers.is_as_good_as(&found) {
+        let in_integers = search(&above_scheme(settings, &[Precision::Int16]))?;
+        if bar.is_met_by(&in_integers) && in_integers.is_as_good_as(&found) {
             found = in_integers;
         }
     }
-    let raised = |&(precision, layer): &Move<'_>| Raised {
-        name: layer.name.to_owned(),
-        precision,
-        sqnr_alone: layer.figure_alone,
-    };
-    Ok((found.candidate, found.moves.iter().map(raised).collect()))
+    let found = rival.if_faster_than(&found)?.unwrap_or(found);
+    Ok((found.candidate, found.raised))
 }
 
-/// What a layer can be raised to, from the cheapest on. Unasked, a model for integer hardware gets no float.
-fn higher_precisions(settings: &Settings, aim: Aim) -> &'static [Precision] {
-    match settings.target.floats {
-        floats if aim == Aim::Mended && (settings.io.is_some() || floats != Floats::Fast) => &[Precision::Int16],
-        Floats::Fast if settings.target.has_float16_weights() => &[Precision::Float16, Precision::Float32],
-        Floats::Fast => &[Precision::Float32],
-        Floats::Slow => &[Precision::Int16, Precision::Float32],
-        Floats::Unaccelerated => &[Precision::Int16],
+fn stays_in_integers(rungs: &[Rung]) -> bool {
+    rungs.iter().all(|rung| rung.precision.integer_type().is_some())
+}
+
+/// The model with every layer dynamic. It has no conversions between layers, which no path of single moves may come to see.
+struct Rival<'r, 'a> {
+    referee: &'r Referee<'r, 'a>,
+    bar: Bar,
+    /// What it would be, and its time. Absent once it has been tried.
+    untried: Option<(Raised, f64)>,
+}
+
+impl<'r, 'a> Rival<'r, 'a> {
+    fn new(referee: &'r Referee<'r, 'a>, rungs: &[Rung], start: &Trial, bar: Bar) -> Self {
+        let (settings, graph) = (referee.settings, referee.recovery.simplified);
+        // A quick model has been searched thoroughly, and a rule for every layer would overrule the recipe's.
+        let has_rules = settings.selectors.iter().any(Selector::decides);
+        let may_run = !is_quick(graph) && !has_rules && settings.io.is_none();
+        let untried = rungs.iter().find(|rung| rung.precision == Precision::Dynamic && may_run).map(|&rung| {
+            let time = graph.nodes().map(|node| settings.target.nanoseconds(graph, node, rung.precision)).sum();
+            (Raised::to(rung, EVERY_LAYER, start.score.lowest_figure()), time)
+        });
+        Self { referee, bar, untried }
+    }
+
+    fn if_faster_than(&mut self, other: &Trial) -> Result<Option<Trial>> {
+        let Candidate { choices, plan } = &other.candidate;
+        let others_time = Costs::of(&choices.graph, plan, self.referee.settings.target).nanoseconds();
+        let Some((raised, _)) = self.untried.take_if(|(_, time)| *time < SLACK * others_time) else { return Ok(None) };
+        Ok(Some(self.referee.trial(vec![raised])?).filter(|trial| self.bar.is_met_by(trial)))
+    }
+}
+
+impl Raised {
+    fn to(rung: Rung, name: &str, sqnr_alone: f64) -> Self {
+        Self { name: name.to_owned(), precision: rung.precision, widens_weights: rung.widens_weights, sqnr_alone }
     }
 }
 
@@ -177,102 +158,11 @@ fn keep_those_with_int16_kernels(
     recovery: &Recovery<'_>,
     settings: &Settings,
 ) -> Result<()> {
-    let moves = layers.iter().map(|&layer| (Precision::Int16, layer)).collect_vec();
-    let (before, after) = (recovery.made_in_float(settings)?, recovery.made_in_float(&with_moves(settings, &moves))?);
+    let raised = settings.raising(layers.iter().map(|layer| (layer.name, Precision::Int16)));
+    let (before, after) = (recovery.made_in_float(settings)?, recovery.made_in_float(&raised)?);
     let turns_float = |result: &Identity| after.contains(result) && !before.contains(result);
     layers.retain(|layer| {
         !layer.nodes.iter().filter_map(|&node| graph.identity(graph.node(node).output())).any(turns_float)
     });
     Ok(())
-}
-
-fn with_moves(settings: &Settings, moves: &[Move<'_>]) -> Settings {
-    settings.raising(moves.iter().map(|&(precision, layer)| (layer.name, precision)))
-}
-
-impl<'s> Trials<'s, '_> {
-    fn run(&self, start: Trial<'s>, mut bar: Bar, aim: Aim) -> Result<Trial<'s>> {
-        let (mut too_few, mut enough, mut found) = (0, 0, None);
-        let mut count = self.estimate(bar);
-        while enough < self.moves.len() {
-            let trial = self.after(count)?;
-            let is_met = bar.is_met_by(&trial.score);
-            (too_few, enough, found) = (enough, count, Some(trial));
-            if is_met {
-                break;
-            }
-            count = (2 * count + 1).min((count + 1).next_multiple_of(self.layers.len()));
-        }
-        let best = found.as_ref().unwrap_or(&start);
-        if !bar.is_met_by(&best.score) {
-            check_reached(best, bar.sqnr)?;
-            let reached = best.score.lowest_figure();
-            let least = if reached < RUINED_BELOW { f64::NEG_INFINITY } else { RUINED_BELOW };
-            (too_few, bar.figure) = (0, bar.figure.min(reached - LAST_DECIBEL).max(least));
-            if bar.is_met_by(&start.score) || (aim == Aim::Mended && reached < RUINED_BELOW) {
-                return Ok(start);
-            }
-        }
-        let Some(mut found) = found else { return Ok(start) };
-        let is_slow = affordable_samples(self.recovery.graph()) < SLOW_MODEL_SAMPLES;
-        while enough - too_few > if is_slow { (enough / SLOW_MODEL_SLACK).max(1) } else { 1 } {
-            let count = too_few.midpoint(enough);
-            match self.after(count)? {
-                trial if bar.is_met_by(&trial.score) => (enough, found) = (count, trial),
-                _ => too_few = count,
-            }
-        }
-        self.without_the_harmless(found, bar)
-    }
-
-    /// How many layers must rise if their noises add up.
-    fn estimate(&self, bar: Bar) -> usize {
-        let (mut noise, allowed) = (0.0, noise_share(bar.figure));
-        let staying = self.layers.iter().rev().take_while(|layer| {
-            noise += noise_share(layer.figure_alone);
-            noise < allowed
-        });
-        (self.layers.len() - staying.count()).max(1)
-    }
-
-    /// A layer may come early in the order only because it is cheap.
-    fn without_the_harmless(&self, found: Trial<'s>, bar: Bar) -> Result<Trial<'s>> {
-        let (mut noise, allowed) = (0.0, NEGLIGIBLE_SHARE * noise_share(bar.figure));
-        let quietest_first = found.moves.iter().map(|(_, layer)| layer).sorted_by(|a, b| a.noise.total_cmp(&b.noise));
-        let harmless = quietest_first.take_while(|layer| {
-            noise += noise_share(layer.figure_alone);
-            noise < allowed
-        });
-        let harmless = harmless.map(|layer| layer.name).collect_vec();
-        if harmless.is_empty() || harmless.len() == found.moves.len() {
-            return Ok(found);
-        }
-        let trial =
-            self.with(found.moves.iter().copied().filter(|(_, layer)| !harmless.contains(&layer.name)).collect())?;
-        Ok(if bar.is_met_by(&trial.score) { trial } else { found })
-    }
-
-    /// The conversion after the first `count` moves.
-    fn after(&self, count: usize) -> Result<Trial<'s>> {
-        self.with(self.moves[count.saturating_sub(self.layers.len())..count].to_vec())
-    }
-
-    fn with(&self, moves: Vec<Move<'s>>) -> Result<Trial<'s>> {
-        let found = self.recovery.search(&with_moves(self.settings, &moves))?;
-        self.referee.trial(moves, found)
-    }
-}
-
-fn check_reached(closest: &Trial<'_>, wanted: f64) -> Result<()> {
-    let outputs = closest.candidate.choices.graph.outputs().iter().zip(&closest.score.outputs);
-    let Some((port, &reached)) = outputs.min_by(|a, b| a.1.total_cmp(b.1)).filter(|(_, reached)| **reached < wanted)
-    else {
-        return Ok(());
-    };
-    let message = format!(
-        "{wanted} dB is out of reach: the best is {reached:.1} dB for output {}, with every layer as precise as the target allows",
-        port.name
-    );
-    let help = format!("ask for --min-sqnr {} or less, or choose another --target or --io", (reached - 0.5).floor());
-    Err(Error::new(ErrorKind::Accuracy, message).help(help))
 }

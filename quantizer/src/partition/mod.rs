@@ -14,7 +14,7 @@ const LEAST_SAMPLES: usize = 12;
 
 /// A fifth of the samples is held out, within these bounds. The lower of the two caps is for slow models.
 const FEWEST_HELD_OUT: usize = 4;
-const MOST_HELD_OUT: (usize, usize) = (24, 40);
+const MOST_HELD_OUT: (usize, usize) = (16, 40);
 
 /// How many samples check a result where none are held out.
 const CHECKED: usize = 16;
@@ -31,6 +31,8 @@ pub struct Partition<'a> {
     /// Empty if nothing is to be fitted, or if there are too few.
     pub(crate) held_out: Vec<usize>,
     pub(crate) fitting: Vec<usize>,
+    /// The fitting samples again, if some are held out, each as unlike those before it as can be.
+    pub(crate) most_unusual_first: Vec<usize>,
     /// How many the model runs in a fraction of a second.
     affordable: usize,
 }
@@ -50,6 +52,7 @@ impl<'a> Partition<'a> {
                 outliers: Vec::new(),
                 held_out: Vec::new(),
                 fitting: all,
+                most_unusual_first: Vec::new(),
                 affordable,
             });
         }
@@ -64,7 +67,9 @@ impl<'a> Partition<'a> {
             let most = affordable.clamp(MOST_HELD_OUT.0, MOST_HELD_OUT.1);
             some_of(&unshared, (ordinary.len() / 5).clamp(FEWEST_HELD_OUT, most))
         };
-        Ok(Self { samples, fitting: without(&ordinary, &held_out), ordinary, outliers, held_out, affordable })
+        let fitting = without(&ordinary, &held_out);
+        let most_unusual_first = survey.most_unusual_first(&fitting);
+        Ok(Self { samples, fitting, most_unusual_first, ordinary, outliers, held_out, affordable })
     }
 
     pub fn holds_out(&self) -> bool {

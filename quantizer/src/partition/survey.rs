@@ -23,6 +23,8 @@ struct Run {
     hashes: Vec<u64>,
     /// The largest magnitude of each feature of each float input.
     peaks: Vec<f32>,
+    /// The [`traits`] of each input.
+    traits: Vec<f32>,
 }
 
 impl Survey {
@@ -31,7 +33,8 @@ impl Survey {
         let look = |index| {
             let inputs = samples.get(index)?;
             let hashes = (0..samples.batch()).map(|place| hash(&inputs, place, samples.batch())).collect();
-            progress.advance().map(|()| Run { hashes, peaks: inputs.iter().flat_map(peaks).collect() })
+            let (peaks, traits) = (inputs.iter().flat_map(peaks).collect(), inputs.iter().flat_map(traits).collect());
+            progress.advance().map(|()| Run { hashes, peaks, traits })
         };
         (0..samples.count()).into_par_iter().map(look).collect::<Result<_>>().map(Self)
     }
@@ -51,6 +54,27 @@ impl Survey {
     pub fn unshared(&self, runs: &[usize]) -> Vec<usize> {
         let holders = runs.iter().flat_map(|&run| self.0[run].hashes.iter().unique()).counts();
         runs.iter().copied().filter(|&run| self.0[run].hashes.iter().all(|hash| holders[hash] == 1)).collect()
+    }
+
+    /// `runs`, starting with a farthest-point traversal of their peaks and traits.
+    pub fn most_unusual_first(&self, runs: &[usize]) -> Vec<usize> {
+        const TRAVERSED: usize = 64;
+        let mut points = runs.iter().map(|&run| [&self.0[run].peaks[..], &self.0[run].traits].concat()).collect_vec();
+        standardize(&mut points);
+        let distance = |a: &[f32], b: &[f32]| a.iter().zip(b).map(|(a, b)| (a - b) * (a - b)).sum::<f32>();
+        // From each to the nearest that is taken, or to the mean.
+        let mut gaps = points.iter().map(|point| distance(point, &vec![0.0; point.len()])).collect_vec();
+        let mut order = Vec::new();
+        while let Some(next) = gaps.iter().position_max_by(|a, b| a.total_cmp(b))
+            && gaps[next] > 0.0
+            && order.len() < TRAVERSED
+        {
+            gaps.iter_mut().zip(&points).for_each(|(gap, point)| *gap = gap.min(distance(point, &points[next])));
+            order.push(runs[next]);
+        }
+        let mut rest = runs.iter().copied().filter(|run| !order.contains(run)).collect_vec();
+        fastrand::Rng::with_seed(0).shuffle(&mut rest);
+        [order, rest].concat()
     }
 
     /// The few of `runs` in which some feature is far larger than in all the others.
@@ -76,6 +100,32 @@ fn hash(inputs: &[Tensor], place: usize, batch: usize) -> u64 {
         hasher.update(&input.bytes()[place * length..][..length]);
     }
     hasher.digest()
+}
+
+/// The mean, the root mean square, and that of the difference between neighbours, over a part of the elements.
+fn traits(input: &Tensor) -> [f32; 3] {
+    const MOST_READ: usize = 4096;
+    let values = input.to_f32();
+    let apart = input.shape().last().copied().filter(|&size| size <= MOST_FEATURES && size < values.len()).unwrap_or(1);
+    let places = crate::spread(values.len(), MOST_READ);
+    let mean = |of: &dyn Fn(usize) -> f32| places.iter().map(|&place| of(place)).sum::<f32>() / places.len() as f32;
+    let change = |place: usize| values[place] - values[place.saturating_sub(apart)];
+    [
+        mean(&|place| values[place]),
+        mean(&|place| values[place].powi(2)).sqrt(),
+        mean(&|place| change(place).powi(2)).sqrt(),
+    ]
+}
+
+/// Gives each coordinate a mean of zero and a variance of one. One that has no variance becomes zero.
+fn standardize(points: &mut [Vec<f32>]) {
+    let count = points.len() as f32;
+    for axis in 0..points.first().map_or(0, Vec::len) {
+        let mean = points.iter().map(|point| point[axis]).sum::<f32>() / count;
+        let deviation = (points.iter().map(|point| (point[axis] - mean).powi(2)).sum::<f32>() / count).sqrt();
+        let varies = deviation.is_normal() && deviation > 1e-4 * mean.abs();
+        points.iter_mut().for_each(|point| point[axis] = if varies { (point[axis] - mean) / deviation } else { 0.0 });
+    }
 }
 
 fn peaks(input: &Tensor) -> Vec<f32> {

@@ -68,7 +68,10 @@ impl<'a> Groups<'a> {
     pub fn of(&mut self, value: ValueId, dtype: DType) -> GroupId {
         if let Some(constant) = self.graph.constant(value) {
             let range = Range::of(&constant.to_f32()).clamped(self.ranges.needed(value, dtype));
-            return self.add(value, dtype, Some(range), None);
+            let is_table = self.graph.users(value).all(|user| matches!(user.op, Op::Gather { .. }));
+            let own = constant.grid().filter(|grid| is_table && dtype == DType::I8 && grid.levels == (-127, 127));
+            let own = own.map(|grid| &grid.quantization).filter(|own| own.scales.len() == 1);
+            return self.add(value, dtype, Some(range), own.map(|own| (own.scales[0], own.zero_points[0])));
         }
         if let Some(&known) = self.of_value.get(&(value, dtype)) {
             return known;

@@ -11,6 +11,7 @@ mod weights;
 
 use std::collections::HashMap;
 
+pub(crate) use fragile::{LONGEST_INT8_ROW, scales_channels};
 pub(crate) use precision::{Assignment, float_warning};
 use quantize_engine::Kernels;
 use quantize_graph::{DType, Graph, Node, Op, Result, Tensor, TensorType, ValueId, Warning, lstm};
@@ -94,7 +95,7 @@ impl Plan {
                 weight_format: None,
             });
         }
-        plan.round_weights(graph, settings, fitted);
+        plan.round_weights(graph, assignment, settings, fitted);
         for (node, step) in graph.nodes().zip(&mut plan.nodes).filter(|(node, _)| matches!(node.op, Op::Lstm { .. })) {
             sequences::round_lstm_weights(graph, node, step)?;
         }
@@ -107,11 +108,11 @@ impl Plan {
         Ok(plan)
     }
 
-    fn round_weights(&mut self, graph: &Graph, settings: &Settings, fitted: &Fitted<'_>) {
+    fn round_weights(&mut self, graph: &Graph, assignment: &Assignment, settings: &Settings, fitted: &Fitted<'_>) {
         let mut unfitted = Vec::new();
         for (node, step) in graph.nodes().zip(&mut self.nodes) {
             let (Some(format), Some(float)) = (
-                WeightFormat::of(graph, node, step, settings),
+                WeightFormat::of(graph, node, step, assignment.has_four_bits[node.id.index()], settings),
                 node.inputs.get(1).and_then(|&input| graph.constant(input)),
             ) else {
                 continue;

@@ -14,27 +14,42 @@ use crate::measure::only_assembles;
 use crate::range::Range;
 use crate::ranges::Ranges;
 use crate::selectors::Overrides;
-use crate::{Precision, Settings};
+use crate::{Precision, Scheme, Settings};
 
 /// The precisions of one graph's nodes, and the ranges that are not ours to choose.
 pub(crate) struct Assignment {
-    /// By node index: what a selector asks for.
+    /// By node index: what a selector asks for, or a transformer needs.
     pub selected: Vec<Option<Precision>>,
     /// By node index: that or the scheme's, as far as the target has kernels for it and integers can hold the values.
     pub precisions: Vec<Precision>,
+    /// By node index: whether its integer weights are to have four bits.
+    pub has_four_bits: Vec<bool>,
     pub pinned: HashMap<ValueId, Range>,
 }
 
 impl Assignment {
-    pub fn new(graph: &Graph, overrides: &Overrides, ranges: &Ranges, settings: &Settings) -> Self {
-        let selected = graph.nodes().map(|node| overrides.precision_of(graph, node)).collect_vec();
+    /// `is_wide` is by node index, and says which nodes need int16 where the scheme has int8. It may be empty.
+    pub fn new(graph: &Graph, overrides: &Overrides, is_wide: &[bool], ranges: &Ranges, settings: &Settings) -> Self {
+        let widened = |node: &Node| {
+            let is_wide = settings.scheme == Scheme::Int8 && is_wide.get(node.id.index()) == Some(&true);
+            (is_wide && runs_on_integers(graph, node, Precision::Int16, settings)).then_some(Precision::Int16)
+        };
+        let selected =
+            graph.nodes().map(|node| overrides.precision_of(graph, node).or_else(|| widened(node))).collect_vec();
+        let has_four_bits = |node: &Node| overrides.has_four_bits(graph, node).unwrap_or(settings.four_bit_weights);
+        let has_four_bits = graph.nodes().map(has_four_bits).collect();
         let pinned = graph.value_ids().filter_map(|value| Some((value, overrides.range_of(graph, value)?))).collect();
-        Self { precisions: assign_precisions(graph, &selected, ranges, settings), selected, pinned }
+        Self { precisions: assign_precisions(graph, &selected, ranges, settings), selected, has_four_bits, pinned }
     }
 
     pub fn float(graph: &Graph) -> Self {
         let count = graph.node_count();
-        Self { selected: vec![None; count], precisions: vec![Precision::Float32; count], pinned: HashMap::new() }
+        Self {
+            selected: vec![None; count],
+            precisions: vec![Precision::Float32; count],
+            has_four_bits: vec![false; count],
+            pinned: HashMap::new(),
+        }
     }
 }
 

@@ -58,6 +58,10 @@ pub(super) fn solve(graph: &Graph, assignment: &Assignment, ranges: &Ranges, set
         .flatten()
         .copied()
         .collect();
+    if settings.target.prefers_symmetric_right_factors() {
+        centre_right_factors(graph, &slots, &mut groups);
+    }
+
     let mut parameters = vec![(DType::I8, (1.0, 0)); groups.count()];
     let (mut unknown, mut calibrated, mut dead) = (Vec::new(), Vec::new(), Vec::new());
     for &id in &used {
@@ -118,6 +122,18 @@ pub(super) fn solve(graph: &Graph, assignment: &Assignment, ranges: &Ranges, set
         outputs: port_types(graph.outputs(), graph.visible_outputs().len(), &ports.results),
         warnings,
     })
+}
+
+/// Widens the range of each matrix product's right operand to where its zero point is 0.
+fn centre_right_factors(graph: &Graph, slots: &[Slots], groups: &mut Groups<'_>) {
+    let products = graph.nodes().zip(slots).filter(|(node, _)| matches!(node.op, Op::BatchMatMul { .. }));
+    for id in products.filter_map(|(_, slots)| slots.operands[1]) {
+        let group = groups.get(id);
+        if group.dtype == DType::I8 && group.fixed.is_none() {
+            let step = |range: Range| (range.max / 127.0).max(-range.min / 128.0);
+            group.range = group.range.map(|range| Range::spanned(DType::I8, (step(range), 0)));
+        }
+    }
 }
 
 fn exemption_warning(graph: &Graph, exempt: &[ValueId]) -> Option<Warning> {

@@ -27,7 +27,13 @@ pub(crate) struct WeightFormat {
 
 impl WeightFormat {
     /// `None` if the node has no constant weights, or keeps them as floats.
-    pub(super) fn of(graph: &Graph, node: &Node, step: &NodePlan, settings: &Settings) -> Option<Self> {
+    pub(super) fn of(
+        graph: &Graph,
+        node: &Node,
+        step: &NodePlan,
+        wants_four_bits: bool,
+        settings: &Settings,
+    ) -> Option<Self> {
         let is_table = node.op == Op::EmbeddingLookup;
         let axis = node.op.weight_axis().or(is_table.then_some(0))?;
         let weights = graph.constant(node.input(1)).filter(|_| step.precision < Precision::Float16)?;
@@ -36,7 +42,7 @@ impl WeightFormat {
 
         let activations = step.precision.integer_type().unwrap_or(DType::F32);
         let takes_four_bits = settings.target.takes_four_bits(graph, node, activations);
-        let dtype = if settings.four_bit_weights && takes_four_bits { DType::I4 } else { DType::I8 };
+        let dtype = if wants_four_bits && takes_four_bits { DType::I4 } else { DType::I8 };
         let takes_blocks = |size: &usize| {
             is_matrix
                 && dtype == DType::I4

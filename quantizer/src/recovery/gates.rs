@@ -71,7 +71,7 @@ pub(super) fn free_gates(form: &Form, recovery: &Recovery<'_>, overrides: &Overr
             observed.0[node.output().index()] = observed.of(node.input(0)).cloned();
         }
     }
-    Ok(Some(Form::new(freed, observed)))
+    Ok(Some(Form::spelled_by(form.steps.clone(), freed, observed)))
 }
 
 /// What rounding `value` costs with one range for all channels, and with one for each.

@@ -5,6 +5,7 @@ use quantize_engine::{Kernels, Program, Session};
 use quantize_graph::{Error, Graph, Result, Tensor, TensorType, ValueId};
 use rayon::prelude::*;
 
+use crate::calibration::{Observed, Observer};
 use crate::lower::lower;
 use crate::measure::{BEST_DECIBELS, Figure, Measure, Reading, decibels, given_picks, noise_share};
 use crate::plan::Plan;
@@ -24,9 +25,17 @@ pub(crate) struct Score {
     pub overall: f64,
     /// The noise of all outputs together, each as a share of its signal.
     pub noise: f64,
+    /// The share of that noise that each sample has.
+    shares: Vec<f64>,
 }
 
 impl Score {
+    /// The standard error of the difference between two scores on the same samples, in decibels.
+    pub fn chance_difference(&self, other: &Self) -> f64 {
+        let squares: f64 = self.shares.iter().zip(&other.shares).map(|(own, theirs)| (own - theirs).powi(2)).sum();
+        10.0 * (1.0 + squares.sqrt()).log10()
+    }
+
     pub fn lowest_sqnr(&self) -> f64 {
         self.outputs.iter().copied().fold(BEST_DECIBELS, f64::min)
     }
@@ -68,6 +77,17 @@ impl<'a> Judge<'a> {
         indices: Vec<usize>,
         progress: &'a dyn Progress,
     ) -> Result<Self> {
+        Ok(Self::observing(graph, None, samples, indices, progress)?.0)
+    }
+
+    /// With an `observer` of `graph`, the same runs give the statistics of its samples.
+    pub fn observing(
+        graph: &Graph,
+        observer: Option<&Observer<'_>>,
+        samples: &'a dyn Samples,
+        indices: Vec<usize>,
+        progress: &'a dyn Progress,
+    ) -> Result<(Self, Observed)> {
         let mut judge = Self {
             graph: graph.clone(),
             measure: Measure::new(graph, indices.len(), samples.batch())?,
@@ -82,9 +102,8 @@ impl<'a> Judge<'a> {
         };
         let measured = judge.measure.tensors(graph);
         let (logits, parts) = (judge.logits(), judge.parts.iter().map(|part| part.value));
-        let taps = measured.iter().chain(&logits).copied().chain(parts).map(|value| (String::new(), value));
-        let tapped = graph.cut_at(&taps.collect_vec())?;
-        let runs = judge.run(&tapped, Kernels::Reference, judge.indices.len(), &Given::default(), |_, results| {
+        let taps = measured.iter().chain(&logits).copied().chain(parts).collect_vec();
+        let digest = |results: &[Tensor]| {
             let (measured, taps) = results.split_at(measured.len());
             let (logits, parts) = taps.split_at(logits.len());
             let plain = Self::plain(&measured[..graph.visible_outputs().len()], logits);
@@ -94,11 +113,22 @@ impl<'a> Judge<'a> {
                 plain,
                 parts.iter().map(thinned).collect(),
             )
-        })?;
+        };
+        let (observed, runs) = match observer {
+            Some(observer) => observer.observe_and_read(samples, &judge.indices, &taps, digest, progress)?,
+            None => {
+                let tapped = graph.cut_at(&taps.iter().map(|&tap| (String::new(), tap)).collect_vec())?;
+                let (count, given) = (judge.indices.len(), &Given::default());
+                (
+                    Observed::default(),
+                    judge.run(&tapped, Kernels::Reference, count, given, |_, results| digest(results))?,
+                )
+            }
+        };
         let parts: Vec<Vec<Vec<f32>>>;
         (judge.readings, judge.picks, judge.expected, parts) = runs.into_iter().multiunzip();
         judge.goals = goals(graph, &judge.parts, &parts);
-        Ok(judge)
+        Ok((judge, observed))
     }
 
     /// `graph` is any form of the one that the judge was made for, here and in the next two.
@@ -148,7 +178,13 @@ impl<'a> Judge<'a> {
         }
         let noise = steering.iter().copied().map(noise_share).chain(figures.iter().map(Figure::noise)).sum();
         let overall = mean(&steering).unwrap_or(BEST_DECIBELS);
-        Ok(Score { outputs: (0..outputs).map(sqnr).collect(), figures, overall, noise })
+        Ok(Score {
+            outputs: (0..outputs).map(sqnr).collect(),
+            figures,
+            overall,
+            noise,
+            shares: noise_shares(&energies),
+        })
     }
 
     /// For each sample, the states that `quantized` comes to by itself over the frames before it, by the places of their inputs.
@@ -242,6 +278,17 @@ fn signal_and_noise(expected: &[f32], got: &[f32]) -> [f64; 2] {
         let error = if got.is_finite() { got - expected } else { f32::MAX };
         [signal + f64::from(expected).powi(2), noise + f64::from(error).powi(2)]
     })
+}
+
+/// For each sample, its mean share of the noise of each tensor. `energies` has a signal and a noise for each of both.
+fn noise_shares(energies: &[Vec<[f64; 2]>]) -> Vec<f64> {
+    let places = 0..energies.first().map_or(0, Vec::len);
+    let totals = places.map(|place| energies.iter().map(|sample| sample[place][1]).sum::<f64>()).collect_vec();
+    let share = |sample: &Vec<[f64; 2]>| {
+        let noisy = sample.iter().zip(&totals).filter(|(_, total)| **total > 0.0);
+        mean(&noisy.map(|([_, noise], total)| noise / total).collect_vec()).unwrap_or(0.0)
+    };
+    energies.iter().map(share).collect()
 }
 
 fn mean(figures: &[f64]) -> Option<f64> {

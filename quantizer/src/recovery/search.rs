@@ -14,7 +14,8 @@ use crate::calibration::{Detail, Observed, Observer};
 use crate::plan::{Assignment, Plan};
 use crate::range::Range;
 use crate::ranges::{Clipping, Ranges, Saturation, input_ranges};
-use crate::selectors::Overrides;
+use crate::selectors::{Matchers, Overrides};
+use crate::sensitivity::Influence;
 use crate::{Effort, Partition, Precision, RUINED_BELOW, Scheme, Settings, Technique};
 
 /// The magnitudes that no gain of equalization takes out of float16.
@@ -27,9 +28,15 @@ const CAUTIONS: [Caution; 3] = [
     Caution { clipping: 0.3, weights: 0.25 },
 ];
 
+/// How much more clipping counts where calibration stopped early, and so has seen fewer of the extremes.
+const WARINESS_OF_UNSEEN: f32 = 2.0;
 /// A gain in decibels that leaves no doubt.
 const CLEAR_GAIN: f64 = 2.0;
 
+/// A transformer with this figure has no need of int16, which takes time.
+const AMPLE_FIGURE: f64 = 25.0;
+/// What recovery can be hoped to add to min/max in a model whose trouble is its stream.
+const MOST_RECOVERED: f64 = 8.0;
 /// Smaller gains, in decibels, are as likely to be chance.
 const LEAST_GAIN: f64 = 0.03;
 
@@ -43,6 +50,8 @@ pub(crate) struct Choices {
     /// By node index; empty if no layer was fitted.
     layers: Rc<Vec<Option<FittedLayer>>>,
     pub steps: Vec<Technique>,
+    /// What balancing knew of the graph, if it was balanced.
+    pub(super) influence: Option<Rc<Influence>>,
 }
 
 impl Choices {
@@ -61,6 +70,15 @@ pub(crate) struct Candidate {
     pub plan: Plan,
 }
 
+impl Candidate {
+    /// The plan of the same graph and ranges for other precisions, with its weights plainly rounded.
+    pub fn replanned(&self, settings: &Settings) -> Result<Plan> {
+        let Choices { graph, ranges, .. } = &self.choices;
+        let overrides = Matchers::new(&settings.selectors, graph).resolve(graph);
+        Plan::new(graph, &Assignment::new(graph, &overrides, &[], ranges, settings), ranges, settings, &|_| None)
+    }
+}
+
 /// What a search gives. It has scores if it had rivals to compare.
 #[derive(Clone)]
 pub(crate) struct Found {
@@ -69,6 +87,7 @@ pub(crate) struct Found {
     pub score_of_minmax: Option<Score>,
 }
 
+#[derive(Clone)]
 struct Judged {
     candidate: Candidate,
     score: Score,
@@ -85,6 +104,7 @@ impl Judged {
     }
 }
 
+#[derive(Clone, Copy)]
 pub(super) struct Search<'s, 'a> {
     pub recovery: &'s Recovery<'a>,
     pub form: &'s Form,
@@ -101,22 +121,80 @@ impl Search<'_, '_> {
             let candidate = self.planned(Choices { ranges, ..plain })?;
             return Ok(Found { candidate, score: None, score_of_minmax: None });
         }
-        let minmax = self.judged(plain.clone())?;
+        let minmax = self.judged(plain)?;
         let score_of_minmax = Some(minmax.score.clone());
-        let mut best = match clipping {
+        let Judged { candidate, score } = self.in_best_form(minmax)?;
+        Ok(Found { candidate, score: Some(score), score_of_minmax })
+    }
+
+    /// The graph as it is or, if it has norms, with a transformer's wide stream.
+    fn in_best_form(&self, minmax: Judged) -> Result<Judged> {
+        let norms = self.form.free_norm_nodes(self.settings);
+        if norms.is_empty() {
+            return self.improved(minmax);
+        }
+        let precisions = &minmax.candidate.choices.assignment.precisions;
+        let has_float_norms = norms.iter().any(|node| precisions[node.id.index()].integer_type().is_none());
+        let is_promising = !has_float_norms && minmax.score.lowest_figure() >= RUINED_BELOW;
+        let mut own = if is_promising { self.improved(minmax)? } else { minmax };
+        if is_promising && (own.score.lowest_figure() >= AMPLE_FIGURE || self.settings.scheme != Scheme::Int8) {
+            return Ok(own);
+        }
+
+        let form = &*self.form.with_wide_stream(self.recovery, self.settings)?;
+        let overrides = &Matchers::new(&self.settings.selectors, &form.graph).resolve(&form.graph);
+        let search = Search { form, overrides, ..*self };
+        let wide = search.improved(search.judged(search.plain(form))?)?;
+        let offered = wide.score.lowest_figure();
+        if !is_promising && offered < AMPLE_FIGURE.min(own.score.lowest_figure() + MOST_RECOVERED) {
+            own = self.improved(own)?;
+        }
+        // Floats are what the scheme is to do without, and int16 is only slower.
+        let held = own.score.lowest_figure();
+        let needed = if has_float_norms { AMPLE_FIGURE.min(held - CLEAR_GAIN) } else { held + CLEAR_GAIN };
+        Ok(if offered >= needed { wide } else { own })
+    }
+
+    /// The best effort starts from the usual one's result, and leaves it only for a gain that chance does not explain.
+    fn improved(&self, minmax: Judged) -> Result<Judged> {
+        let usual = Settings { effort: Effort::Balanced, ..self.settings.clone() };
+        let mut best = Search { settings: &usual, ..*self }.with_usual_effort(minmax)?;
+        if self.settings.effort != Effort::Best {
+            return Ok(best);
+        }
+        let plain = self.plain(self.form);
+        for caution in CAUTIONS {
+            let balanced = self.balanced(&plain, caution)?;
+            let has_variants = balanced.is_some();
+            let choices = balanced.map_or_else(|| self.informed(plain.clone(), &self.form.observed), Ok)?;
+            let challenger = self.judged(self.fitted(choices)?)?;
+            let chance = challenger.score.chance_difference(&best.score);
+            let gain = challenger.score.overall - best.score.overall;
+            if gain > chance {
+                best = best.or_better(challenger);
+            }
+            if gain.abs() <= chance || !has_variants {
+                break;
+            }
+        }
+        Ok(best)
+    }
+
+    fn with_usual_effort(&self, minmax: Judged) -> Result<Judged> {
+        let plain = minmax.candidate.choices.clone();
+        let mut best = match self.settings.method.and_then(Clipping::of) {
             Some(_) => self.judged(self.as_forced(plain.clone())?)?,
             None => minmax,
         };
-        let (start, is_thorough) = (best.score.overall, self.settings.effort == Effort::Best);
-        for caution in CAUTIONS.into_iter().take(if is_thorough { CAUTIONS.len() } else { 1 }) {
-            let Some(balanced) = self.balanced(&plain, caution)? else { break };
+        let start = best.score.overall;
+        if let Some(balanced) = self.balanced(&plain, CAUTIONS[0])? {
             best = best.or_better(self.judged(self.fitted(balanced)?)?);
         }
         // Fitting is the costly step, so the graph as it is only gets its turn if balancing is in doubt.
         if best.score.overall < start + CLEAR_GAIN {
-            best = best.or_better(self.judged(self.fitted(self.informed(plain, observed)?)?)?);
+            best = best.or_better(self.judged(self.fitted(self.informed(plain, &self.form.observed)?)?)?);
         }
-        Ok(Found { candidate: best.candidate, score: Some(best.score), score_of_minmax })
+        Ok(best)
     }
 
     /// The score of plain min/max.
@@ -126,8 +204,15 @@ impl Search<'_, '_> {
 
     fn plain(&self, form: &Form) -> Choices {
         let ranges = Ranges::new(&form.graph, &form.observed, Saturation::Exact);
-        let assignment = Rc::new(Assignment::new(&form.graph, self.overrides, &ranges, self.settings));
-        Choices { graph: form.graph.clone(), assignment, ranges, layers: Rc::default(), steps: Vec::new() }
+        let assignment = Rc::new(Assignment::new(&form.graph, self.overrides, &form.is_wide, &ranges, self.settings));
+        Choices {
+            graph: form.graph.clone(),
+            assignment,
+            ranges,
+            layers: Rc::default(),
+            steps: form.steps.clone(),
+            influence: None,
+        }
     }
 
     fn chooses_ranges(&self) -> bool {
@@ -155,6 +240,8 @@ impl Search<'_, '_> {
         let precisions = &plain.assignment.precisions;
         let is_int8 = &|node: &Node| precisions[node.id.index()] == Precision::Int8;
         self.recovery.progress.begin("balancing channels and ranges", 0);
+        let wariness = if self.recovery.has_settled_early() { WARINESS_OF_UNSEEN } else { 1.0 };
+        let caution = Caution { clipping: wariness * caution.clipping, ..caution };
         let Balance { gains, ranges } =
             Problem { graph, classes, sensitivity, is_int8, caution }.solve(self.chooses_ranges());
 
@@ -171,8 +258,10 @@ impl Search<'_, '_> {
         };
         let has_copies = reuse_dead_channels(&mut graph, &rounding, |node| is_free(node) && is_int8(node));
         let is_changed = has_copies || gains.iter().any(|&gain| gain != 1.0);
-        let steps = Vec::from_iter(is_changed.then_some(Technique::Equalization));
-        let mut choices = self.informed(Choices { graph: Rc::new(graph), steps, ..plain.clone() }, &observed)?;
+        let influence = Influence::new(sensitivity, &form.graph, |value, channel| gains[classes.of(value)[channel]]);
+        let choices = Choices { graph: Rc::new(graph), influence: Some(Rc::new(influence)), ..plain.clone() };
+        let choices = if is_changed { choices.with_step(Technique::Equalization) } else { choices };
+        let mut choices = self.informed(choices, &observed)?;
         ranges.into_iter().for_each(|(value, range)| choices.ranges.choose(value, range));
         Ok(Some(choices))
     }
@@ -240,6 +329,7 @@ impl Search<'_, '_> {
         let judge = self.recovery.judge()?;
         self.recovery.progress.begin("judging", 0);
         let candidate = self.planned(choices)?;
-        Ok(Judged { score: judge.score(&candidate.choices.graph, &candidate.plan)?, candidate })
+        let score = judge.score(&candidate.choices.graph, &candidate.plan)?;
+        Ok(Judged { score, candidate })
     }
 }

@@ -145,7 +145,7 @@ impl Streams {
             }
         }
         let is_layer = node.op.weight_axis().is_some() && inputs.len() == 1 && graph.constant(node.input(0)).is_none();
-        let fitted = if is_layer && step.weight_format.is_some() && graph.ty(node.output()).elements() > 0 {
+        let fitted = if is_layer && step.weight_format.is_some() && graph.work(node).multiply_adds > 0 {
             let rows = Rows::choose(graph, node, count, budget);
             let targets = self.run_float_layer(graph, node, &rows)?;
             let fitted = refit(graph, node, &step, &rows, &inputs[0], targets, budget);

@@ -94,6 +94,9 @@ impl FloatCopy {
             let inputs = node.inputs.iter().map(|input| copies[input]).collect_vec();
             let results = match node.op {
                 Op::Dequantize if graph.constant(inputs[0]).is_some() => inputs,
+                Op::Cast(_) if quantized.ty(node.output()).is_quantized() => {
+                    graph.add_node(Op::Cast(DType::F32), &inputs, node.trace.clone())?
+                }
                 Op::Quantize | Op::Dequantize => {
                     let copy = Op::Reshape { shape: quantized.shape(node.output()).to_vec() };
                     graph.add_node(copy, &inputs, node.trace.clone())?

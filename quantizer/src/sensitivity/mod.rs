@@ -8,6 +8,7 @@ mod channel;
 mod clipping;
 mod effects;
 mod goal;
+mod influence;
 pub(crate) mod outputs;
 
 use backward::{Activations, Backward};
@@ -15,6 +16,7 @@ use channel::Channel;
 pub(crate) use clipping::ClippingCost;
 pub use effects::effects_on_outputs;
 pub(crate) use goal::Goal;
+pub(crate) use influence::Influence;
 use itertools::Itertools;
 use quantize_engine::{Kernels, Program};
 use quantize_graph::{Graph, Result, ValueId};
@@ -27,6 +29,8 @@ use crate::{Progress, Samples};
 
 /// Each thread holds all activations of a run. There are only as many threads as fit in this, but at least one.
 const USUAL_BYTES: usize = 256 << 20;
+/// There are two all the same if they fit in this.
+const BYTES_FOR_TWO: usize = 3 << 29;
 /// A model that needs more than this for one run is not measured.
 const MOST_BYTES: usize = 4 << 30;
 
@@ -68,7 +72,8 @@ impl Sensitivity {
             backward.dead_ends().filter(|&value| goals.iter().all(|goal| goal.value != value)).collect_vec();
         goals.extend(dead_ends.into_iter().map(|value| Goal { value, signal: None, is_logits: false }));
 
-        let threads = rayon::current_num_threads().min(USUAL_BYTES / bytes.max(1)).max(1);
+        let affordable = (USUAL_BYTES / bytes.max(1)).max(if 2 * bytes <= BYTES_FOR_TWO { 2 } else { 1 });
+        let threads = rayon::current_num_threads().min(affordable);
         let mut workers = (0..threads).map(|_| (program.session(), Activations::new(graph))).collect_vec();
         let mut totals = vec![Vec::new(); graph.value_count()];
         for indices in indices.chunks(threads) {

@@ -1,6 +1,8 @@
 //! TFLite Micro and the GPU have no int64 indices, which no tensor is long enough to need, and they move no uint8.
 
-use quantize_graph::{Build, DType, Graph, Node, Op, Result, Rewrite, Tensor, TensorType, Warning};
+use quantize_graph::{
+    Build, DType, Ends, Graph, Node, Op, Port, Result, Rewrite, Tensor, TensorType, ValueId, Warning, rewrite,
+};
 
 use quantize_passes::matching::{is_reshape, require, with_operand};
 use quantize_passes::{Rules, rules};
@@ -42,10 +44,12 @@ fn search_in_int32(graph: &Graph, node: &Node) -> Rewrite {
     graph.replace(&[node], |patch| patch.add(op, &node.inputs).and_then(|found| patch.cast(found, DType::I64)))
 }
 
-/// A cast to int64 comes after a reshape, so that it meets its reader.
+/// A cast to int64 comes after a reshape, a slice or a transpose, so that it meets its reader.
 fn widen_indices_last(graph: &Graph, reshape: &Node) -> Rewrite {
-    let cast =
-        graph.producer(reshape.input(0)).filter(|cast| is_reshape(reshape) && cast.op == Op::Cast(DType::I64))?;
+    let cast = graph.producer(*reshape.inputs.first()?).filter(|cast| cast.op == Op::Cast(DType::I64))?;
+    let moves_ids = matches!(reshape.op, Op::Slice { .. } | Op::Transpose { .. })
+        && before_widening(graph, cast.output()).is_some();
+    require!(is_reshape(reshape) || moves_ids);
     graph.replace(&[reshape], |patch| {
         let reshaped = patch.add(reshape.op.clone(), &cast.inputs)?;
         patch.tracing(&cast.trace).cast(reshaped, DType::I64)
@@ -63,12 +67,56 @@ fn widen_bytes_first(graph: &Graph, cast: &Node) -> Rewrite {
     })
 }
 
+/// Token ids and masks are often int64. Where Micro only looks them up, moves them or casts them, they become int32, which
+/// is a change of the interface.
+pub fn narrow_inputs(graph: &mut Graph, target: Profile) -> Result<Option<Warning>> {
+    let is_wide = |port: &&Port| graph.ty(port.value).dtype == DType::I64;
+    let names: Vec<_> = graph.visible_inputs().iter().filter(is_wide).map(|port| port.name.clone()).collect();
+    if names.is_empty() || !target.needs_arena() {
+        return Ok(None);
+    }
+    let enter = |ends: &mut Ends, _, port: &Port| {
+        let ty = graph.ty(port.value);
+        if !names.contains(&port.name) {
+            return ends.input(port, ty.clone());
+        }
+        ends.trace = graph.users(port.value).next().map(|user| user.trace.clone()).unwrap_or_default();
+        ends.input(port, TensorType::new(DType::I32, ty.shape.clone())).and_then(|narrow| ends.cast(narrow, DType::I64))
+    };
+    *graph = graph.with_ends(enter, |_, _, output| Ok(output))?;
+    let rules = rules![gather_by_int32, widen_indices_last, cast_from_int32, compare_in_int32];
+    rewrite(graph, "narrow inputs", &rules)?;
+    Ok(Some(Warning::new(format!("{} has no int64, so these inputs are int32", target.runtime_name())).listing(names)))
+}
+
+/// What `value` was, if it is an int32 cast to int64.
+fn before_widening(graph: &Graph, value: ValueId) -> Option<ValueId> {
+    let cast = graph.producer(value).filter(|cast| cast.op == Op::Cast(DType::I64))?;
+    Some(cast.input(0)).filter(|&source| graph.ty(source).dtype == DType::I32)
+}
+
+fn cast_from_int32(graph: &Graph, cast: &Node) -> Rewrite {
+    let Op::Cast(dtype) = cast.op else { return None };
+    let narrow = before_widening(graph, cast.input(0))?;
+    graph.replace(&[cast], |patch| patch.cast(narrow, dtype))
+}
+
+/// Such as ids with that of the padding.
+fn compare_in_int32(graph: &Graph, node: &Node) -> Rewrite {
+    require!(matches!(node.op, Op::Compare(_)));
+    let (narrow, wide) = (before_widening(graph, node.input(0))?, graph.constant(node.input(1))?);
+    require!(wide.to_i64().into_iter().all(|value| i32::try_from(value).is_ok()));
+    graph.replace(&[node], |patch| {
+        let other = patch.literal(Tensor::from_i64(TensorType::new(DType::I32, wide.shape()), wide.to_i64()));
+        patch.add(node.op.clone(), &[narrow, other])
+    })
+}
+
 /// An output that is an int32 cast to int64 stays int32, which is a change of the interface.
 pub(super) fn narrow_outputs(graph: &mut Graph, target: Profile) -> Result<Option<Warning>> {
     let (mut outputs, mut changed) = (Vec::new(), Vec::new());
     for port in graph.outputs() {
-        let cast = graph.producer(port.value).filter(|cast| cast.op == Op::Cast(DType::I64));
-        let narrow = cast.map(|cast| cast.input(0)).filter(|&source| graph.ty(source).dtype == DType::I32);
+        let narrow = before_widening(graph, port.value);
         changed.extend(narrow.map(|_| port.name.clone()));
         outputs.push((port.name.clone(), narrow.unwrap_or(port.value)));
     }

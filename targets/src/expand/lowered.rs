@@ -12,6 +12,9 @@ pub(super) fn run(graph: &mut Graph, target: Profile) -> Result<()> {
     let is_missing = move |graph: &Graph, node: &Node| matches!(target.place(graph, node), Place::Missing(_));
     let mut rules =
         vec![Rule::new(convolve_for_dense).only_if(is_missing), Rule::new(quantize_by_way_of_int8).only_if(is_missing)];
+    if target.release.is_none() && !target.gpu {
+        rules.push(Rule::new(requantize_flags));
+    }
     if target.has_all_index_types() {
         rules.push(Rule::new(flatten_int16_rows));
     } else if quantize_byte_inputs(graph) {
@@ -59,6 +62,26 @@ fn convolve_for_dense(graph: &Graph, dense: &Node) -> Rewrite {
         let made =
             patch.add_typed(op, &[pixels, kernels, dense.input(2)], vec![result.with_shape([1, 1, rows, units])])?;
         patch.reshape(made[0], &result.shape)
+    })
+}
+
+/// A mask of zeros and ones need not pass through floats: as int8 with a scale of 1, it is quantized already. A cast wraps
+/// where QUANTIZE saturates, so this is only for booleans, and for integers that the samples showed to be such flags.
+fn requantize_flags(graph: &Graph, quantize: &Node) -> Rewrite {
+    const WIDEST: f32 = 4.5;
+    let ty = graph.ty(quantize.output());
+    let ((scale, _), (least, greatest)) =
+        (ty.scale_and_zero().filter(|_| quantize.op == Op::Quantize)?, ty.dtype.limits());
+    let cast = graph.producer(quantize.input(0)).filter(|cast| cast.op == Op::Cast(DType::F32))?;
+    let holds_flags = match graph.ty(cast.input(0)).dtype {
+        DType::I32 | DType::I64 => scale * (greatest - least) as f32 <= WIDEST,
+        dtype => dtype == DType::Bool,
+    };
+    require!(holds_flags && matches!(ty.dtype, DType::I8 | DType::I16));
+    graph.replace(&[cast, quantize], |patch| {
+        let bytes = TensorType::quantized(DType::I8, ty.shape.clone(), Quantization::per_tensor(1.0, 0));
+        let flags = patch.tracing(&cast.trace).add_typed(Op::Cast(DType::I8), &cast.inputs, vec![bytes])?;
+        Ok(patch.tracing(&quantize.trace).add_typed(Op::Quantize, &flags, vec![ty.clone()])?[0])
     })
 }
 

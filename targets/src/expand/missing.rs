@@ -1,7 +1,8 @@
 //! Spells out builtins that a runtime lacks.
 
 use quantize_graph::{
-    Activation, Binary, Build, Comparison, DType, Graph, Node, Op, PadMode, Reduction, Result, Rewrite, Tensor, Unary,
+    Activation, Binary, Build, Comparison, DType, Graph, Node, Op, PadMode, Patch, Reduction, Result, Rewrite, Tensor,
+    Unary, ValueId,
 };
 
 use quantize_passes::matching::{is_float, number, operand, operands, require};
@@ -23,25 +24,26 @@ pub(super) fn rules() -> Rules {
     ]
 }
 
-/// GELU is `x · sigmoid(p(x))` for an odd polynomial `p`: exactly in its tanh form, and otherwise to within 3e-5.
 fn sigmoid_for_gelu(graph: &Graph, node: &Node) -> Rewrite {
+    let Op::Unary(kind @ (Unary::Gelu | Unary::GeluTanh)) = node.op else { return None };
+    graph.replace(&[node], |patch| gelu_by_sigmoid(patch, kind, node.input(0)))
+}
+
+/// GELU is `x · sigmoid(p(x))` for an odd polynomial `p`: exactly in its tanh form, and otherwise to within 3e-5.
+pub fn gelu_by_sigmoid(patch: &mut Patch<'_>, kind: Unary, x: ValueId) -> Result<ValueId> {
     /// Past this the sigmoid is 0 or 1. Clamping there keeps every range small enough for int8.
     const LIMIT: f64 = 5.0;
     // In `u = x / LIMIT`, from the highest power down.
-    let coefficients: &[f64] = match node.op {
-        Op::Unary(Unary::Gelu) => &[-2.196_980_46, 9.251_411_64, 7.975_078_84],
-        Op::Unary(Unary::GeluTanh) => &[8.919_352_03, 7.978_845_61],
-        _ => return None,
+    let coefficients: &[f64] = match kind {
+        Unary::GeluTanh => &[8.919_352_03, 7.978_845_61],
+        _ => &[-2.196_980_46, 9.251_411_64, 7.975_078_84],
     };
-    let x = node.input(0);
-    graph.replace(&[node], |patch| {
-        let shrink = patch.number(LIMIT.recip(), x);
-        let u = patch.add(Op::Binary { kind: Binary::Mul, activation: Activation::ReluN1To1 }, &[x, shrink])?;
-        let square = patch.binary(Binary::Mul, u, u)?;
-        let sum = polynomial(patch, square, coefficients)?;
-        let gate = patch.binary(Binary::Mul, u, sum).and_then(|odd| patch.unary(Unary::Logistic, odd))?;
-        patch.binary(Binary::Mul, x, gate)
-    })
+    let shrink = patch.number(LIMIT.recip(), x);
+    let u = patch.add(Op::Binary { kind: Binary::Mul, activation: Activation::ReluN1To1 }, &[x, shrink])?;
+    let square = patch.binary(Binary::Mul, u, u)?;
+    let sum = polynomial(patch, square, coefficients)?;
+    let gate = patch.binary(Binary::Mul, u, sum).and_then(|odd| patch.unary(Unary::Logistic, odd))?;
+    patch.binary(Binary::Mul, x, gate)
 }
 
 /// Tiling an axis is broadcasting a new one before it.

@@ -12,7 +12,9 @@ mod sequences;
 use quantize_graph::{Build, Graph, Node, Op, Result, Rewrite, Rule, Warning, rewrite};
 use quantize_passes::{self as passes, axis_by_axis, require};
 
-pub use self::precision::{expand_for_precisions, innermost_run};
+pub use self::indices::narrow_inputs;
+pub use self::missing::gelu_by_sigmoid;
+pub use self::precision::{expand_for_precisions, innermost_run, scale_channels};
 pub use self::runtime_faults::avoid_runtime_faults;
 use crate::{Precisions, Profile};
 

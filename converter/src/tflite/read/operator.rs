@@ -147,13 +147,13 @@ impl Operator<'_, '_> {
     /// Adds `op` as the whole of this operator, so with the file's quantization of its results.
     pub fn emit(&mut self, op: Op, inputs: &[ValueId]) -> Result<Vec<ValueId>> {
         let types: Vec<_> = inputs.iter().map(|&input| self.builder.type_of(input)).collect();
-        if !matches!(op, Op::Quantize | Op::Dequantize) && !types.iter().any(|ty| ty.is_quantized()) {
+        let casts_to_levels = op == Op::Cast(DType::I8) && self.output_type(0)?.scale_and_zero() == Some((1.0, 0));
+        let makes_levels = op == Op::Quantize || casts_to_levels;
+        if !makes_levels && op != Op::Dequantize && !types.iter().any(|ty| ty.is_quantized()) {
             return self.builder.add_multi(op, inputs);
         }
         let mut outputs = infer(&op, &types)?;
-        for (position, output) in
-            outputs.iter_mut().enumerate().filter(|(_, ty)| ty.is_quantized() || op == Op::Quantize)
-        {
+        for (position, output) in outputs.iter_mut().enumerate().filter(|(_, ty)| ty.is_quantized() || makes_levels) {
             *output = self.output_type(position)?.with_shape(output.shape.clone());
         }
         let constant = self.builder.constant_of(inputs[0]).filter(|_| op == Op::Dequantize).cloned();

@@ -13,6 +13,7 @@ mod tails;
 
 pub(super) use indices::index_ports;
 use quantize_graph::{Activation, Binary, DType, Graph, Node, Op, Unary, ValueId};
+pub(crate) use tails::LONGEST_INT8_ROW;
 
 use crate::calibration::is_activation;
 use crate::range::Range;
@@ -127,7 +128,7 @@ fn activations_of<'g>(graph: &'g Graph, node: &'g Node) -> impl Iterator<Item = 
 }
 
 /// Whether `node` is a convolution that only scales and shifts each channel.
-fn scales_channels(graph: &Graph, node: &Node) -> bool {
+pub(crate) fn scales_channels(graph: &Graph, node: &Node) -> bool {
     matches!(node.op, Op::DepthwiseConv2d { .. }) && graph.shape(node.input(1))[1..3] == [1, 1]
 }
 

@@ -5,6 +5,7 @@ use itertools::Itertools;
 use quantize_graph::{Binary, Graph, Node, Op, PadMode, ValueId};
 
 use super::{Sparing, activations_of, is_float_constant, is_layer};
+use crate::Precision;
 use quantize_targets::masks::{LEAST_MASK, MASKED_BELOW, pads_maximum};
 
 /// A constant of this size is a sentinel, whatever it is joined to.
@@ -66,6 +67,10 @@ fn largest_joined_constant(sparing: &Sparing<'_>, node: &Node) -> f32 {
 fn swamps_operand(sparing: &Sparing<'_>, node: &Node) -> bool {
     let operands = activations_of(sparing.graph, node);
     if operands.clone().all(|operand| comes_from_layer(sparing.graph, operand)) {
+        return false;
+    }
+    // So is a transformer's stream, whose few huge values int16 is there to hold.
+    if sparing.precision(node) == Precision::Int16 && node.inputs.iter().all(|&input| sparing.depth(input) > 0) {
         return false;
     }
     let widest = match node.op {

@@ -12,7 +12,7 @@ use crate::Precision;
 const LEAST_LOG_PROBABILITY: f32 = -12.0;
 
 /// The longest rows whose even share is still two steps of int8, and eight of int16.
-const LONGEST_INT8_ROW: usize = 128;
+pub(crate) const LONGEST_INT8_ROW: usize = 128;
 const LONGEST_INT16_ROW: usize = 4096;
 
 /// Past this an even share rounds to zero in int8, and TFLite Micro's kernel aborts on it.

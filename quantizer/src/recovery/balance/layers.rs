@@ -5,6 +5,7 @@ use itertools::{Itertools, izip};
 use quantize_graph::{Node, ValueId};
 
 use super::{Problem, Pull};
+use crate::lanes::sum;
 use crate::layout::WeightLayout;
 use crate::plan::largest_magnitude;
 
@@ -72,11 +73,4 @@ impl RoundedLayer {
         let down = |channel: usize| 2.0 * noises[channel / layout.inputs] * energies[channel];
         ups.into_iter().enumerate().map(|(channel, up)| Pull { up, down: down(channel) }).collect()
     }
-}
-
-/// In several lanes, which vectorizes.
-fn sum(values: &[f32]) -> f32 {
-    let (blocks, rest) = values.as_chunks::<8>();
-    let lanes = blocks.iter().fold([0.0; 8], |sums, block| std::array::from_fn(|lane| sums[lane] + block[lane]));
-    lanes.iter().chain(rest).sum()
 }

@@ -60,7 +60,9 @@ impl Limits {
         for value in graph.value_ids().filter(|&value| is_activation(graph, value)) {
             let (limit, (bounds, ceiling)) = (&mut ranges[groups[value.index()]], reachable[value.index()]);
             let rule = graph.producer(value).map(|maker| maker.op.scale_rule(DType::I8));
-            if is_answer[value.index()] || matches!(rule, Some(ScaleRule::Fixed(..))) {
+            // Whole numbers, such as a mask's, are exact at the ends of their range.
+            let is_whole = graph.producer(value).is_some_and(|maker| matches!(maker.op, Op::Cast(_)));
+            if is_answer[value.index()] || is_whole || matches!(rule, Some(ScaleRule::Fixed(..))) {
                 *limit = None;
             }
             let bounds =

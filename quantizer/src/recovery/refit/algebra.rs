@@ -65,14 +65,28 @@ pub(super) fn solve(l: MatRef<'_, f32>, right: MatRef<'_, f32>) -> Mat<f32> {
 }
 
 /// Subtracts from every column the mean of the first `count`, and returns that mean.
-pub(super) fn centre(matrix: &mut Mat<f32>, count: usize) -> Vec<f32> {
-    let mut sums = vec![0.0f64; matrix.nrows()];
-    for column in 0..count {
-        sums.iter_mut().zip(matrix.col_as_slice(column)).for_each(|(sum, &entry)| *sum += f64::from(entry));
-    }
-    let means: Vec<_> = sums.iter().map(|sum| (sum / count as f64) as f32).collect();
-    for column in 0..matrix.ncols() {
-        matrix.col_as_slice_mut(column).iter_mut().zip(&means).for_each(|(entry, mean)| *entry -= mean);
-    }
+pub(super) fn centre(columns: &mut [f32], height: usize, count: usize) -> Vec<f32> {
+    /// So few columns add up exactly enough in float32.
+    const TOGETHER: usize = 64;
+    let add_up = |piece: &[f32]| {
+        let mut sums = vec![0.0f32; height];
+        for column in piece.chunks_exact(height) {
+            sums.iter_mut().zip(column).for_each(|(sum, entry)| *sum += entry);
+        }
+        sums
+    };
+    let pieces: Vec<_> = columns[..count * height].par_chunks(TOGETHER * height).map(add_up).collect();
+    let mean = |row: usize| (pieces.iter().map(|sums| f64::from(sums[row])).sum::<f64>() / count as f64) as f32;
+    let means: Vec<_> = (0..height).map(mean).collect();
+    columns.par_chunks_mut(TOGETHER * height).for_each(|piece| {
+        for column in piece.chunks_exact_mut(height) {
+            column.iter_mut().zip(&means).for_each(|(entry, mean)| *entry -= mean);
+        }
+    });
     means
+}
+
+/// The matrix whose columns lie one after another in `entries`.
+pub(super) fn columns(entries: &[f32], height: usize) -> MatRef<'_, f32> {
+    MatRef::from_column_major_slice(entries, height, entries.len() / height)
 }

@@ -10,13 +10,14 @@ mod algebra;
 mod rounding;
 mod rows;
 
-use algebra::{accumulate, centre, cholesky, gram, product, solve};
-use faer::{Mat, MatRef};
+use algebra::{accumulate, centre, cholesky, columns, gram, product, solve};
+use faer::{Mat, MatMut, MatRef};
 use quantize_graph::{Graph, Node, Tensor, TensorType, has_clustered_weights};
 use rayon::prelude::*;
 use rounding::round_compensating;
 pub(crate) use rows::Rows;
 
+use crate::lanes::dot;
 use crate::layout::WeightLayout;
 use crate::plan::{NodePlan, Operand};
 use crate::{Effort, Settings, Technique};
@@ -123,11 +124,11 @@ struct Problem<'a> {
     rows: &'a Rows,
     /// The float weights, with a column for each output.
     weights: Mat<f32>,
-    /// Centred, with a column for each row, as are the residuals.
-    patches: Mat<f32>,
+    /// Centred, for each row in turn, as are the residuals.
+    patches: Vec<f32>,
     mean_patch: Vec<f32>,
     /// What the float weights fall short of the targets by, on the quantized inputs.
-    residuals: Mat<f32>,
+    residuals: Vec<f32>,
     mean_residual: Vec<f32>,
 }
 
@@ -142,12 +143,13 @@ struct Block {
 
 impl<'a> Problem<'a> {
     fn new(rows: &'a Rows, inputs: &[Tensor], targets: Vec<f32>, weights: Mat<f32>, bias: &[f32]) -> Self {
-        let (mut patches, outputs) = (rows.patches(inputs), rows.layout.outputs);
-        let mut residuals =
-            Mat::from_fn(outputs, rows.count(), |output, row| targets[row * outputs + output] - bias[output]);
-        subtract_outputs(&rows.layout, &mut residuals, weights.as_ref(), patches.as_ref());
-        let (mean_patch, mean_residual) =
-            rayon::join(|| centre(&mut patches, rows.fitted), || centre(&mut residuals, rows.fitted));
+        let (mut patches, mut residuals, outputs) = (rows.patches(inputs), targets, rows.layout.outputs);
+        for row in residuals.chunks_exact_mut(outputs) {
+            row.iter_mut().zip(bias).for_each(|(target, bias)| *target -= bias);
+        }
+        subtract_outputs(&rows.layout, &mut residuals, weights.as_ref(), &patches);
+        let mean_patch = centre(&mut patches, rows.patch_size(), rows.fitted);
+        let mean_residual = centre(&mut residuals, outputs, rows.fitted);
         Self { rows, weights, patches, mean_patch, residuals, mean_residual }
     }
 
@@ -157,10 +159,11 @@ impl<'a> Problem<'a> {
             (self.weights.nrows(), self.rows.layout.outputs_per_group(), self.rows.fitted);
         let taps = self.rows.layout.taps;
         let size = unknowns.div_ceil(unknowns.div_ceil(most)).next_multiple_of(if taps <= most { taps } else { 1 });
-        let mut residuals = self.residuals.subrows(group * outputs, outputs).to_owned();
+        let all_residuals = columns(&self.residuals, self.rows.layout.outputs);
+        let mut residuals = all_residuals.subrows(group * outputs, outputs).to_owned();
         let block = |first_input: usize| {
             let size = size.min(unknowns - first_input);
-            let x = self.patches.subrows(group * unknowns + first_input, size);
+            let x = columns(&self.patches, self.rows.patch_size()).subrows(group * unknowns + first_input, size);
             let compact = (self.rows.layout.groups > 1).then(|| x.to_owned());
             let x = compact.as_ref().map_or(x, Mat::as_ref);
             let (x_fitted, x_left_out) = x.split_at_col(fitted);
@@ -168,21 +171,23 @@ impl<'a> Problem<'a> {
             let variance = ((0..size).map(|input| gram[(input, input)]).sum::<f32>() / size as f32).max(1e-30);
             let mut weights = self.weights.submatrix(first_input, group * outputs, size, outputs).to_owned();
 
-            let cross = product(x_fitted, residuals.subcols(0, fitted).transpose());
             let trial = outputs.min(TRIAL_OUTPUTS);
+            let cross_of = |first: usize, count: usize| {
+                product(x_fitted, residuals.submatrix(first, 0, count, fitted).transpose())
+            };
+            let trial_cross = cross_of(0, trial);
             let left_out = residuals.submatrix(0, fitted, trial, x_left_out.ncols());
+            let unexplained = left_out.squared_norm_l2();
             let try_damping = |damping: &f32| {
                 let l = cholesky(gram.as_ref(), damping * variance)?;
                 let mut left = left_out.to_owned();
-                accumulate(left.as_mut(), solve(l.as_ref(), cross.subcols(0, trial)).transpose(), x_left_out, -1.0);
+                accumulate(left.as_mut(), solve(l.as_ref(), trial_cross.as_ref()).transpose(), x_left_out, -1.0);
                 Some((left.squared_norm_l2(), l))
             };
             let trials: Vec<_> = DAMPINGS.par_iter().filter_map(try_damping).collect();
-            let best = trials
-                .into_iter()
-                .filter(|(error, _)| *error < left_out.squared_norm_l2())
-                .min_by(|a, b| a.0.total_cmp(&b.0));
+            let best = trials.into_iter().filter(|(error, _)| *error < unexplained).min_by(|a, b| a.0.total_cmp(&b.0));
             if let Some((_, l)) = best {
+                let cross = faer::concat![[trial_cross, cross_of(trial, outputs - trial)]];
                 let change = solve(l.as_ref(), cross.as_ref());
                 if first_input + size < unknowns {
                     accumulate(residuals.as_mut(), change.transpose(), x, -1.0);
@@ -200,18 +205,18 @@ impl<'a> Problem<'a> {
     fn judge(&self, weights: Tensor, bias: &[f32], is_refitted: bool) -> (f64, FittedLayer) {
         let (layout, fitted) = (&self.rows.layout, self.rows.fitted);
         let change = by_output(layout, &weights.to_f32()) - &self.weights;
-        let mut left = self.residuals.subcols(fitted, self.rows.count() - fitted).to_owned();
-        subtract_outputs(layout, &mut left, change.as_ref(), self.patches.subcols(fitted, self.rows.count() - fitted));
-
+        let mut left = self.residuals[fitted * layout.outputs..].to_vec();
+        subtract_outputs(layout, &mut left, change.as_ref(), &self.patches[fitted * self.rows.patch_size()..]);
         // The part of the mean that is due to the inputs is known only as well as the rows tell it.
-        let uncertainty = self.residuals.squared_norm_l2() / (self.rows.count() * fitted) as f32;
+        let uncertainty =
+            columns(&self.residuals, layout.outputs).squared_norm_l2() / (self.rows.count() * fitted) as f32;
         let trust = (1.0 - uncertainty / self.mean_residual.iter().map(|mean| mean * mean).sum::<f32>()).max(0.0);
         let corrected = |(output, bias): (usize, &f32)| {
             let patch = &self.mean_patch[layout.first_input(output) * layout.taps..];
             bias + trust * self.mean_residual[output]
                 - change.col_as_slice(output).iter().zip(patch).map(|(change, mean)| change * mean).sum::<f32>()
         };
-        let error = f64::from(left.squared_norm_l2()) / (left.nrows() * left.ncols()) as f64;
+        let error = f64::from(columns(&left, layout.outputs).squared_norm_l2()) / left.len() as f64;
         (
             if error.is_nan() { f64::INFINITY } else { error },
             FittedLayer { weights, is_refitted, bias: bias.iter().enumerate().map(corrected).collect() },
@@ -220,19 +225,18 @@ impl<'a> Problem<'a> {
 }
 
 /// Subtracts from `sums` what `weights` make of `patches`.
-fn subtract_outputs(layout: &WeightLayout, sums: &mut Mat<f32>, weights: MatRef<'_, f32>, patches: MatRef<'_, f32>) {
+fn subtract_outputs(layout: &WeightLayout, sums: &mut [f32], weights: MatRef<'_, f32>, patches: &[f32]) {
+    let (unknowns, rows) = (weights.nrows(), sums.len() / layout.outputs);
     if layout.groups == 1 {
-        return accumulate(sums.as_mut(), weights.transpose(), patches, -1.0);
+        let sums = MatMut::from_column_major_slice_mut(sums, layout.outputs, rows);
+        return accumulate(sums, weights.transpose(), columns(patches, unknowns), -1.0);
     }
-    let (unknowns, weights) = (weights.nrows(), weights.to_owned());
+    let weights: Vec<_> = weights.col_iter().flat_map(|column| column.iter().copied()).collect();
     let firsts: Vec<_> = (0..layout.outputs).map(|output| layout.first_input(output) * layout.taps).collect();
-    algebra::by_pieces(sums.as_mut(), 128, |first_row, mut sums| {
-        for row in 0..sums.ncols() {
-            let Some(patch) = patches.col(first_row + row).try_as_col_major() else { continue };
-            for (output, &first) in firsts.iter().enumerate() {
-                let terms = weights.col_as_slice(output).iter().zip(&patch.as_slice()[first..first + unknowns]);
-                sums[(output, row)] -= terms.map(|(weight, input)| weight * input).sum::<f32>();
-            }
+    let by_row = sums.par_chunks_mut(layout.outputs).zip(patches.par_chunks(unknowns * layout.groups));
+    by_row.with_min_len(64).for_each(|(sums, patch)| {
+        for ((sum, weights), &first) in sums.iter_mut().zip(weights.chunks_exact(unknowns)).zip(&firsts) {
+            *sum -= dot(weights, &patch[first..first + unknowns]);
         }
     });
 }

@@ -1,6 +1,5 @@
 //! The output pixels that a layer is fitted on, and the patches of input behind them.
 
-use faer::Mat;
 use quantize_graph::{Graph, Node, Tensor};
 use rayon::prelude::*;
 
@@ -52,29 +51,47 @@ impl Rows {
         pixels.iter().map(|pixel| &output[pixel * channels..][..channels]).collect::<Vec<_>>().concat()
     }
 
-    /// The real inputs, with a column for each row. Its entries go channel by channel, and within that tap by tap.
-    pub(super) fn patches(&self, inputs: &[Tensor]) -> Mat<f32> {
-        let (taps, channels) = (self.layout.taps, self.layout.inputs * self.layout.groups);
-        let mut patches = Mat::zeros(channels * taps, self.count());
-        let columns: Vec<_> = patches.col_iter_mut().collect();
-        columns.into_par_iter().enumerate().with_min_len(64).for_each(|(row, column)| {
-            let input = &inputs[row / self.per_sample];
-            let (scale, zero) = input.ty().scale_and_zero().map_or((1.0, 0.0), |(scale, zero)| (scale, zero as f32));
-            let Some(column) = column.try_as_col_major_mut().map(|column| column.as_slice_mut()) else { return };
-            for (tap, pixel) in self.taps[row * taps..][..taps].iter().enumerate() {
-                let Some(first) = pixel.map(|pixel| pixel as usize * channels) else { continue };
-                let entries = column[tap..].iter_mut().step_by(taps);
+    /// How many entries a patch has.
+    pub(super) fn patch_size(&self) -> usize {
+        self.layout.taps * self.layout.inputs * self.layout.groups
+    }
+
+    /// The real inputs of each row in turn. They go channel by channel, and within that tap by tap.
+    pub(super) fn patches(&self, inputs: &[Tensor]) -> Vec<f32> {
+        let mut patches = vec![0.0; self.patch_size() * self.count()];
+        let of_samples = patches.par_chunks_mut(self.patch_size() * self.per_sample).zip(inputs);
+        of_samples.zip(self.taps.par_chunks(self.layout.taps * self.per_sample)).for_each(
+            |((patches, input), taps)| {
+                let (scale, zero) =
+                    input.ty().scale_and_zero().map_or((1.0, 0.0), |(scale, zero)| (scale, zero as f32));
                 if let Some(levels) = input.values::<i8>() {
-                    entries
-                        .zip(&levels[first..])
-                        .for_each(|(entry, &level)| *entry = (f32::from(level) - zero) * scale);
+                    self.fill(patches, taps, levels, |level| (f32::from(level) - zero) * scale);
                 } else if let Some(levels) = input.values::<i16>() {
-                    entries.zip(&levels[first..]).for_each(|(entry, &level)| *entry = f32::from(level) * scale);
+                    self.fill(patches, taps, levels, |level| f32::from(level) * scale);
                 } else {
-                    entries.zip(&input.to_f32()[first..]).for_each(|(entry, value)| *entry = *value);
+                    self.fill(patches, taps, &input.to_f32(), |value| value);
+                }
+            },
+        );
+        patches
+    }
+
+    /// Those of one sample.
+    fn fill<T: Copy>(&self, patches: &mut [f32], taps: &[Option<u32>], input: &[T], real: impl Fn(T) -> f32) {
+        let (count, channels) = (self.layout.taps, self.layout.inputs * self.layout.groups);
+        for (patch, taps) in patches.chunks_exact_mut(count * channels).zip(taps.chunks_exact(count)) {
+            for (tap, pixel) in taps.iter().enumerate() {
+                let Some(pixel) = pixel.map(|pixel| &input[pixel as usize * channels..][..channels]) else { continue };
+                if count == 1 {
+                    // Unlike a stride, this vectorizes.
+                    patch.iter_mut().zip(pixel).for_each(|(entry, &element)| *entry = real(element));
+                } else {
+                    patch
+                        .chunks_exact_mut(count)
+                        .zip(pixel)
+                        .for_each(|(entries, &element)| entries[tap] = real(element));
                 }
             }
-        });
-        patches
+        }
     }
 }

@@ -4,40 +4,68 @@ use std::borrow::Cow;
 
 use itertools::Itertools;
 use quantize_engine::evaluate;
+use quantize_graph::shape::with_rank;
 use quantize_graph::{DType, Op, PadMode, Reduction, Resize, Tensor, TensorType};
 
 use super::{Adjoint, Edge, add_to, adjoint};
+use crate::lanes::sum;
 
 /// Up to here a float counts exactly.
 const MOST_ELEMENTS: usize = 1 << 24;
 
 /// For each element of a result, which element of an operand it is, counted from 1; 0 for none.
-pub(super) struct Origins(Option<Vec<u32>>);
+pub(super) enum Origins {
+    Same,
+    /// Each element of the operand is there so many times in a row, as a token's statistic is.
+    Runs(usize),
+    Listed(Vec<u32>),
+}
 
 impl Origins {
     pub fn of_broadcast(from: &[usize], to: &[usize]) -> Option<Self> {
-        if from.iter().product::<usize>() == to.iter().product::<usize>() {
-            return Some(Self(None));
+        let [read, made] = [from, to].map(|shape| shape.iter().product::<usize>());
+        let is_in_runs =
+            with_rank(from, to.len()).iter().zip(to).skip_while(|(from, to)| from == to).all(|(&from, _)| from == 1);
+        if read == made {
+            return Some(Self::Same);
+        }
+        if is_in_runs && made > 0 {
+            return Some(Self::Runs(made / read));
         }
         let op = Op::BroadcastTo { shape: to.to_vec() };
         Some(Self::read(evaluate(&op, &[&numbered(from)?], &[&TensorType::f32(to)]).ok()?.first()?))
     }
 
     fn read(numbers: &Tensor) -> Self {
-        Self(Some(numbers.to_f32().iter().map(|&number| number as u32).collect()))
+        Self::Listed(numbers.to_f32().iter().map(|&number| number as u32).collect())
     }
 
     /// The result, from the operand.
     pub fn forward<'a>(&self, operand: &'a [f32]) -> Cow<'a, [f32]> {
         let pick = |&origin: &u32| operand.get((origin as usize).wrapping_sub(1)).copied().unwrap_or(0.0);
-        self.0.as_ref().map_or(operand.into(), |origins| origins.iter().map(pick).collect())
+        match self {
+            Self::Same => operand.into(),
+            &Self::Runs(length) => {
+                let mut result = Vec::with_capacity(operand.len() * length);
+                operand.iter().for_each(|&element| result.resize(result.len() + length, element));
+                result.into()
+            }
+            Self::Listed(origins) => origins.iter().map(pick).collect(),
+        }
     }
 
     /// Adds each of `terms` to the sum at its origin.
     pub fn back(&self, terms: &[f32], sums: &mut [f32]) {
-        let Some(origins) = &self.0 else { return add_to(sums, terms) };
-        for (&origin, term) in origins.iter().zip(terms) {
-            sums.get_mut((origin as usize).wrapping_sub(1)).into_iter().for_each(|sum| *sum += term);
+        match self {
+            Self::Same => add_to(sums, terms),
+            &Self::Runs(length) => {
+                sums.iter_mut().zip(terms.chunks(length)).for_each(|(total, run)| *total += sum(run))
+            }
+            Self::Listed(origins) => {
+                for (&origin, term) in origins.iter().zip(terms) {
+                    sums.get_mut((origin as usize).wrapping_sub(1)).into_iter().for_each(|sum| *sum += term);
+                }
+            }
         }
     }
 }

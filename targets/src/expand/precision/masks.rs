@@ -3,6 +3,7 @@
 use quantize_graph::{
     Activation, Binary, Build, DType, Graph, Node, Op, Result, Rewrite, Rule, Tensor, ValueId, rewrite,
 };
+use quantize_passes::matching::{either_order, keeps_shape, number, operands, require, with_operand};
 
 use crate::masks::{LEAST_MASK, TAMED_MASK};
 
@@ -12,7 +13,7 @@ const LEAST_GAIN: f32 = 0.1;
 /// Makes the masks that only end up in softmaxes moderately negative, so that they can be integers.
 pub(super) fn tame_masks(graph: &mut Graph) -> Result<()> {
     // This also prunes, so that the next rewrite keeps the ids that the analysis goes by.
-    rewrite(graph, "precision", &[Rule::new(factor_out_mask)])?;
+    rewrite(graph, "precision", &[Rule::new(factor_out_mask), Rule::new(add_bias_apart)])?;
     let masks = Masks::of(graph);
     rewrite(graph, "precision", &[Rule::new(|graph, node| tame_mask_constant(graph, node, &masks))]).map(drop)
 }
@@ -30,6 +31,25 @@ fn factor_out_mask(graph: &Graph, sum: &Node) -> Rewrite {
     graph.replace(&[mul, sum], |patch| {
         let shifted = patch.binary_number(Binary::Sub, mul.input(indicator), 1.0)?;
         patch.binary_number(Binary::Mul, shifted, factor.into())
+    })
+}
+
+/// `x + where(open, bias, −huge)` becomes `x + bias + where(open, 0, −huge)`, since steps that span the mask would lose the bias.
+fn add_bias_apart(graph: &Graph, sum: &Node) -> Rewrite {
+    /// Beside this, float32 loses any bias too.
+    const ABSORBING: f32 = -1e9;
+    let (x, choice, open_side) = either_order(operands(sum, Binary::Add)?).into_iter().find_map(|[x, term]| {
+        let choice = graph.producer(term).filter(|maker| maker.op == Op::Select && keeps_shape(graph, sum, x))?;
+        let is_open = |&side: &usize| number(graph, choice.input(3 - side)).is_some_and(|mask| mask <= ABSORBING);
+        Some((x, choice, [1, 2].into_iter().find(is_open)?))
+    })?;
+    let bias = choice.input(open_side);
+    require!(graph.constant(bias).is_some_and(|bias| bias.splat().is_none() && bias.is_finite()));
+    graph.replace(&[choice, sum], |patch| {
+        let sides = with_operand(choice, open_side, patch.number(0.0, x));
+        let mask = patch.tracing(&choice.trace).add(Op::Select, &sides)?;
+        let biased = patch.tracing(&sum.trace).binary(Binary::Add, x, bias)?;
+        patch.binary(Binary::Add, biased, mask)
     })
 }
 

@@ -7,9 +7,11 @@ mod hard_swish;
 mod masks;
 mod roots;
 mod sums;
+mod tied;
 
-use quantize_graph::{Graph, Node, Op, Result, Rule, rewrite};
+use quantize_graph::{DType, Graph, Node, Op, Result, Rule, rewrite};
 
+pub use self::affine::scale_channels;
 pub use self::sums::innermost_run;
 use super::sequences;
 use crate::{Precision, Precisions, Profile};
@@ -39,6 +41,16 @@ pub fn expand_for_precisions(graph: &mut Graph, target: Profile, precisions: &Pr
     if precisions.usual.integer_type().is_some() {
         rules.extend([Rule::new(roots::keep_roots_real), Rule::new(affine::scale_channels_by_convolution)]);
     }
+    let is_tied_in_int8 = |graph: &Graph, gather: &Node| {
+        let has_row_scales = |layer: &&Node| {
+            (precisions.has_fine_weights)(layer)
+                && (precisions.of)(layer) == Precision::Int8
+                && target.takes_channel_scales(graph, layer, DType::I8, DType::I8)
+        };
+        tied::tied_layers(graph, gather).is_some_and(|layers| layers.iter().all(has_row_scales))
+            && (precisions.of)(gather) == Precision::Int8
+    };
+    rules.push(Rule::new(tied::share_tied_table).only_if(is_tied_in_int8));
     if !target.has_fast_hard_swish {
         rules.push(Rule::new(hard_swish::spell_out_hard_swish).unless(is_float));
     }
