@@ -1,4 +1,4 @@
-"""Measures quantize beside TFLiteConverter and ai-edge-quantizer. docs/benchmarks.md gives the method."""
+"""Measures quantize beside TFLiteConverter, ai-edge-quantizer and litert-torch, as docs/benchmarks.md says."""
 
 import argparse
 import os
@@ -8,7 +8,20 @@ import sys
 import tempfile
 from pathlib import Path
 
-from . import REPOSITORY, calibration, chart, conversion, folder, machine, models, recurrent, report, results
+from . import (
+    REPOSITORY,
+    calibration,
+    chart,
+    conversion,
+    folder,
+    latency,
+    machine,
+    models,
+    recurrent,
+    report,
+    results,
+    transformers,
+)
 from .process import Failure
 from .results import PARTS, Part
 
@@ -39,7 +52,9 @@ def note(message: str) -> None:
 def measure(arguments: argparse.Namespace, quantize: Path, cache: Path, scratch: Path) -> None:
     command, setup = shlex.join(["scripts/bench", *sys.argv[1:]]), machine.describe(quantize)
     cases = []
-    for name in dict.fromkeys(arguments.models) if {"conversion", "calibration"} & {*arguments.parts} else ():
+    for name in (
+        dict.fromkeys(arguments.models) if {"conversion", "calibration", "latency"} & {*arguments.parts} else ()
+    ):
         note(f"Preparing {name}")
         cases.append(models.prepare(name, arguments.photos, arguments.samples, cache, scratch))
 
@@ -54,6 +69,10 @@ def measure(arguments: argparse.Namespace, quantize: Path, cache: Path, scratch:
                 part.conversions.append(row)
         elif name == "calibration":
             part.calibrations = [calibration.measure(quantize, case, scratch) for case in cases]
+        elif name == "latency":
+            part.markdown = latency.measure(quantize, cases, scratch)
+        elif name == "transformers":
+            part.markdown = transformers.measure(quantize, arguments.photos, arguments.samples, cache, scratch)
         elif name == "photos":
             subjects = {each: models.prepare(each, None, 1, cache, scratch) for each in folder.SCALINGS}
             part.markdown = folder.measure(quantize, subjects, scratch)

@@ -20,7 +20,7 @@ class Case:
 
     @property
     def format(self) -> str:
-        return {".pb": "frozen graph", ".keras": "Keras", "": "SavedModel"}[self.source.suffix]
+        return {".pb": "frozen graph", ".keras": "Keras", ".pt2": "PyTorch", "": "SavedModel"}[self.source.suffix]
 
     def command(self, quantize: Path, effort: str, samples: Path, output: Path) -> Command:
         # The peers write plain int8 however poor it is, so that is what is compared.

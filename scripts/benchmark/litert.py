@@ -42,13 +42,13 @@ def sqnr(model: Path, samples: np.ndarray, expected: np.ndarray) -> float:
     return float(10 * np.log10(np.square(expected, dtype=np.float64).sum() / np.square(actual - expected).sum()))
 
 
-def latency(model: Path, sample: np.ndarray, threads: int) -> float:
+def latency(model: Path, sample: np.ndarray, threads: int, least_runs: int = LEAST_RUNS) -> float:
     """The median seconds of one inference."""
     run = Runner(model, threads)
     run(sample)
     times: list[float] = []
     end = time.perf_counter() + LEAST_SECONDS
-    while (start := time.perf_counter()) < end or len(times) < LEAST_RUNS:
+    while (start := time.perf_counter()) < end or len(times) < least_runs:
         run.interpreter.invoke()
         times.append(time.perf_counter() - start)
     return statistics.median(times)

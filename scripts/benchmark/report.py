@@ -58,7 +58,7 @@ def by_model(rows: list[Conversion]) -> dict[str, dict[str, Conversion]]:
 
 
 def tool_name(tool: str) -> str:
-    return tool if tool in PEERS else f"`{tool}`"
+    return f"`{tool}`" if tool.startswith("quantize") else tool
 
 
 def cell(row: Conversion, measure: Measure) -> str:
@@ -122,13 +122,18 @@ def loss(ours: Conversion, peers: list[Conversion], measure: Measure) -> str:
     return f"{name} {measure.show(mine)} against {best.tool}'s {measure.show(theirs)}"
 
 
+def failures(rows: list[Conversion]) -> list[str]:
+    """One block that lists them, or none."""
+    lines = [f"- {row.model}: {tool_name(row.tool)} {row.failure}" for row in rows if row.failure]
+    return ["\n".join(lines)] if lines else []
+
+
 def conversion_section(rows: list[Conversion]) -> list[str]:
-    failures = [f"- {row.model}: {tool_name(row.tool)} {row.failure}" for row in rows if row.failure]
     return [
         f"![Each tool's time and SQNR on each model]({CHART})",
         summary(rows),
         conversion_table(rows),
-        *(["\n".join(failures)] if failures else []),
+        *failures(rows),
         "### Where we lose",
         "\n".join(losses(rows)) or "On none of these models.",
     ]
