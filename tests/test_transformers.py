@@ -4,6 +4,7 @@ import functools
 import json
 
 import numpy as np
+import onnx
 import pytest
 
 from support import (
@@ -16,6 +17,7 @@ from support import (
     convert,
     onnx_graph,
     pytorch_source,
+    run,
     saved_model,
     scratch,
     undelegated_ops,
@@ -180,6 +182,58 @@ def test_a_norm_of_very_uneven_tokens_stays_in_integers(ratio, target):
     assert_matches(model, source, 28, [MICRO if target == "micro" else XNNPACK])
 
 
+@pytest.mark.parametrize("fault", ["a factor", "a token of zeros"])
+def test_a_norm_in_stages_keeps_its_gain(fault):
+    x = weights(40, 1, 32, WIDTH)
+    x[:, 0, 0] *= 30 if fault == "a factor" else 0
+    body = """s = MatMul (x, w)  q = Mul (s, s)  m = ReduceMean (q, last)  e = Add (m, epsilon)  r = Sqrt (e)
+        i = Reciprocal (r)  k = Mul (i, factor)  y = Mul (s, k)"""
+    constants = {"w": np.eye(WIDTH, dtype=np.float32), "last": np.array([-1]), "epsilon": np.float32(1e-12)}
+    source = onnx_graph(body, constants | {"factor": np.float32(1.05 if fault == "a factor" else 1)}, x=x)
+    model = convert(source, "--scheme", "int16x8", "--target", "micro", "--json")
+    assert "int16-stream" in process(model)["steps"]
+    wanted, got = source.expected["y"], run(model, source.samples, MICRO)["y"]
+    assert np.sum(got * wanted) / np.sum(wanted**2) == pytest.approx(1, abs=0.003)
+
+
+def test_neurons_that_feed_their_own_gate_are_not_split():
+    up = weights(WIDTH, 128, scale=0.1)
+    up[:, 0] *= 100
+    body = """n = LayerNormalization (x, gain)  u = MatMul (n, up)  h = Relu (u)  v = MatMul (h, gate)  g = Sigmoid (v)
+        m = Mul (h, g)  d = MatMul (m, down)  s = Add (x, d)  y = LayerNormalization (s, gain)"""
+    constants = {"up": up, "gate": weights(128, 128, scale=0.01), "down": weights(128, WIDTH, scale=0.05)}
+    source = onnx_graph(body, constants | {"gain": np.ones(WIDTH, np.float32)}, x=tokens() * np.exp(weights(16, 1)))
+    assert_matches(convert(source), source, 18, [XNNPACK])
+
+
+def test_signatures_of_several_lengths_share_their_transformed_weights():
+    body, constants = onnx_block("y", "x", -1)
+    constants |= {"heads": np.array([0, 0, 4, 16]), "joined": np.array([0, 0, WIDTH]), "mask": np.float32(0)}
+    source = onnx_graph(body, constants, x=tokens())
+    stored = onnx.load(source.path)
+    for port in stored.graph.input[0], stored.graph.output[0]:
+        port.type.tensor_type.shape.dim[1].dim_param = "length"
+    onnx.save(stored, source.path)
+    one, both = (convert(source, *INT8, "--strip-traces", "--size", sizes) for sizes in ("length=16", "length=16,8"))
+    assert TRANSFORMS <= set(process(both)["steps"])
+    assert len(both.bytes) - len(one.bytes) < 12 * WIDTH**2
+    assert_matches(both, source, GOOD_DB, [XNNPACK])
+
+
+def test_counts_far_beyond_the_samples_saturate_and_do_not_wrap():
+    body = "a = Cast <to = 1> (counts)  b = Clip (a, zero, one)  y = Mul (x, b)"
+    counts = np.random.default_rng(0).integers(0, 4, (40, 1, 6), np.int32)
+    source = onnx_graph(body, {"zero": np.float32(0), "one": np.float32(1)}, x=weights(40, 1, 6), counts=counts)
+    unseen = {"x": np.ones((1, 1, 6), np.float32), "counts": np.array([[[0, 127, 128, 256, 1000, -200]]], np.int32)}
+    assert run(convert(source), unseen)["y"].ravel() == pytest.approx([0, 1, 1, 1, 1, 0], abs=0.05)
+
+
+def test_a_rule_for_eight_bits_lets_its_layers_rise():
+    recipe = scratch("recipe.json")
+    recipe.write_text(json.dumps({"version": 1, "rules": [{"op": "FULLY_CONNECTED", "weight_bits": 8}]}))
+    assert_matches(convert(encoder(), "--recipe", recipe, "--min-sqnr", 50), encoder(), 48, [XNNPACK])
+
+
 def with_int32_inputs(source):
     return type(source)(
         source.path, {name: ids.astype(np.int32) for name, ids in source.samples.items()}, source.expected
@@ -261,9 +315,31 @@ def test_a_wholly_masked_row_still_gives_zeros(masking):
     assert_matches(model, source, FLOAT_DB)
 
 
-def test_the_nan_guard_stays_where_a_float_input_is_the_mask():
-    source = onnx_graph(f"t = MatMul (x, x)  s = Add (t, mask)  {GUARDED}", MASKS, x=(1, 8, 8), mask=(1, 8, 8))
-    assert has_guard(convert(source, "--scheme", "float32"))
+@pytest.mark.parametrize(
+    "masking",
+    [
+        "s = Add (t, mask)",
+        "m = Add (mask, mask)  s = Add (t, m)",
+        "m = Min (mask, zero)  s = Add (t, m)",
+        "m = Where (causal, mask, never)  s = Add (t, m)",
+    ],
+    ids=["added", "scaled", "capped", "chosen"],
+)
+def test_the_nan_guard_stays_where_a_float_input_is_the_mask(masking):
+    mask = np.zeros((8, 1, 8, 8), np.float32)
+    mask[:, :, 2] = -np.inf
+    constants = MASKS | {"causal": np.tri(8, dtype=bool)}
+    source = onnx_graph(f"t = MatMul (x, x)  {masking}  {GUARDED}", constants, x=weights(8, 1, 8, 8), mask=mask)
+    assert_matches(convert(source, "--scheme", "float32", data=None), source, FLOAT_DB, [XNNPACK])
+
+
+def test_a_causal_mask_still_outweighs_one_for_padding():
+    body = f"""t = MatMul (x, x)  f = Cast <to = 1> (is_padding)  m = Mul (f, lowest)  u = Add (t, m)
+        s = Where (causal, u, never)  {GUARDED}"""
+    is_padding = np.broadcast_to(np.arange(8) < 3, (8, 1, 1, 8)).astype(np.int64)
+    constants = MASKS | {"causal": np.tri(8, dtype=bool), "lowest": np.finfo(np.float32).min}
+    source = onnx_graph(body, constants, x=weights(8, 1, 8, 8), is_padding=is_padding)
+    assert_matches(convert(source, "--scheme", "float32", data=None), source, FLOAT_DB, [XNNPACK])
 
 
 @needs_pytorch

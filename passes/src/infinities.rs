@@ -100,7 +100,7 @@ fn has_constant(graph: &Graph, node: &Node, is_wanted: impl Fn(f32) -> bool) -> 
     carries_infinities(&node.op) && constants.any(|values| values.iter().copied().any(&is_wanted))
 }
 
-fn carries_infinities(op: &Op) -> bool {
+pub(super) fn carries_infinities(op: &Op) -> bool {
     let is_bounded =
         matches!(op, Op::Unary(Unary::Logistic | Unary::Tanh | Unary::Erf | Unary::Erfc | Unary::Sin | Unary::Cos));
     let is_arithmetic = matches!(op, Op::Unary(_) | Op::Binary { .. } | Op::Clamp { .. } | Op::Reduce { .. });

@@ -26,7 +26,7 @@ pub struct Selector {
 
 impl Selector {
     pub(crate) fn decides(&self) -> bool {
-        !self.is_provisional && (self.precision.is_some() || self.four_bit_weights.is_some())
+        !self.is_provisional && (self.precision.is_some() || self.four_bit_weights == Some(true))
     }
 
     pub(crate) fn raising(name: &str, precision: Precision, widens_weights: bool) -> Self {
@@ -75,7 +75,7 @@ impl<'s> Matchers<'s> {
         self.0.iter().any(|matcher| matcher.selector.range.is_some() && matcher.matches(node))
     }
 
-    /// Whether the user has said which precision, or how many bits, `node` is to have.
+    /// Whether the user has said which precision `node` is to have, or that it has four bits.
     pub fn is_decided(&self, node: &Node) -> bool {
         self.0.iter().any(|matcher| matcher.selector.decides() && matcher.covers(node))
     }

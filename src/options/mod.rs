@@ -233,7 +233,9 @@ impl Options {
         if self.max_drop.is_some_and(|points| !(points >= 0.0 && points.is_finite())) {
             return refuse("--max-drop is not a number of points, from 0 up", "try --max-drop 1");
         }
-        if matches!(scheme, Scheme::Float16 | Scheme::Float32) && self.weight_bits == Some(4) {
+        let keeps_scheme = self.rules.iter().all(|rule| rule.precision.is_none());
+        let wants_four_bits = self.weight_bits == Some(4) || (keeps_scheme && self.has_four_bit_weights());
+        if matches!(scheme, Scheme::Float16 | Scheme::Float32) && wants_four_bits {
             return refuse(&format!("--scheme {scheme} has no 4-bit weights"), "try --scheme weight-only");
         }
         if let Some(io) = self.io.filter(|io| io.integer().is_some())

@@ -75,7 +75,7 @@ impl<'a> Checker<'a> {
     pub fn raising(&self, aim: Aim, runs: &[usize]) -> Result<Raising<'a>> {
         let samples = self.samples.filter(|_| self.joined.fitted_samples().is_some()).ok_or_else(|| {
             let option = if aim == Aim::Accepted { "--max-drop or a metric" } else { "--min-sqnr" };
-            Error::data(format!("{option} needs samples to measure on"))
+            Error::data(format!("{option} needs samples as --data, to fit and measure on"))
                 .help("give a few hundred typical inputs with --data")
         })?;
         Ok(Raising { aim, samples, indices: some_of(runs, MOST_JUDGED_RUNS) })

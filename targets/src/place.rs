@@ -137,9 +137,11 @@ fn micro_fault(graph: &Graph, node: &Node, target: Profile) -> Option<&'static s
 fn npu_fault(graph: &Graph, node: &Node, npu: Npu) -> Option<&'static str> {
     let (output, data) = (graph.ty(node.output()), data(graph, node));
     let is_of_ids = npu == Npu::U85 && data.dtype == DType::I32;
-    let reads_ids = |user: &Node| matches!(user.op, Op::Cast(_) | Op::Gather { .. });
+    let clamps = |node: &Node| matches!(node.op, Op::Binary { kind: Binary::Maximum | Binary::Minimum, .. });
+    let reads_ids = |user: &Node| matches!(user.op, Op::Cast(_) | Op::Gather { .. }) || clamps(user);
     match node.op {
         Op::Cast(DType::I8 | DType::Bool) if is_of_ids => None,
+        Op::Binary { .. } if is_of_ids && clamps(node) => None,
         Op::Reshape { .. } if is_of_ids && graph.sole_user(node.output()).is_some_and(reads_ids) => None,
         _ if !data.is_quantized() || output.dtype.is_float() => Some("the NPU computes only on quantized tensors"),
         Op::Reshape { .. } if output.rank() == 0 => Some("the NPU cannot reshape to a scalar"),

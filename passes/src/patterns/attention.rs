@@ -5,7 +5,7 @@
 use quantize_graph::{Binary, Build, Comparison, Graph, Node, Op, Reduction, Rewrite, Tensor, Unary, ValueId};
 
 use crate::Rules;
-use crate::infinities::{makers, may_be_infinite};
+use crate::infinities::{carries_infinities, is_near_constant, makers, may_be_infinite};
 use crate::matching::{either_order, keeps_shape, number, operands, require};
 
 pub(super) fn rules() -> Rules {
@@ -105,18 +105,27 @@ fn tests_for_masked_rows(graph: &Graph, test: ValueId, scores: ValueId) -> bool 
     false
 }
 
-/// Whether nothing near `scores` makes infinities, and no input is added to them that may hold some.
+/// Whether nothing near `scores` makes infinities, and no input reaches them that may hold some.
 fn is_finite(graph: &Graph, scores: ValueId) -> bool {
-    let adds_input = |node: &&Node| {
-        matches!(node.op, Op::Binary { kind: Binary::Add | Binary::Sub, .. })
-            && node.inputs.iter().any(|&term| is_float_input(graph, term))
+    let passes_input_on = |node: &&Node| {
+        carries_infinities(&node.op) && node.inputs.iter().any(|&operand| is_float_input(graph, operand))
     };
-    !may_be_infinite(graph, scores) && !makers(graph, scores).iter().any(adds_input)
+    !may_be_infinite(graph, scores)
+        && !is_float_input(graph, scores)
+        && !makers(graph, scores).iter().any(passes_input_on)
+}
+
+/// Whether the least float, in the place of −∞, is sure to be far under all of `scores`. Another mask would tie with it.
+fn is_moderate(graph: &Graph, scores: ValueId) -> bool {
+    let is_huge = |number: f32| number.abs() > 1e30;
+    match graph.constant(scores) {
+        Some(constant) => constant.is_finite() && !constant.to_f32().iter().copied().any(is_huge),
+        None => is_finite(graph, scores) && !is_near_constant(graph, scores, is_huge),
+    }
 }
 
 fn is_float_input(graph: &Graph, value: ValueId) -> bool {
-    let is_cast = |node: &&Node| matches!(node.op, Op::Cast(_));
-    graph.constant(value).is_none() && graph.is_moved_input(value) && !makers(graph, value).iter().any(is_cast)
+    graph.ty(value).dtype.is_float() && graph.constant(value).is_none() && graph.producer(value).is_none()
 }
 
 /// As a causal mask is.
@@ -145,7 +154,7 @@ impl<'g> Masking<'g> {
         let maker = graph.producer(scores)?;
         let Some(terms) = operands(maker, Binary::Add) else { return Self::by_choice(graph, scores) };
         either_order(terms).into_iter().find_map(|[rest, mask]| {
-            require!(is_finite(graph, rest) && !is_float_input(graph, rest));
+            require!(is_moderate(graph, rest));
             Some(Self { sum: Some((maker, rest)), ..Self::by_choice(graph, mask)? })
         })
     }
@@ -155,7 +164,7 @@ impl<'g> Masking<'g> {
         let masked_side =
             [1, 2].into_iter().find(|&side| number(graph, choice.input(side)) == Some(f32::NEG_INFINITY))?;
         let open = choice.input(3 - masked_side);
-        require!(graph.constant(open).map_or(is_finite(graph, open), |constant| constant.is_finite()));
+        require!(is_moderate(graph, open));
         require!(graph.ty(choice.input(masked_side)).elements() == 1);
         Some(Self { sum: None, choice, masked_side })
     }

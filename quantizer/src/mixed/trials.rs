@@ -9,7 +9,7 @@ use super::path::Move;
 use super::{Aim, Test};
 use crate::measure::{RUINED_BELOW, decibels, noise_share};
 use crate::recovery::{Candidate, Found, Judge, Recovery, Score};
-use crate::{Raised, Settings};
+use crate::{Raised, Selector, Settings};
 
 /// Figures that differ by less are as good as each other.
 const SAME_FIGURE: f64 = 3.0;
@@ -108,7 +108,7 @@ impl Trials<'_, '_> {
             found = self.after(enough)?;
         }
         if !bar.is_met_by(&found) {
-            check_reached(&found, bar.sqnr)?;
+            check_reached(&found, bar.sqnr, self.referee.settings)?;
             if !found.passes_test {
                 return Ok(found);
             }
@@ -190,7 +190,7 @@ impl Trials<'_, '_> {
     }
 }
 
-fn check_reached(closest: &Trial, wanted: f64) -> Result<()> {
+fn check_reached(closest: &Trial, wanted: f64, settings: &Settings) -> Result<()> {
     let outputs = closest.candidate.choices.graph.outputs().iter().zip(&closest.score.outputs);
     let Some((port, &reached)) = outputs.min_by(|a, b| a.1.total_cmp(b.1)).filter(|(_, reached)| **reached < wanted)
     else {
@@ -200,6 +200,10 @@ fn check_reached(closest: &Trial, wanted: f64) -> Result<()> {
         "{wanted} dB is out of reach: the best is {reached:.1} dB for output {}, with every layer as precise as the target allows",
         port.name
     );
-    let help = format!("ask for --min-sqnr {} or less, or choose another --target or --io", (reached - 0.5).floor());
+    let otherwise = match settings.selectors.iter().any(Selector::decides) {
+        true => "leave out the rules that keep layers from rising",
+        false => "choose another --target or --io",
+    };
+    let help = format!("ask for --min-sqnr {} or less, or {otherwise}", (reached - 0.5).floor());
     Err(Error::new(ErrorKind::Accuracy, message).help(help))
 }

@@ -55,6 +55,12 @@ pub(crate) struct Choices {
 }
 
 impl Choices {
+    /// `nodes` are of the form that it was made from, to which recovery adds ops.
+    fn has_floats_among(&self, form: &Form, nodes: &[&Node]) -> bool {
+        let own = |node: &&Node| self.graph.producer(self.graph.counterpart(&form.graph, node.output())?);
+        nodes.iter().filter_map(own).any(|node| self.assignment.precisions[node.id.index()].integer_type().is_none())
+    }
+
     fn with_step(mut self, step: Technique) -> Self {
         if !self.steps.contains(&step) {
             self.steps.push(step);
@@ -133,8 +139,7 @@ impl Search<'_, '_> {
         if norms.is_empty() {
             return self.improved(minmax);
         }
-        let precisions = &minmax.candidate.choices.assignment.precisions;
-        let has_float_norms = norms.iter().any(|node| precisions[node.id.index()].integer_type().is_none());
+        let has_float_norms = minmax.candidate.choices.has_floats_among(self.form, &norms);
         let is_promising = !has_float_norms && minmax.score.lowest_figure() >= RUINED_BELOW;
         let mut own = if is_promising { self.improved(minmax)? } else { minmax };
         if is_promising && (own.score.lowest_figure() >= AMPLE_FIGURE || self.settings.scheme != Scheme::Int8) {
@@ -151,7 +156,9 @@ impl Search<'_, '_> {
         }
         // Floats are what the scheme is to do without, and int16 is only slower.
         let held = own.score.lowest_figure();
-        let needed = if has_float_norms { AMPLE_FIGURE.min(held - CLEAR_GAIN) } else { held + CLEAR_GAIN };
+        let spares_floats =
+            has_float_norms && !wide.candidate.choices.has_floats_among(form, &form.free_norm_nodes(self.settings));
+        let needed = if spares_floats { AMPLE_FIGURE.min(held - CLEAR_GAIN) } else { held + CLEAR_GAIN };
         Ok(if offered >= needed { wide } else { own })
     }
 

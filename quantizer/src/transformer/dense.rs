@@ -21,9 +21,9 @@ impl<'g> Dense<'g> {
         Some(Self { node, weights: weights.values()?, bias, inputs: weights.shape()[1] })
     }
 
-    /// Weights that other layers read too would be stored twice.
+    /// Weights that other layers read too would be stored twice. The same layer in other signatures is changed alike.
     pub fn unshared(graph: &'g Graph, node: &'g Node) -> Option<Self> {
-        Self::of(graph, node).filter(|_| graph.same_layer_in_each_signature(node).is_some_and(|same| same.len() == 1))
+        Self::of(graph, node).filter(|_| graph.same_layer_in_each_signature(node).is_some())
     }
 
     pub fn row(&self, output: usize) -> &'g [f32] {

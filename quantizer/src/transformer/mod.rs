@@ -50,7 +50,9 @@ impl Respelling<'_> {
             if settings.allows(technique) && rewrite(graph, "transformer", &rules)? && !steps.contains(&technique) {
                 steps.push(technique);
             }
-            Ok(())
+            // Each signature has made the same new weights.
+            let has_signatures = graph.outputs().iter().any(|port| graph.signature_of(port.value) > 0);
+            if has_signatures { quantize_passes::finish(graph) } else { Ok(()) }
         };
 
         let extremes = observed.by_identity(self.graph);
@@ -60,7 +62,9 @@ impl Respelling<'_> {
         if settings.scheme.precision() != Precision::Int8 {
             return Ok((graph, steps));
         }
-        let splitting = Rule::new(|graph: &Graph, node: &Node| neurons::split_off_hottest(graph, node, &seen, is_free));
+        let peaks = Survey::from_calibration(self.graph, observed);
+        let splitting =
+            Rule::new(|graph: &Graph, node: &Node| neurons::split_off_hottest(graph, node, &peaks, is_free));
         apply(&mut graph, Technique::HotNeurons, vec![splitting])?;
 
         let survey = Survey::new(&graph, self.samples, self.indices)?;

@@ -10,8 +10,9 @@ use quantize_graph::{Activation, Binary, Build, Graph, Node, Op, Patch, Result, 
 use quantize_passes::require;
 use quantize_targets::gelu_by_sigmoid;
 
+use super::IsFree;
 use super::dense::Dense;
-use super::{IsFree, Seen};
+use super::survey::Survey;
 
 pub(super) const MOST_HOT: usize = 32;
 /// A path of so many neurons is a whole number of vectors.
@@ -35,7 +36,9 @@ impl<'g> FeedForward<'g> {
         block.include(graph, down.input(0), MOST_OPS)?;
         let is_inside = |user: &Node| user.id == down.id || block.hidden.iter().any(|node| node.id == user.id);
         let stays_inside = |node: &&Node| !graph.is_output(node.output()) && graph.users(node.output()).all(is_inside);
-        block.hidden.iter().all(stays_inside).then_some(block)
+        let reads_neurons =
+            |node: &&Node| node.op.weight_axis().is_some() && graph.producer(node.input(0)).is_some_and(is_inside);
+        (block.hidden.iter().all(stays_inside) && !block.hidden.iter().any(reads_neurons)).then_some(block)
     }
 
     fn include(&mut self, graph: &'g Graph, value: ValueId, reach: usize) -> Option<()> {
@@ -101,14 +104,14 @@ impl<'g> FeedForward<'g> {
     }
 }
 
-pub(super) fn split_off_hottest(graph: &Graph, down: &Node, seen: Seen<'_>, is_free: IsFree<'_>) -> Rewrite {
+pub(super) fn split_off_hottest(graph: &Graph, down: &Node, survey: &Survey, is_free: IsFree<'_>) -> Rewrite {
     require!(down.op.activation() == Some(Activation::None));
     let block = FeedForward::ending_in(graph, down).filter(|it| it.hidden.iter().all(|node| is_free(graph, node)))?;
     // Two layers in a row have no neurons between them.
     let is_linear =
         |node: &&Node| node.op.only_moves() || node.op == Op::FullyConnected { activation: Activation::None };
     require!(!block.hidden.iter().all(is_linear));
-    let hidden = seen(graph, down.input(0))?;
+    let hidden = survey.of(graph, down.input(0))?;
     let peaks = hidden.min.iter().zip(&hidden.max).map(|(min, max)| max.max(-min)).collect_vec();
     let effects = peaks.iter().zip(block.down.column_peaks()).map(|(peak, weight)| peak * weight).collect_vec();
     let hot = hottest(&peaks, &effects)?;

@@ -29,6 +29,8 @@ pub(super) struct Norm<'g> {
     radicand: ValueId,
     epsilon: f32,
     factor: ValueId,
+    /// A number that the inverse root is multiplied by.
+    gain: f32,
 }
 
 impl<'g> Norm<'g> {
@@ -49,8 +51,9 @@ impl<'g> Norm<'g> {
         );
         let mut walk = Upstream::default();
         let mut root = behind_reshapes(graph, factor, &mut walk)?;
-        if let Some([unscaled, _]) = operands(root, Binary::Mul).filter(|&[_, by]| number(graph, by).is_some()) {
-            root = behind_reshapes(graph, unscaled, &mut walk)?;
+        let mut gain = 1.0;
+        if let Some([unscaled, by]) = operands(root, Binary::Mul) {
+            (root, gain) = (behind_reshapes(graph, unscaled, &mut walk)?, number(graph, by)?);
         }
         let radicand = operand(root, Unary::Rsqrt)?;
         let sum = behind_reshapes(graph, radicand, &mut walk)?;
@@ -68,7 +71,7 @@ impl<'g> Norm<'g> {
 
         let nodes = walk.ending_in(product);
         let averaging = nodes[1..].iter().copied().take_while(|node| node.id != sum.id).collect();
-        Some(Self { nodes, x, averaging, radicand, epsilon, factor })
+        Some(Self { nodes, x, averaging, radicand, epsilon, factor, gain })
     }
 
     /// `rsqrt(mean(x²) + epsilon)`.
@@ -107,7 +110,7 @@ pub(super) fn normalize_in_stages(graph: &Graph, product: &Node, seen: Seen<'_>,
     let norm = Norm::ending_in(graph, product).filter(|norm| norm.nodes.iter().all(|node| is_free(graph, node)))?;
     let radicands = seen(graph, norm.radicand)?.range();
     let (mut least, mut greatest) = (f64::from(radicands.min), f64::from(radicands.max));
-    let (mut epsilon, mut gain, mut floors) = (f64::from(norm.epsilon), 1.0, Vec::new());
+    let (mut epsilon, mut gain, mut floors) = (f64::from(norm.epsilon), f64::from(norm.gain), Vec::new());
     let is_wide = |least: f64, greatest: f64| greatest > f64::from(NARROW) * least;
     require!(is_wide(least, greatest));
     while is_wide(least, greatest) && floors.len() < MOST_EARLY_STAGES {
@@ -118,7 +121,9 @@ pub(super) fn normalize_in_stages(graph: &Graph, product: &Node, seen: Seen<'_>,
         floors.push(floor);
     }
     if is_wide(least, greatest) {
-        epsilon = epsilon.max(greatest / f64::from(NARROW));
+        // As for a token of zeros. The stages have brought all that int16 resolves near the greatest variance.
+        let raised = epsilon.max(greatest / f64::from(NARROW));
+        (epsilon, gain) = (raised, gain * (1.0 + (raised - epsilon) / greatest).sqrt());
     }
 
     graph.replace(&norm.nodes, |patch| {
@@ -128,7 +133,7 @@ pub(super) fn normalize_in_stages(graph: &Graph, product: &Node, seen: Seen<'_>,
             x = patch.tracing(&product.trace).binary(Binary::Mul, x, factor)?;
         }
         let mut factor = norm.add_factor(patch, x, epsilon as f32)?;
-        if gain > 1.0 + 1e-6 {
+        if (gain - 1.0).abs() > 1e-6 {
             factor = patch.binary_number(Binary::Mul, factor, gain)?;
         }
         patch.tracing(&product.trace).add(product.op.clone(), &[x, factor])

@@ -5,15 +5,16 @@ use std::collections::HashMap;
 use itertools::{Itertools, izip};
 use quantize_engine::vector::channel_min_max;
 use quantize_engine::{Kernels, Program, Session};
-use quantize_graph::{Graph, Identity, Result, ValueId};
+use quantize_graph::{Graph, Identity, Node, Result, ValueId};
 use rayon::prelude::*;
 
 use crate::Samples;
-use crate::calibration::is_activation;
+use crate::calibration::{Observed, is_activation};
 
-/// By identity, so a tensor that a transform adds has none.
+/// By identity, so a tensor that a transform adds has none. A layer has the same in all signatures.
 pub(super) struct Survey(HashMap<Identity, Channels>);
 
+#[derive(Clone)]
 pub(super) struct Channels {
     pub means: Vec<f32>,
     pub min: Vec<f32>,
@@ -40,10 +41,32 @@ impl Survey {
         };
         let program = Program::new(graph, Kernels::Reference)?;
         let runs: Vec<_> = indices.par_iter().map_init(|| program.session(), look).collect::<Result<_>>()?;
-        let by_value = runs.into_iter().flatten().into_group_map().into_iter().sorted_by_key(|(value, _)| *value);
-        let named =
-            by_value.filter_map(|(value, runs)| Some((graph.identity(value)?.clone(), Channels::pooled(runs)?)));
-        Ok(Self(named.collect()))
+        let by_value = runs.into_iter().flatten().into_group_map();
+        let mut survey = HashMap::new();
+        for layer in graph.nodes().filter(|node| node.op.weight_axis().is_some()) {
+            let same = graph.same_layer_in_each_signature(layer).unwrap_or_else(|| vec![layer]);
+            for end in [|layer: &Node| layer.input(0), Node::output] {
+                let runs = same.iter().filter_map(|layer| by_value.get(&end(layer))).flatten().cloned().collect();
+                survey.extend(graph.identity(end(layer)).cloned().zip(Channels::pooled(runs)));
+            }
+        }
+        Ok(Self(survey))
+    }
+
+    /// The extremes that calibration saw of each layer's input, on more samples than a survey takes.
+    pub fn from_calibration(graph: &Graph, observed: &Observed) -> Self {
+        let mut survey = HashMap::new();
+        for layer in graph.nodes().filter(|node| node.op.weight_axis().is_some()) {
+            let same = graph.same_layer_in_each_signature(layer).unwrap_or_else(|| vec![layer]);
+            let extremes = |layer: &&Node| {
+                let seen = observed.of(layer.input(0))?;
+                Some(Channels { means: Vec::new(), min: seen.min.clone(), max: seen.max.clone() })
+            };
+            survey.extend(
+                graph.identity(layer.input(0)).cloned().zip(Channels::pooled(same.iter().map(extremes).collect())),
+            );
+        }
+        Self(survey)
     }
 
     /// Absent too if it held a value that is not finite.

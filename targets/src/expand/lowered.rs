@@ -2,8 +2,8 @@
 
 use crate::{Place, Profile};
 use quantize_graph::{
-    Build, DType, Graph, Node, Op, Padding, Patch, Quantization, Result, Rewrite, Rule, Tensor, TensorType, ValueId,
-    Window, rewrite,
+    Binary, Build, DType, Graph, Node, Op, Padding, Patch, Quantization, Result, Rewrite, Rule, Tensor, TensorType,
+    ValueId, Window, rewrite,
 };
 
 use quantize_passes::matching::{is_reshape, require, with_operand};
@@ -66,7 +66,7 @@ fn convolve_for_dense(graph: &Graph, dense: &Node) -> Rewrite {
 }
 
 /// A mask of zeros and ones need not pass through floats: as int8 with a scale of 1, it is quantized already. A cast wraps
-/// where QUANTIZE saturates, so this is only for booleans, and for integers that the samples showed to be such flags.
+/// where QUANTIZE saturates, so integers are clamped first.
 fn requantize_flags(graph: &Graph, quantize: &Node) -> Rewrite {
     const WIDEST: f32 = 4.5;
     let ty = graph.ty(quantize.output());
@@ -80,7 +80,12 @@ fn requantize_flags(graph: &Graph, quantize: &Node) -> Rewrite {
     require!(holds_flags && matches!(ty.dtype, DType::I8 | DType::I16));
     graph.replace(&[cast, quantize], |patch| {
         let bytes = TensorType::quantized(DType::I8, ty.shape.clone(), Quantization::per_tensor(1.0, 0));
-        let flags = patch.tracing(&cast.trace).add_typed(Op::Cast(DType::I8), &cast.inputs, vec![bytes])?;
+        let mut flags = cast.input(0);
+        if graph.ty(flags).dtype != DType::Bool {
+            flags = patch.tracing(&cast.trace).binary_number(Binary::Maximum, flags, i8::MIN.into())?;
+            flags = patch.binary_number(Binary::Minimum, flags, i8::MAX.into())?;
+        }
+        let flags = patch.tracing(&cast.trace).add_typed(Op::Cast(DType::I8), &[flags], vec![bytes])?;
         Ok(patch.tracing(&quantize.trace).add_typed(Op::Quantize, &flags, vec![ty.clone()])?[0])
     })
 }
