@@ -10,12 +10,15 @@ from pathlib import Path
 import numpy as np
 import onnx
 
+import random_llama
 import small_models
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 SEEDS = REPOSITORY / "fuzz/seeds"
 CLASSIFIER = """<ir_version: 10, opset_import: ["" : 21]> model (float[1, 3] x) => (float[1, 2] y)
     <float[3, 2] w = {1, -1, 0.5, 2, -2, 0.25}> { scores = MatMul (x, w)  y = Softmax (scores) }"""
+LLAMA = {"model_type": "llama", "vocab_size": 8, "hidden_size": 4, "intermediate_size": 8, "num_hidden_layers": 1}
+LLAMA |= {"num_attention_heads": 2, "num_key_value_heads": 1, "max_position_embeddings": 8, "tie_word_embeddings": True}
 CORPORA = {
     "checkpoint": "saved_model/variables/variables.index",
     "csv": "*samples.csv",
@@ -24,11 +27,13 @@ CORPORA = {
     "keras_archive": "model.keras",
     "keras_config": "unpacked/config.json",
     "labels": "*labels.*",
+    "language_config": "language/config.json",
     "npy": "*samples.np?",
     "onnx": "*.onnx",
     "pt2_archive": "model.pt2",
     "pt2_program": "unpacked/*/models/model.json",
     "recipe": "*recipe.json",
+    "safetensors": "language/model.safetensors",
     "statistics": "shard-0.json",
     "text_format": "model.pbtxt",
     "tflite": "*.tflite",
@@ -69,6 +74,7 @@ def main() -> None:
     for archive in ("model.keras", "model.pt2"):
         shutil.unpack_archive(SEEDS / archive, SEEDS / "unpacked", "zip")
     onnx.save(onnx.parser.parse_model(CLASSIFIER), SEEDS / "classifier.onnx")
+    random_llama.write(SEEDS / "language", LLAMA)
     write_samples()
     write_products(Path(sys.argv[1]).resolve())
     for target, pattern in CORPORA.items():

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::pipeline::{Opened, Signatures};
 use crate::samples::ImageLayout;
-use crate::{Job, Model, Warning};
+use crate::{Job, Model, Warning, language};
 
 /// A model's interface, ops and costs. It displays as the summary that `quantize inspect` prints.
 ///
@@ -137,6 +137,9 @@ impl CarriedState {
 }
 
 pub(crate) fn inspect(job: &Job) -> Result<Inspection> {
+    if language::is_language_model(&job.model) {
+        return language::inspect(job);
+    }
     let mut warnings = Vec::new();
     let mut signatures = Signatures::of(job, None)?.open_all(|fault| {
         warnings.push(fault.into());

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use quantize_graph::Result;
 
+use crate::language::is_language_model;
 use crate::progress::Watcher;
 use crate::{
     Conversion, Data, Error, Inspection, Kernels, Metric, Model, Options, Outputs, Progress, Refusal, Report, Shard,
@@ -127,6 +128,9 @@ impl Job {
         // As much as a main thread has: parsers recurse, within their limits.
         const STACK_BYTES: usize = 8 << 20;
         let job = self.clone().options(self.options.resolved().map_err(Error)?);
+        if !is_language_model(&job.model) {
+            job.options.check_for_graph().map_err(Error)?;
+        }
         let pool = rayon::ThreadPoolBuilder::new().num_threads(job.options.threads.unwrap_or(0));
         let pool = pool.stack_size(STACK_BYTES).build().map_err(|error| {
             Error(quantize_graph::Error::io(format!("cannot start threads: {error}")).help("use fewer, with --threads"))

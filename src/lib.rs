@@ -29,6 +29,7 @@ mod error;
 mod files;
 mod inspect;
 mod job;
+mod language;
 mod metric;
 mod model;
 #[cfg(feature = "onnx-check")]
@@ -57,8 +58,8 @@ pub use options::{
 pub use pipeline::{Conversion, Refusal};
 pub use progress::Progress;
 pub use report::{
-    ClassAccuracy, Flip, Histogram, Layer, LayerSource, Limit, Microcontroller, OutputError, Process, RaisedLayer,
-    Report,
+    ClassAccuracy, Flip, HeldOutText, Histogram, Language, Layer, LayerSource, Limit, Microcontroller, OutputError,
+    Process, RaisedLayer, Report,
 };
 pub use run::Outputs;
 pub use samples::{Array, Binding, Data, Number};

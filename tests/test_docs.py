@@ -25,9 +25,10 @@ from support import (
     tf,
     weights,
 )
+from support.language import copy_of, text_file
 
 PAGES = [*REPOSITORY.glob("README.md"), *sorted(REPOSITORY.glob("docs/*.md"))]
-PYTORCH_PAGE = REPOSITORY / "docs/pytorch.md"
+PYTORCH_PAGE, LANGUAGE_PAGE = REPOSITORY / "docs/pytorch.md", REPOSITORY / "docs/language-models.md"
 BLOCK = re.compile(r"^```(sh|python|json)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 OUR_PROGRAM = re.compile(r"^(cargo run --release --|target/release/quantize|quantize) ")
 IMAGE = (1, None, None, 3)
@@ -116,7 +117,9 @@ def test_the_pytorch_examples_run(stand_ins, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if any(examples(page)) and page != PYTORCH_PAGE], ids=lambda page: page.name
+    "page",
+    [page for page in PAGES if any(examples(page)) and page not in (PYTORCH_PAGE, LANGUAGE_PAGE)],
+    ids=lambda page: page.name,
 )
 def test_the_examples_run(page, stand_ins, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(stand_ins, tmp_path / "examples", symlinks=True))
@@ -128,6 +131,14 @@ def test_the_examples_run(page, stand_ins, tmp_path, monkeypatch):
             (tmp_path / "examples/recipe.json").write_text(code)
         else:
             subprocess.run(code, shell=True, check=True, env=os.environ | {"QUANTIZE": str(BINARY)})
+
+
+@pytest.mark.pytorch
+def test_the_language_examples_run(tmp_path, monkeypatch):
+    folder = scratch("examples")
+    shutil.copytree(copy_of("llama", max_position_embeddings=1024), folder / "SmolLM2-135M-Instruct")
+    shutil.copy(text_file(), folder / "text.txt")
+    test_the_examples_run(LANGUAGE_PAGE, folder, tmp_path, monkeypatch)
 
 
 @pytest.mark.mediapipe

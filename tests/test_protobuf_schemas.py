@@ -9,7 +9,8 @@ from google.protobuf.descriptor_pb2 import FieldDescriptorProto
 
 from support import REPOSITORY
 
-FILES = sorted((REPOSITORY / "schemas/proto").rglob("*.proto"))
+# LiteRT-LM itself reads what its schema makes, in the tests of language models.
+FILES = sorted(path for path in (REPOSITORY / "schemas/proto").rglob("*.proto") if path.stem != "litert_lm")
 BLOCK = re.compile(r"(message|enum|oneof) (\w+) \{")
 FIELD = re.compile(r"(?:(optional|repeated) )?(map<.*>|[\w.]+) (\w+) = (\d+)(?: \[packed = true\])?;")
 VALUE = re.compile(r"(\w+) = (\d+);")

@@ -29,11 +29,12 @@ def convert(
 
     Args:
         model: the path of a SavedModel, frozen graph, or `.pt2`, `.tflite`, Keras or ONNX file; such a file's bytes; a
-            Keras model; an `ExportedProgram`; or a `torch.nn.Module`, which is exported with the first sample.
+            Keras model; an `ExportedProgram`; a `torch.nn.Module`, which is exported with the first sample; or the
+            Hugging Face folder of a language model.
         data: samples in the source model's layout. A path; an array, whose first axis counts samples; a dict of
             those by input name; any iterable of those, such as a `DataLoader` or a `tf.data.Dataset`; or a
             `representative_dataset` function as written for `TFLiteConverter`.
-            An array is anything with `__array__`.
+            An array is anything with `__array__`. A language model takes a path, or strings.
         validation: samples in any of those forms that are never fitted. They give the figures and the verdict, and
             `labels` then belongs to them.
         stats: saved calibration, in place of `data` or beside it.

@@ -10,7 +10,7 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from . import _keras, _native, _pytorch
+from . import _keras, _native, _pytorch, _text
 from ._errors import ModelError, OptionsError, QuantizeWarning
 from ._files import write
 from ._options import Path, to_json
@@ -76,6 +76,10 @@ def start(
             )
         json = to_json(options)
         _native.Job.check_options(json)
+        if _text.is_language_model(model):
+            folder = stack.enter_context(tempfile.TemporaryDirectory())
+            data = _text.as_files(data, os.path.join(folder, "data.txt"))
+            validation = _text.as_files(validation, os.path.join(folder, "validation.txt"))
         reader = SampleReader(options.get("samples") or None, options.get("signature"), bar)
         if data is not None:
             reader.read(data)

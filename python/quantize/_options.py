@@ -30,6 +30,7 @@ class ReadOptions(TypedDict, total=False):
     size: str | Sequence[str] | Mapping[str, int | Sequence[int]]
     resizable: str | Sequence[str]
     signature: str | Sequence[str] | None
+    context: int | None
     debug_info: Path | None
     channels_last: bool
     raw_input: bool

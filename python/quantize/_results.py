@@ -80,6 +80,7 @@ class Report(_Facts):
         outputs: by name, each output's `sqnr` and `judged_sqnr` in dB, and `max_error`; for class scores also
             `top1_agreement` and, with labels, `source_accuracy` and `converted_accuracy`. Empty without samples.
         checked_indices: the places, among the given samples, of those behind these figures.
+        language: of a language model, its `context` and its perplexity on `held_out` text.
         limits: those that the options set, each with its `measure`, its `least` value and whether it `holds`.
         layers: each layer's source names, precision, range and error, in execution order.
         advice: what to try next.
@@ -91,6 +92,7 @@ class Report(_Facts):
     checked_samples: int
     checked_indices: list[int]
     outputs: dict[str, Figures]
+    language: Figures | None
     limits: list[Figures]
     layers: list[Figures]
     advice: list[str]
@@ -141,7 +143,10 @@ class Result:
         return self._native.recipe()
 
     def save(self, path: Path) -> None:
-        """Writes the model whole or not at all, and never over an input. A `.cc` or `.h` path gets a C array."""
+        """Writes the model whole or not at all, and never over an input.
+
+        A `.cc` or `.h` path gets a C array, and a `.litertlm` a language model's bundle.
+        """
         write(lambda: self._native.save(path), [path])
 
     def __repr__(self) -> str:

@@ -12,18 +12,23 @@ pub fn texts(warnings: &[Warning]) -> Vec<String> {
     warnings.iter().map(ToString::to_string).collect()
 }
 
+/// What a [`Conversion`] is pickled as.
+type Parts<'a> = (&'a [u8], String, &'a str, Option<&'a [u8]>);
+
 #[pyclass(frozen, module = "quantize._native")]
 pub struct Conversion(pub quantize::Conversion);
 
 #[pymethods]
 impl Conversion {
     #[new]
-    fn new(model: &[u8], report: &str, recipe: String) -> Result<Self> {
-        Ok(Self(quantize::Conversion::from_parts(model.to_vec(), read_report(report)?, recipe)))
+    #[pyo3(signature = (model, report, recipe, bundle_opening = None))]
+    fn new(model: &[u8], report: &str, recipe: String, bundle_opening: Option<&[u8]>) -> Result<Self> {
+        let opening = bundle_opening.map(<[u8]>::to_vec);
+        Ok(Self(quantize::Conversion::from_parts(model.to_vec(), read_report(report)?, recipe, opening)))
     }
 
-    fn __getnewargs__(&self) -> Result<(&[u8], String, &str)> {
-        Ok((self.model(), self.report()?, self.recipe()))
+    fn __getnewargs__(&self) -> Result<Parts<'_>> {
+        Ok((self.model(), self.report()?, self.recipe(), self.0.bundle_opening()))
     }
 
     fn model(&self) -> &[u8] {

@@ -8,7 +8,7 @@ pub(crate) fn sum(values: &[f32]) -> f32 {
 
 /// Four lanes suit the nine weights of a usual kernel.
 #[inline(always)]
-pub(crate) fn dot(a: &[f32], b: &[f32]) -> f32 {
+pub fn dot(a: &[f32], b: &[f32]) -> f32 {
     let ((a_blocks, a_rest), (b_blocks, b_rest)) = (a.as_chunks::<4>(), b.as_chunks::<4>());
     let blocks = a_blocks.iter().zip(b_blocks);
     let lanes = blocks.fold([0.0; 4], |sums, (a, b)| std::array::from_fn(|lane| sums[lane] + a[lane] * b[lane]));

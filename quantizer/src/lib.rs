@@ -5,6 +5,7 @@
 //!
 //! Internal to `quantize`: this API changes without notice.
 
+pub mod algebra;
 mod calibration;
 mod cost;
 mod lanes;
@@ -27,18 +28,21 @@ mod transformer;
 
 pub use calibration::{Histogram, Statistics, TensorStatistics, calibrate, check_input_scale};
 pub use cost::is_quick;
+pub use lanes::dot;
 pub use measure::{
-    BEST_DECIBELS, Fault, Figure, Measure, RUINED_BELOW, Reading, given_picks, is_probability, joined_parts,
+    BEST_DECIBELS, Fault, Figure, Measure, RUINED_BELOW, Reading, decibels, given_picks, is_probability, joined_parts,
 };
 pub use mixed::{Aim, Raising};
 pub use partition::{Partition, count_copies};
 pub use plan::states::{LikelyState, likely_states};
+pub use plan::{largest_magnitude, nearest};
 use quantize_graph::{Graph, Warning};
 pub use quantize_targets::Precision;
 pub use quantizer::Quantizer;
 pub use ranges::telling_ranges;
+pub use recovery::round_compensating;
 pub use samples::{Progress, Samples, Silent, some_of, spread};
-pub use selectors::Selector;
+pub use selectors::{Ruling, Selector};
 pub use sensitivity::effects_on_outputs;
 pub use settings::{Effort, Method, Scheme, Settings, Technique};
 pub use transformer::block_nodes;

@@ -35,6 +35,23 @@ impl Selector {
     }
 }
 
+/// What selectors have set for one node.
+#[derive(Clone, Copy)]
+pub struct Ruling {
+    pub precision: Option<Precision>,
+    pub four_bit_weights: Option<bool>,
+}
+
+impl Ruling {
+    /// With what it leaves open taken from `other`.
+    pub fn or(self, other: Self) -> Self {
+        Self {
+            precision: self.precision.or(other.precision),
+            four_bit_weights: self.four_bit_weights.or(other.four_bit_weights),
+        }
+    }
+}
+
 /// Selectors, with their names read against those of one model.
 pub(crate) struct Matchers<'s>(Vec<Matcher<'s>>);
 

@@ -4,7 +4,7 @@ use quantize_graph::{DType, Graph, Result, Warning};
 use quantize_targets::{self as targets, Precision, Precisions, Profile};
 
 use crate::Raised;
-use crate::selectors::{Matchers, Selector};
+use crate::selectors::{Matchers, Ruling, Selector};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Scheme {
@@ -47,6 +47,7 @@ pub enum Technique {
     /// These two build on the int16 stream.
     HotNeurons,
     AttentionBalance,
+    Rotation,
 }
 
 impl Technique {
@@ -59,6 +60,7 @@ impl Technique {
             Self::Int16Stream => "int16-stream",
             Self::HotNeurons => "hot-neurons",
             Self::AttentionBalance => "attention-balance",
+            Self::Rotation => "rotation",
         }
     }
 }
@@ -169,14 +171,23 @@ impl Settings {
         self.wants_recovery() && (self.needs_ranges() || self.effort == Effort::Best || !graph.is_large())
     }
 
-    pub(crate) fn allows(&self, technique: Technique) -> bool {
+    /// What the selectors say of each node. It is an error if one matches nothing.
+    pub fn rulings(&self, graph: &Graph) -> Result<Vec<Ruling>> {
+        let matchers = Matchers::new(&self.selectors, graph);
+        matchers.check(graph, || Ok(graph.clone()))?;
+        let ruling =
+            |node| Ruling { precision: matchers.precision_of(node), four_bit_weights: matchers.has_four_bits(node) };
+        Ok(graph.nodes().map(ruling).collect())
+    }
+
+    pub fn allows(&self, technique: Technique) -> bool {
         !self.without.contains(&technique)
     }
 }
 
 impl Scheme {
     /// The precision of layers that no selector singles out.
-    pub(crate) fn precision(self) -> Precision {
+    pub fn precision(self) -> Precision {
         match self {
             Self::Int8 => Precision::Int8,
             Self::Int16x8 => Precision::Int16,

@@ -7,7 +7,7 @@ use std::path::Path;
 pub fn generate(out_dir: &Path) -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=flatbuffers");
     let mut schemas = Vec::new();
-    for name in ["tflite.fbs", "debug_metadata.fbs", "model_metadata.fbs"] {
+    for name in ["tflite.fbs", "debug_metadata.fbs", "model_metadata.fbs", "bundle.fbs"] {
         let schema = out_dir.join(name);
         fs::write(&schema, with_positional_tags(&fs::read_to_string(Path::new("flatbuffers").join(name))?))?;
         schemas.push(schema);

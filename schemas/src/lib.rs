@@ -2,7 +2,7 @@
 
 pub mod builtin;
 
-pub use flatbuffers::{debug_metadata, model_metadata, tflite};
+pub use flatbuffers::{bundle, debug_metadata, model_metadata, tflite};
 
 // The generated writers fill uninitialized buffers.
 #[allow(unsafe_code, warnings, clippy::all, clippy::undocumented_unsafe_blocks)]
@@ -12,6 +12,10 @@ mod flatbuffers {
 
 /// The protobuf schemas as an encoded `FileDescriptorSet`, for reading the text format.
 pub const PROTOBUF_DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+
+pub mod litert_lm {
+    include!(concat!(env!("OUT_DIR"), "/litert_lm.rs"));
+}
 
 pub mod onnx {
     include!(concat!(env!("OUT_DIR"), "/onnx.rs"));

@@ -14,6 +14,7 @@ from . import (
     chart,
     conversion,
     folder,
+    language,
     latency,
     machine,
     models,
@@ -73,6 +74,8 @@ def measure(arguments: argparse.Namespace, quantize: Path, cache: Path, scratch:
             part.markdown = latency.measure(quantize, cases, scratch)
         elif name == "transformers":
             part.markdown = transformers.measure(quantize, arguments.photos, arguments.samples, cache, scratch)
+        elif name == "language":
+            part.markdown = language.measure(quantize, scratch)
         elif name == "photos":
             subjects = {each: models.prepare(each, None, 1, cache, scratch) for each in folder.SCALINGS}
             part.markdown = folder.measure(quantize, subjects, scratch)

@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-PARTS = ("conversion", "calibration", "latency", "transformers", "photos", "recurrent", "scale")
+PARTS = ("conversion", "calibration", "latency", "transformers", "language", "photos", "recurrent", "scale")
 EFFORTS = {"fast": "quantize --effort fast", "balanced": "quantize", "best": "quantize --effort best"}
 TFLITE_CONVERTER, AI_EDGE_QUANTIZER = PEERS = ("TFLiteConverter", "ai-edge-quantizer")
 LITERT_TORCH = "litert-torch"

@@ -25,7 +25,7 @@ Examples:
 pub(super) struct Arguments {
     #[command(subcommand)]
     pub command: Option<Command>,
-    /// A SavedModel folder, a frozen graph, or a .pt2, .tflite, .keras, .h5 or .onnx file
+    /// A SavedModel, a language model's Hugging Face folder, a frozen graph, or a .pt2, .tflite, .keras, .h5 or .onnx file
     #[arg(required = true)]
     pub model: Option<PathBuf>,
     #[command(flatten)]
@@ -37,7 +37,8 @@ pub(super) struct Arguments {
 /// The files that a conversion writes.
 #[derive(Args)]
 pub(super) struct Products {
-    /// The .tflite to write, a .cc for a C array and its header, or a .h for both in one (default: STEM_SCHEME.tflite)
+    /// The .tflite to write, a .cc for a C array and its header, a .h for both in one, or a .litertlm for a language
+    /// model with its tokenizer (default: STEM_SCHEME.tflite, or STEM_SCHEME.litertlm)
     #[arg(short, long, value_name = "OUT")]
     pub out: Option<PathBuf>,
     /// Write a page that shows what the conversion cost in accuracy, and where

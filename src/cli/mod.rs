@@ -15,6 +15,7 @@ use serde_json::json;
 use terminal::Terminal;
 
 use crate::files::check_destinations;
+use crate::language::{check_bundle, is_language_model};
 use crate::pipeline::ModelFiles;
 use crate::report::table;
 use crate::{Job, Kernels, Model, Scheme, Shard, Statistics, Warning};
@@ -75,9 +76,12 @@ fn begin(voice: Voice, destinations: &[&Path], inputs: &[PathBuf]) -> Result<Arc
 
 fn convert(model: &Path, Products { out, report, save_recipe }: Products, common: &Common) -> Outcome {
     let job = open(model, common)?;
-    let scheme = job.options.resolved().map_err(crate::Error)?.scheme();
-    let out = out.unwrap_or_else(|| default_name(model, scheme));
+    let scheme = job.options.resolved().map_err(crate::Error)?.scheme;
+    let out = out.unwrap_or_else(|| default_name(model, scheme, is_language_model(&job.model)));
     let model_files = ModelFiles::at(&out).map_err(crate::Error)?;
+    if let ModelFiles::Bundle(_) = model_files {
+        check_bundle(&job).map_err(crate::Error)?;
+    }
     let mut destinations = model_files.paths();
     destinations.extend(report.as_deref().into_iter().chain(save_recipe.as_deref()));
     let terminal = begin(common.voice, &destinations, &job.inputs())?;
@@ -94,7 +98,10 @@ fn convert(model: &Path, Products { out, report, save_recipe }: Products, common
         }
     };
     conversion.report.converted.path = Some(out.display().to_string());
-    let mut contents = model_files.contents(conversion.model()).map_err(crate::Error)?;
+    if let (ModelFiles::Bundle(_), Some(opening)) = (&model_files, conversion.bundle_opening()) {
+        conversion.report.converted.bytes += opening.len() as u64;
+    }
+    let mut contents = model_files.contents(&conversion).map_err(crate::Error)?;
     contents.extend(report.iter().map(|_| conversion.report.to_html().into_bytes().into()));
     contents.extend(save_recipe.iter().map(|_| conversion.recipe().as_bytes().into()));
     let files: Vec<(&Path, &[u8])> = destinations.into_iter().zip(contents.iter().map(AsRef::as_ref)).collect();
@@ -102,13 +109,14 @@ fn convert(model: &Path, Products { out, report, save_recipe }: Products, common
     write_all(&files, || terminal.conclude(report, report, &report.warnings)).map_err(crate::Error)
 }
 
-/// `STEM_SCHEME.tflite`, in the current folder.
-fn default_name(model: &Path, scheme: Scheme) -> PathBuf {
+/// `STEM_SCHEME.tflite` or `STEM_SCHEME.litertlm`, in the current folder.
+fn default_name(model: &Path, scheme: Option<Scheme>, is_language_model: bool) -> PathBuf {
     let whole = if model.ends_with("saved_model.pb") { model.with_file_name(".") } else { model.to_owned() };
     let folder = whole.canonicalize().ok().filter(|path| path.is_dir());
     let stem = folder.as_deref().map_or(model.file_stem(), Path::file_name);
     let mut name = stem.unwrap_or("model".as_ref()).to_owned();
-    name.push(format!("_{scheme}.tflite"));
+    let (usual, extension) = if is_language_model { (Scheme::Dynamic, "litertlm") } else { (Scheme::Int8, "tflite") };
+    name.push(format!("_{}.{extension}", scheme.unwrap_or(usual)));
     name.into()
 }
 

@@ -82,6 +82,8 @@ choice! {
         HotNeurons "hot-neurons",
         /// Even out the channels of queries, keys and values
         AttentionBalance "attention-balance",
+        /// Spread the outliers of a language model's layers with a Hadamard matrix
+        Rotation "rotation",
     }
 }
 

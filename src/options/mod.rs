@@ -2,6 +2,7 @@
 
 mod choices;
 mod input;
+mod language;
 mod recipe;
 mod rules;
 mod sizes;
@@ -88,6 +89,9 @@ pub struct Options {
     #[arg(long, value_name = "KEY", action = clap::ArgAction::Append, help_heading = MODEL)]
     #[serde(deserialize_with = "signature_keys")]
     pub signature: Option<String>,
+    /// How many tokens a language model's cache holds (default: 2048, or as many as it was made for)
+    #[arg(long, value_name = "N", help_heading = MODEL)]
+    pub context: Option<usize>,
     /// A GraphDebugInfo, in binary or text, that is not in its usual place
     #[arg(long, value_name = "FILE", help_heading = MODEL)]
     pub debug_info: Option<PathBuf>,
@@ -108,7 +112,7 @@ pub struct Options {
     #[arg(long, value_name = "[NAME=]PATH", help_heading = QUANTIZATION)]
     #[serde(deserialize_with = "one_or_many")]
     pub validation: Vec<PathBuf>,
-    /// What to quantize, and how far (default: int8, but dynamic for a transformer on LiteRT)
+    /// What to quantize, and how far (default: int8, but dynamic for a transformer on LiteRT, and for a language model)
     #[arg(long, help_heading = QUANTIZATION)]
     pub scheme: Option<Scheme>,
     /// Bits of each weight (default: 8)
@@ -220,12 +224,9 @@ impl Options {
         if self.block_size.is_some() && self.per_tensor {
             return refuse("--block-size and --per-tensor contradict each other", "leave one out");
         }
-        let has_only_integer_layers = matches!(scheme, Scheme::Int8 | Scheme::Int16x8) && self.rules.is_empty();
-        if self.block_size.is_some() && (!self.has_four_bit_weights() || has_only_integer_layers) {
-            return refuse(
-                "--block-size needs 4-bit weights and float activations",
-                "add --weight-bits 4 --scheme dynamic",
-            );
+        self.check_blocks(self.scheme)?;
+        if self.context.is_some_and(|tokens| tokens < 2) {
+            return refuse("--context must be at least 2", "try --context 1024");
         }
         if self.min_sqnr.is_some_and(|decibels| !decibels.is_finite()) {
             return refuse("--min-sqnr is not a number of decibels", "try --min-sqnr 20");
@@ -250,12 +251,22 @@ impl Options {
         self.rules.iter().try_for_each(Rule::check)
     }
 
+    /// Without a `scheme`, it is the model that decides which that is.
+    fn check_blocks(&self, scheme: Option<Scheme>) -> Result<()> {
+        let has_only_integer_layers = matches!(scheme, Some(Scheme::Int8 | Scheme::Int16x8)) && self.rules.is_empty();
+        if self.block_size.is_some() && (!self.has_four_bit_weights() || has_only_integer_layers) {
+            return Err(Error::options("--block-size needs 4-bit weights and float activations")
+                .help("add --weight-bits 4 --scheme dynamic"));
+        }
+        Ok(())
+    }
+
     pub(crate) fn scheme(&self) -> Scheme {
         self.scheme.unwrap_or(Scheme::Int8)
     }
 
     /// Whether any layer is to have them.
-    fn has_four_bit_weights(&self) -> bool {
+    pub(crate) fn has_four_bit_weights(&self) -> bool {
         self.weight_bits == Some(4) || self.rules.iter().any(|rule| rule.weight_bits == Some(4))
     }
 

@@ -89,7 +89,7 @@ fn explain(error: &serde_json::Error) -> Error {
 }
 
 /// The options that are set.
-fn to_object(options: &Options) -> Object {
+pub(super) fn to_object(options: &Options) -> Object {
     // By way of text, where an f32 keeps its shortest spelling.
     let text = serde_json::to_string(options).expect("options without paths are plain data");
     let mut object: Object = serde_json::from_str(&text).expect("options are an object");

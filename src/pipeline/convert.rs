@@ -11,7 +11,7 @@ use super::transformers::with_dynamic_blocks;
 use super::write::{Written, write};
 use super::{Conversion, Joined, Refusal, refusal};
 use crate::report::{Basis, Process, RaisedLayer, poor_accuracy};
-use crate::{Job, Microcontroller, Options, Report, Rule, Statistics};
+use crate::{Job, Microcontroller, Options, Report, Rule, Statistics, language};
 
 /// One quantized model, from its making to its check.
 struct Attempt {
@@ -27,6 +27,9 @@ struct Attempt {
 const ACCURATE: f64 = 20.0;
 
 pub(crate) fn convert(job: &Job) -> Result<Result<Conversion, Refusal>> {
+    if language::is_language_model(&job.model) {
+        return language::convert(job);
+    }
     let start = Instant::now();
     let saved = job.options.stats.as_ref().map(Statistics::open).transpose().map_err(|error| error.0)?;
     let statistics = job.statistics.as_deref().or(saved.as_ref()).filter(|_| job.options.needs_ranges());
@@ -96,7 +99,7 @@ fn quantize_and_check(
         return Ok(Err(Refusal { error, report: Box::new(report) }));
     }
     let recipe = replay(options, &quantized, &report).to_recipe();
-    Ok(Ok(Conversion { report, model: written.bytes, recipe, inputs: job.inputs() }))
+    Ok(Ok(Conversion { bundle_opening: None, report, model: written.bytes, recipe, inputs: job.inputs() }))
 }
 
 /// The model that the options ask for or, if that is ruined and may be mended, the mended one.

@@ -28,3 +28,4 @@ pub(crate) use model_files::ModelFiles;
 pub(crate) use notices::unmeasured_notices;
 pub(crate) use signatures::{Opened, Signatures};
 pub(crate) use simplify::Loaded;
+pub(crate) use write::unreadable;

@@ -7,8 +7,10 @@ use std::path::{Path, PathBuf};
 use quantize_graph::{Error, Result};
 use quantize_targets::CArray;
 
+use super::Conversion;
 use crate::error::cannot_read;
 use crate::files::open_text;
+use crate::language::no_bundle;
 
 pub(crate) enum ModelFiles {
     Flatbuffer(PathBuf),
@@ -19,6 +21,8 @@ pub(crate) enum ModelFiles {
     },
     /// A C array in a header.
     Header(PathBuf),
+    /// For LiteRT-LM.
+    Bundle(PathBuf),
 }
 
 impl ModelFiles {
@@ -32,22 +36,27 @@ impl ModelFiles {
                 Ok(Self::Source { source: path.to_owned(), header })
             }
             Some("h" | "hh" | "hpp") => check_is_ours(path).map(|()| Self::Header(path.to_owned())),
+            Some("litertlm") => Ok(Self::Bundle(path.to_owned())),
             _ => Ok(Self::Flatbuffer(path.to_owned())),
         }
     }
 
     pub fn paths(&self) -> Vec<&Path> {
         match self {
-            Self::Flatbuffer(path) | Self::Header(path) => vec![path],
+            Self::Flatbuffer(path) | Self::Header(path) | Self::Bundle(path) => vec![path],
             Self::Source { source, header } => vec![source, header],
         }
     }
 
     /// What each of [`Self::paths`] is to hold.
-    pub fn contents<'m>(&self, model: &'m [u8]) -> Result<Vec<Cow<'m, [u8]>>> {
+    pub fn contents<'m>(&self, conversion: &'m Conversion) -> Result<Vec<Cow<'m, [u8]>>> {
+        let model = conversion.model();
         let array = CArray::new(&self.paths()[0].file_stem().unwrap_or_default().to_string_lossy(), model);
         let texts = match self {
             Self::Flatbuffer(_) => return Ok(vec![model.into()]),
+            Self::Bundle(_) => {
+                return Ok(vec![[conversion.bundle_opening().ok_or_else(no_bundle)?, model].concat().into()]);
+            }
             Self::Source { header, .. } => vec![array.source(&file_name(header))?, array.header()],
             Self::Header(_) => vec![array.whole_header()],
         };

@@ -74,7 +74,7 @@ fn read(file: &Model, signature: &Module, sized: &Graph) -> Result<Module> {
     file.import_with(&Options { signature: Some(key.to_owned()), input, ..Options::default() }, base)
 }
 
-fn unreadable(error: Error) -> Error {
+pub(crate) fn unreadable(error: Error) -> Error {
     Error {
         details: error.details,
         ..Error::internal(format!("the converted model does not read back: {}", error.message))

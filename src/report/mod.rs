@@ -3,6 +3,7 @@
 mod classes;
 mod evidence;
 mod html;
+mod language;
 mod layers;
 mod limits;
 mod microcontroller;
@@ -17,6 +18,7 @@ mod verdict;
 
 pub use classes::{ClassAccuracy, Flip};
 pub(crate) use evidence::MOST_JUDGED_RUNS;
+pub use language::{HeldOutText, Language};
 pub use layers::{Histogram, Layer, LayerSource};
 pub use limits::Limit;
 pub(crate) use limits::needs_labels;
@@ -55,6 +57,9 @@ pub struct Report {
     pub labelled_samples: usize,
     /// Each output's error, in the source's order. Empty without samples.
     pub outputs: Vec<OutputError>,
+    /// Absent unless the source is a language model.
+    #[serde(default)]
+    pub language: Option<Language>,
     /// The limits that the user set with `max_drop` or a metric, and in a comparison with `min_sqnr`.
     #[serde(default)]
     pub limits: Vec<Limit>,
@@ -155,6 +160,7 @@ impl Report {
             judged_samples: 0,
             labelled_samples: 0,
             outputs: Vec::new(),
+            language: None,
             limits: Vec::new(),
             layers: Vec::new(),
             advice: Vec::new(),

@@ -156,6 +156,21 @@ impl Report {
         }
     }
 
+    fn interface(&self) -> String {
+        let Inspection { inputs, outputs, signatures, .. } = &self.converted;
+        if let Some(language) = &self.language {
+            let keys = signatures.iter().map(|signature| &signature.key).join(", ");
+            return format!("Signatures {keys}, with a cache of {}\n", counted(language.context, "token"));
+        }
+        let (feeds, gets) = (table(inputs.iter().map(port_row)), table(outputs.iter().map(port_row)));
+        let mut text = format!("The app feeds\n{feeds}The app gets\n{gets}");
+        if self.converted.has_several_shapes() {
+            let rows = signatures.iter().map(|signature| vec![signature.key.clone(), signature.takes()]);
+            text += &format!("Signatures\n{}", table(rows));
+        }
+        text
+    }
+
     fn summary(&self) -> String {
         let Self { source, converted, process, .. } = self;
         let row = |model: &Inspection, kind: String| {
@@ -165,6 +180,7 @@ impl Report {
         let mut rows = [row(source, source.format.clone()), row(converted, kind)];
         rows[1].push(format!("{:.0}% of the size", 100.0 * converted.bytes as f64 / source.bytes.max(1) as f64));
         let mut text = match process {
+            Some(process) if self.language.is_some() => format!("Converted in {:.2} s\n", process.seconds),
             Some(process) => format!(
                 "Converted in {:.2} s, with {} fused or removed\n",
                 process.seconds,
@@ -181,12 +197,7 @@ impl Report {
                 }
                 (None, None) => {}
             }
-            text += &format!("The app feeds\n{}", table(converted.inputs.iter().map(port_row)));
-            text += &format!("The app gets\n{}", table(converted.outputs.iter().map(port_row)));
-            if converted.has_several_shapes() {
-                let rows = converted.signatures.iter().map(|signature| vec![signature.key.clone(), signature.takes()]);
-                text += &format!("Signatures\n{}", table(rows));
-            }
+            text += &self.interface();
             if !source.states.is_empty() {
                 text += &format!(
                     "State, with which the error was measured over whole streams\n{}",
@@ -216,6 +227,9 @@ impl Report {
         let limits =
             self.limits.iter().map(|it| format!("{} the limit: {}\n", verdict(it.holds), printable(&it.describe())));
         let limits: String = limits.collect();
+        if let Some(language) = &self.language {
+            return text + &language.summary() + &limits;
+        }
         if self.outputs.is_empty() {
             return text + &limits + "Not checked: give samples with --data to measure the error\n";
         }

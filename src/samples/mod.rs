@@ -127,6 +127,10 @@ impl Data {
         self.sources.is_empty()
     }
 
+    pub(crate) fn has_arrays(&self) -> bool {
+        self.sources.iter().any(|(_, source)| matches!(source, Source::Array(_)))
+    }
+
     pub(crate) fn paths(&self) -> impl Iterator<Item = &PathBuf> {
         let all = [self].into_iter().chain(self.of_signatures.iter().map(|(_, data)| data));
         all.flat_map(|data| &data.sources)

@@ -16,9 +16,12 @@ pub enum Format {
     Keras,
     Onnx,
     PyTorch,
+    /// A Hugging Face folder. It becomes no graph, and has a crate of its own.
+    LanguageModel,
 }
 
-const FORMATS: &str = "give a SavedModel folder, a frozen graph, or a .pt2, .tflite, .keras, .h5 or .onnx file";
+const FORMATS: &str =
+    "give a SavedModel or Hugging Face folder, a frozen graph, or a .pt2, .tflite, .keras, .h5 or .onnx file";
 
 impl Format {
     pub fn of(source: &ModelSource) -> Result<Self> {
@@ -30,8 +33,12 @@ impl Format {
                 Ok(Self::SavedModel)
             } else if has("config.json") && has("model.weights.h5") {
                 Ok(Self::Keras)
+            } else if has("config.json") {
+                Ok(Self::LanguageModel)
+            } else if has("adapter_config.json") {
+                refuse("an adapter, not a whole model", "merge it with merge_and_unload, and save the result")
             } else {
-                refuse("a folder with no saved_model.pb in it", FORMATS)
+                refuse("a folder with no saved_model.pb or config.json in it", FORMATS)
             };
         }
         let head = &bytes[..bytes.len().min(4096)];
@@ -43,6 +50,12 @@ impl Format {
             ([b'P', b'K', 3, 4, ..], _) if torch::is_own_archive(source)? => Ok(Self::PyTorch),
             ([b'P', b'K', 3, 4, ..] | [0x89, b'H', b'D', b'F', ..], _) => Ok(Self::Keras),
             ([0x1f, 0x8b, ..], _) => refuse("a gzip archive", "unpack it, and give the model inside"),
+            _ if head.starts_with(b"LITERTLM") => {
+                refuse("a LiteRT-LM bundle", "give the model alone, which an output named .tflite is")
+            }
+            ([_, _, _, _, 0, 0, 0, 0, b'{', b'"', ..] | [b'{', ..], _) if is_beside_config(source) => {
+                refuse("one file of a Hugging Face model", "give the folder that it is in")
+            }
             ([_, _, _, _, 0, 0, 0, 0, b'{', b'"', ..], _) => Err(torch::needs_export(&name, "a safetensors file")),
             (_, Some(text)) if text.starts_with("version https://git-lfs") => {
                 refuse("a Git LFS pointer, not the model itself", "fetch the model with `git lfs pull`")
@@ -56,6 +69,12 @@ impl Format {
             (_, None) => protobuf_format(bytes).map_or_else(|| refuse("not a model in a known format", FORMATS), Ok),
         }
     }
+}
+
+fn is_beside_config(source: &ModelSource) -> bool {
+    source
+        .folder()
+        .is_some_and(|folder| folder.join("config.json").is_file() && !folder.join("model.weights.h5").exists())
 }
 
 /// `head` as text, allowing for a character that was cut short at its end.
@@ -100,6 +119,7 @@ impl fmt::Display for Format {
             Self::Keras => "Keras",
             Self::Onnx => "ONNX",
             Self::PyTorch => "PyTorch",
+            Self::LanguageModel => "Hugging Face",
         })
     }
 }

@@ -48,6 +48,10 @@ pub fn import(source: &ModelSource, options: &ImportOptions<'_>) -> Result<Modul
         Format::Keras => keras::import(source, options),
         Format::Onnx => onnx::import(source, options),
         Format::PyTorch => torch::import(source, options),
+        Format::LanguageModel => Err(Error::unsupported("a Hugging Face folder can only be converted or inspected")
+            .help(
+                "convert it with --data or --validation to measure it, or with --scheme float32 to get a .tflite of it",
+            )),
     };
     let import = |options: &ImportOptions<'_>| {
         let options = options.afresh();

@@ -129,7 +129,7 @@ impl Measure {
 }
 
 /// The ratio of two sums of squares.
-pub(crate) fn decibels(signal: f64, noise: f64) -> f64 {
+pub fn decibels(signal: f64, noise: f64) -> f64 {
     if noise == 0.0 { BEST_DECIBELS } else { (10.0 * (signal / noise).log10()).clamp(-BEST_DECIBELS, BEST_DECIBELS) }
 }
 

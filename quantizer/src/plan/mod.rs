@@ -17,8 +17,9 @@ use quantize_engine::Kernels;
 use quantize_graph::{DType, Graph, Node, Op, Result, Tensor, TensorType, ValueId, Warning, lstm};
 use quantize_targets::WORTH_SHRINKING;
 use rayon::prelude::*;
+pub(crate) use weights::WeightFormat;
 use weights::quantize_bias;
-pub(crate) use weights::{WeightFormat, largest_magnitude, nearest};
+pub use weights::{largest_magnitude, nearest};
 
 use crate::ranges::Ranges;
 use crate::{Precision, Settings};

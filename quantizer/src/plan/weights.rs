@@ -248,7 +248,8 @@ pub(super) fn halved(constant: &Tensor) -> Tensor {
 }
 
 /// The nearest integer to a small number, ties to even. Unlike `round`, it vectorizes on every CPU.
-pub(crate) fn nearest(value: f32) -> f32 {
+#[inline]
+pub fn nearest(value: f32) -> f32 {
     (value + ROUNDING_SHIFT) - ROUNDING_SHIFT
 }
 
@@ -258,7 +259,8 @@ fn nearest_level(value: f32) -> i8 {
 }
 
 /// Infinite if one of them is NaN.
-pub(crate) fn largest_magnitude(values: &[f32]) -> f32 {
+#[inline]
+pub fn largest_magnitude(values: &[f32]) -> f32 {
     // Magnitudes order as their bits do, and integers vectorize.
     let bits = values.iter().map(|value| value.abs().to_bits() as i32).max().unwrap_or(0) as u32;
     f32::from_bits(bits.min(f32::INFINITY.to_bits()))

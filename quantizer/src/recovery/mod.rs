@@ -21,6 +21,7 @@ use std::rc::Rc;
 use form::Form;
 pub(crate) use judge::{Judge, Score};
 use quantize_graph::{Graph, Identity, Result, Warning};
+pub use refit::round_compensating;
 use search::Search;
 pub(crate) use search::{Candidate, Found};
 use settling::observe_until_settled;

@@ -4,9 +4,9 @@
 use askama::Template;
 use indicatif::DecimalBytes;
 
-use super::Report;
 use super::text::{decibels, percent};
 use super::verdict::{GOOD_SQNR, POOR_SQNR};
+use super::{Language, Report};
 use crate::{Inspection, Port};
 
 #[derive(Template)]
@@ -32,6 +32,10 @@ impl Page<'_> {
     fn ports(&self) -> impl Iterator<Item = (&'static str, &Port)> {
         let Inspection { inputs, outputs, .. } = &self.report.converted;
         inputs.iter().map(|port| ("Feeds", port)).chain(outputs.iter().map(|port| ("Gets", port)))
+    }
+
+    fn graded_language(&self) -> Option<(&Language, &'static str)> {
+        self.report.language.as_ref().and_then(|language| Some((language, language.grade()?)))
     }
 
     fn percent(&self, share: &f64) -> String {

@@ -332,8 +332,9 @@ impl<'g> Writer<'g> {
         name: &str,
         inputs: &[i32],
         outputs: &[i32],
-        next: Subgraph,
+        mut next: Subgraph,
     ) -> Offset<tflite::SubGraph> {
+        self.subgraph.tensors.hand_lists_to(&mut next.tensors);
         let Subgraph { tensors, operators, .. } = std::mem::replace(&mut self.subgraph, next);
         let debug_index = if self.locations.is_some() { 0 } else { -1 };
         tflite::SubGraph::create(&mut self.builder, tensors.finish(), inputs, outputs, operators, name, debug_index)
@@ -341,7 +342,8 @@ impl<'g> Writer<'g> {
 
     /// Adds a subgraph that `write` fills, and whose inputs and outputs it returns. Gives its index.
     fn inner_subgraph(&mut self, name: &str, write: impl FnOnce(&mut Self) -> Result<[Vec<i32>; 2]>) -> Result<i32> {
-        let outer = std::mem::take(&mut self.subgraph);
+        let mut outer = std::mem::take(&mut self.subgraph);
+        outer.tensors.hand_lists_to(&mut self.subgraph.tensors);
         let [inputs, outputs] = write(self)?;
         let name = self.names.of_extra(name);
         let inner = self.end_subgraph(&name, &inputs, &outputs, outer);

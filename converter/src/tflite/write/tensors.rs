@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use bytes::Bytes;
 use half::f16;
 use planus::{Builder, Offset};
-use quantize_graph::{DType, Error, Granularity, Quantization, Result, Tensor, TensorType};
+use quantize_graph::{DType, Error, Granularity, Quantization, Result, Tensor, TensorType, storage};
 use quantize_schemas::tflite;
 
 use super::buffers::Buffers;
@@ -17,7 +17,15 @@ type Parameters = Offset<tflite::QuantizationParameters>;
 #[derive(Default)]
 pub(super) struct Tensors {
     tables: Vec<Offset<tflite::Tensor>>,
-    /// A zero point takes eight bytes a channel, and most are the same zeros: each list is stored once.
+    lists: Lists,
+}
+
+/// Each list of scales or of zero points is stored once for all subgraphs. A zero point takes eight bytes, and most are the
+/// same zeros.
+#[derive(Default)]
+struct Lists {
+    /// By their bits.
+    scales: HashMap<Vec<u32>, Offset<[f32]>>,
     zero_points: HashMap<Vec<i32>, Offset<[i64]>>,
 }
 
@@ -88,6 +96,11 @@ impl Tensors {
         Ok(self.push(builder, name, tensor.shape(), stored))
     }
 
+    /// Gives the lists that it has stored to the tensors of the `next` subgraph.
+    pub fn hand_lists_to(&mut self, next: &mut Self) {
+        next.lists = std::mem::take(&mut self.lists);
+    }
+
     pub fn finish(self) -> Vec<Offset<tflite::Tensor>> {
         self.tables
     }
@@ -95,7 +108,9 @@ impl Tensors {
     fn parameters(&mut self, builder: &mut Builder, quantization: &Quantization) -> Parameters {
         let Quantization { scales, zero_points, granularity } = quantization;
         let widened = || builder.create_vector(zero_points.iter().map(|&zero| i64::from(zero)).collect::<Vec<_>>());
-        let zero_points = *self.zero_points.entry(zero_points.clone()).or_insert_with(widened);
+        let zero_points = *self.lists.zero_points.entry(zero_points.clone()).or_insert_with(widened);
+        let bits = scales.iter().map(|scale| scale.to_bits()).collect();
+        let scales = *self.lists.scales.entry(bits).or_insert_with(|| builder.create_vector(scales));
         let axis = if let Granularity::Channel(axis) = granularity { *axis as i32 } else { 0 };
         tflite::QuantizationParameters::create(builder, scales, zero_points, (), axis)
     }
@@ -136,5 +151,7 @@ fn block_scales(quantization: &Quantization, shape: &[usize], size: usize) -> Re
 /// Two elements a byte, the first in the low half.
 fn pack_nibbles(elements: &[u8]) -> Bytes {
     let pack = |pair: &[u8]| pair[0] & 0x0f | pair.get(1).map_or(0, |high| high << 4);
-    elements.chunks(2).map(pack).collect::<Vec<_>>().into()
+    let packed: Vec<_> = elements.chunks(2).map(pack).collect();
+    storage::release(elements);
+    packed.into()
 }

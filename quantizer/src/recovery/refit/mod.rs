@@ -6,15 +6,14 @@
 //!
 //! If the rows left out prefer the plainly rounded weights, only the last step is kept.
 
-mod algebra;
 mod rounding;
 mod rows;
 
-use algebra::{accumulate, centre, cholesky, columns, gram, product, solve};
+use crate::algebra::{accumulate, centre, cholesky, columns, gram, product, solve};
 use faer::{Mat, MatMut, MatRef};
 use quantize_graph::{Graph, Node, Tensor, TensorType, has_clustered_weights};
 use rayon::prelude::*;
-use rounding::round_compensating;
+pub use rounding::round_compensating;
 pub(crate) use rows::Rows;
 
 use crate::lanes::dot;

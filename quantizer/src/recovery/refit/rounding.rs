@@ -4,7 +4,7 @@
 use faer::linalg::matmul::matmul;
 use faer::{Accum, Mat, MatRef, Par};
 
-use super::algebra::{by_pieces, cholesky};
+use crate::algebra::{by_pieces, cholesky};
 use crate::plan::nearest;
 
 /// Inputs whose errors are passed on one by one, between matrix products.
@@ -13,7 +13,7 @@ const OUTPUTS_AT_ONCE: usize = 128;
 
 /// `weights` and their `scales` have a row for each input and a column for each output, and `gram` is
 /// the inputs' covariance. Returns the levels.
-pub(super) fn round_compensating(
+pub fn round_compensating(
     weights: MatRef<'_, f32>,
     scales: MatRef<'_, f32>,
     gram: MatRef<'_, f32>,

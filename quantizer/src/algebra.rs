@@ -10,7 +10,7 @@ use rayon::prelude::*;
 const PIECE: usize = 128;
 
 /// Calls `work` with each piece of `matrix` and the index of its first column.
-pub(super) fn by_pieces(matrix: MatMut<'_, f32>, width: usize, work: impl Fn(usize, MatMut<'_, f32>) + Sync) {
+pub(crate) fn by_pieces(matrix: MatMut<'_, f32>, width: usize, work: impl Fn(usize, MatMut<'_, f32>) + Sync) {
     let (mut pieces, mut rest) = (Vec::new(), matrix);
     while rest.ncols() > 0 {
         let taken = rest.ncols().min(width);
@@ -22,7 +22,7 @@ pub(super) fn by_pieces(matrix: MatMut<'_, f32>, width: usize, work: impl Fn(usi
 }
 
 /// `sum += factor · a · b`.
-pub(super) fn accumulate(sum: MatMut<'_, f32>, a: MatRef<'_, f32>, b: MatRef<'_, f32>, factor: f32) {
+pub fn accumulate(sum: MatMut<'_, f32>, a: MatRef<'_, f32>, b: MatRef<'_, f32>, factor: f32) {
     let width = PIECE.max(sum.ncols().div_ceil(8));
     by_pieces(sum, width, |first, piece| {
         let b = b.subcols(first, piece.ncols());
@@ -30,32 +30,37 @@ pub(super) fn accumulate(sum: MatMut<'_, f32>, a: MatRef<'_, f32>, b: MatRef<'_,
     });
 }
 
-pub(super) fn product(a: MatRef<'_, f32>, b: MatRef<'_, f32>) -> Mat<f32> {
+pub fn product(a: MatRef<'_, f32>, b: MatRef<'_, f32>) -> Mat<f32> {
     let mut product = Mat::zeros(a.nrows(), b.ncols());
     accumulate(product.as_mut(), a, b, 1.0);
     product
 }
 
 /// `x · xᵀ`, of which only the lower triangle is complete.
-pub(super) fn gram(x: MatRef<'_, f32>) -> Mat<f32> {
-    let size = x.nrows();
-    let mut gram = Mat::zeros(size, size);
-    by_pieces(gram.as_mut(), PIECE / 2, |first, piece| {
-        let (below, across) = (x.subrows(first, size - first), x.subrows(first, piece.ncols()));
-        matmul(piece.subrows_mut(first, size - first), Accum::Replace, below, across.transpose(), 1.0, Par::Seq);
-    });
+pub(crate) fn gram(x: MatRef<'_, f32>) -> Mat<f32> {
+    let mut gram = Mat::zeros(x.nrows(), x.nrows());
+    add_gram(gram.as_mut(), x);
     gram
 }
 
+/// Adds that to `sum`.
+pub fn add_gram(sum: MatMut<'_, f32>, x: MatRef<'_, f32>) {
+    let size = x.nrows();
+    by_pieces(sum, PIECE / 2, |first, piece| {
+        let (below, across) = (x.subrows(first, size - first), x.subrows(first, piece.ncols()));
+        matmul(piece.subrows_mut(first, size - first), Accum::Add, below, across.transpose(), 1.0, Par::Seq);
+    });
+}
+
 /// The lower triangular `l` with `l · lᵀ = gram + damping · I`; `None` if rounding left it indefinite.
-pub(super) fn cholesky(gram: MatRef<'_, f32>, damping: f32) -> Option<Mat<f32>> {
+pub fn cholesky(gram: MatRef<'_, f32>, damping: f32) -> Option<Mat<f32>> {
     let mut damped = gram.to_owned();
     (0..gram.nrows()).for_each(|index| damped[(index, index)] += damping);
     Some(damped.llt(Side::Lower).ok()?.L().to_owned())
 }
 
 /// Solves `l · lᵀ · x = right`.
-pub(super) fn solve(l: MatRef<'_, f32>, right: MatRef<'_, f32>) -> Mat<f32> {
+pub fn solve(l: MatRef<'_, f32>, right: MatRef<'_, f32>) -> Mat<f32> {
     let mut x = right.to_owned();
     by_pieces(x.as_mut(), PIECE, |_, mut piece| {
         solve_lower_triangular_in_place(l, piece.as_mut(), Par::Seq);
@@ -65,7 +70,7 @@ pub(super) fn solve(l: MatRef<'_, f32>, right: MatRef<'_, f32>) -> Mat<f32> {
 }
 
 /// Subtracts from every column the mean of the first `count`, and returns that mean.
-pub(super) fn centre(columns: &mut [f32], height: usize, count: usize) -> Vec<f32> {
+pub(crate) fn centre(columns: &mut [f32], height: usize, count: usize) -> Vec<f32> {
     /// So few columns add up exactly enough in float32.
     const TOGETHER: usize = 64;
     let add_up = |piece: &[f32]| {
@@ -87,6 +92,6 @@ pub(super) fn centre(columns: &mut [f32], height: usize, count: usize) -> Vec<f3
 }
 
 /// The matrix whose columns lie one after another in `entries`.
-pub(super) fn columns(entries: &[f32], height: usize) -> MatRef<'_, f32> {
+pub fn columns(entries: &[f32], height: usize) -> MatRef<'_, f32> {
     MatRef::from_column_major_slice(entries, height, entries.len() / height)
 }
