@@ -105,14 +105,14 @@ fn tests_for_masked_rows(graph: &Graph, test: ValueId, scores: ValueId) -> bool 
     false
 }
 
-/// Whether nothing near `scores` makes infinities, and no input reaches them that may hold some.
+/// Whether nothing near `scores` makes infinities, and no input is joined to them as a mask, which may hold some.
 fn is_finite(graph: &Graph, scores: ValueId) -> bool {
-    let passes_input_on = |node: &&Node| {
-        carries_infinities(&node.op) && node.inputs.iter().any(|&operand| is_float_input(graph, operand))
+    let joins_input = |node: &&Node| {
+        let is_varying = |&operand: &ValueId| graph.constant(operand).is_none() && graph.ty(operand).dtype.is_float();
+        let varying = || node.inputs.iter().copied().filter(is_varying);
+        carries_infinities(&node.op) && varying().count() > 1 && varying().any(|it| carries_input(graph, it))
     };
-    !may_be_infinite(graph, scores)
-        && !is_float_input(graph, scores)
-        && !makers(graph, scores).iter().any(passes_input_on)
+    !may_be_infinite(graph, scores) && !makers(graph, scores).iter().any(joins_input)
 }
 
 /// Whether the least float, in the place of −∞, is sure to be far under all of `scores`. Another mask would tie with it.
@@ -124,8 +124,13 @@ fn is_moderate(graph: &Graph, scores: ValueId) -> bool {
     }
 }
 
-fn is_float_input(graph: &Graph, value: ValueId) -> bool {
-    graph.ty(value).dtype.is_float() && graph.constant(value).is_none() && graph.producer(value).is_none()
+/// Whether an infinity in a float input could reach `value`.
+fn carries_input(graph: &Graph, value: ValueId) -> bool {
+    let is_input = |&value: &ValueId| {
+        graph.ty(value).dtype.is_float() && graph.constant(value).is_none() && graph.producer(value).is_none()
+    };
+    let reads_input = |node: &&Node| carries_infinities(&node.op) && node.inputs.iter().any(is_input);
+    is_input(&value) || makers(graph, value).iter().any(reads_input)
 }
 
 /// As a causal mask is.
@@ -154,7 +159,7 @@ impl<'g> Masking<'g> {
         let maker = graph.producer(scores)?;
         let Some(terms) = operands(maker, Binary::Add) else { return Self::by_choice(graph, scores) };
         either_order(terms).into_iter().find_map(|[rest, mask]| {
-            require!(is_moderate(graph, rest));
+            require!(is_moderate(graph, rest) && !carries_input(graph, scores));
             Some(Self { sum: Some((maker, rest)), ..Self::by_choice(graph, mask)? })
         })
     }
