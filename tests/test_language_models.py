@@ -188,6 +188,15 @@ def test_a_limit_widens_more_layers():
     assert "out of reach" in refusal(tiny_models() / "llama", "--min-sqnr", 90, data=text_file())
 
 
+@pytest.mark.parametrize("flags", [("--effort", "fast", "--data"), ("--validation",)], ids=lambda flags: flags[0])
+def test_a_limit_holds_without_fitting_too(flags):
+    assert score(converted("llama", *FOUR_BITS, "--min-sqnr", 20, *flags, text_file()), "llama") > 19
+
+
+def test_text_that_is_all_held_out_is_not_fitted_in_silence():
+    assert "fitted to only 0 tokens" in converted("llama", "--samples", 1, text=True).stderr
+
+
 @functools.cache
 def overconfident():
     """Its logits are so large that any rounding changes which token is sure to come."""
@@ -217,14 +226,14 @@ def test_litert_lm_goes_on_from_a_text_as_transformers_does(name):
     assert got == wanted != b""
 
 
-@pytest.mark.parametrize("style", ["sums", "filters", "methods", "macros", "tools", "thoughts"])
+@pytest.mark.parametrize("style", ["sums", "filters", "methods", "macros", "tools", "thoughts", "no start"])
 def test_litert_lm_renders_a_template_as_transformers_does(style):
     case, folder = json.loads((tiny_models() / "prompts.json").read_text())[style], copy_of("llama")
     (folder / "chat_template.jinja").write_text(case["template"])
     system, question = (message["content"] for message in case["conversation"])
-    prompt, answers = chat_in_litert_lm(bundle(folder), [question, "And then?"], system)
-    assert f"<s>{prompt}" == case["prompt"]
-    assert len(answers) == 2
+    start, prompts, _ = chat_in_litert_lm(bundle(folder), [question, "And then?"], system)
+    assert start + prompts[0] == case["prompt"]
+    assert "And then?" in prompts[1]
 
 
 def test_a_template_that_cannot_work_stops_only_the_bundle():
@@ -251,8 +260,9 @@ def test_a_real_model_chats():
     names = "config.json", "generation_config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"
     run_with_pytorch("-c", code, folder, *names)
     questions = ["What is the capital of France?", "And what is the capital of Italy?"]
-    prompt, answers = chat_in_litert_lm(bundle(folder, "--context", 256), questions)
-    assert prompt.startswith("<|im_start|>system\n")
+    start, prompts, answers = chat_in_litert_lm(bundle(folder, "--context", 256), questions)
+    assert (start + prompts[0]).startswith("<|im_start|>system\n")
+    assert prompts[1] == f"\n<|im_start|>user\n{questions[1]}<|im_end|>\n<|im_start|>assistant\n"
     assert "Paris" in answers[0]
     assert "Rome" in answers[1]
     assert "<|im_end|>" not in answers[0]
@@ -264,6 +274,9 @@ def test_a_real_model_chats():
         ({"model_type": "mamba"}, 'the architecture "mamba" is unknown'),
         ({"architectures": ["LlamaForSequenceClassification"]}, "is not LlamaForCausalLM"),
         ({"residual_multiplier": 0.2}, "has residual_multiplier: 0.2"),
+        ({"is_causal": False}, "has is_causal: false"),
+        ({"rope_scaling": {"type": "yarn", "factor": 4}}, "move its keys into rope_parameters"),
+        ({"rope_parameters": {"rope_type": "default", "type": "linear"}}, "it differs from rope_type"),
         ({"rope_interleaved": True}, "has rope_interleaved"),
         ({"partial_rotary_factor": 0.5}, "has partial_rotary_factor"),
         ({"quantization_config": {"bits": 4}}, "the model that it was quantized from"),

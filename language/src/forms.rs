@@ -82,14 +82,21 @@ impl Forms {
             }
         }
         if model.decoder.is_tied {
-            let (ty, ruling) = (rulings[HEAD].0, rulings[HEAD].1.or(rulings[EMBEDDINGS].1));
+            let ((ty, of_head), (_, of_table)) = (rulings[HEAD], rulings[EMBEDDINGS]);
+            let ruling = of_head.or(of_table);
+            if ruling != of_table.or(of_head) {
+                warnings.push(Warning::new(format!("{EMBEDDINGS} is tied to {HEAD}, whose rules overrule its own")));
+            }
             rulings.extend([HEAD, EMBEDDINGS].map(|name| (name.to_owned(), (ty, ruling))));
         }
         for (name, (ty, ruling)) in rulings {
             let is_in_block = ![HEAD, EMBEDDINGS].contains(&name.as_str());
             // Every logit depends on the head alone, so nothing after it can average its errors away.
             let is_head = name == HEAD || (name == EMBEDDINGS && model.decoder.is_tied);
-            let wants_four_bits = ruling.four_bit_weights.unwrap_or(settings.four_bit_weights && !is_head);
+            // Four bits would make it dynamic again.
+            let keeps_floats = ruling.precision == Some(Precision::WeightOnly);
+            let wants_four_bits =
+                ruling.four_bit_weights.unwrap_or(settings.four_bit_weights && !is_head && !keeps_floats);
             let takes_blocks = ty.shape[1].is_multiple_of(block) && ty.shape[0] >= 4;
             let precision = ruling.precision.unwrap_or(settings.scheme.precision());
             let form = form_of(precision, wants_four_bits && takes_blocks)?;

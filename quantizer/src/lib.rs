@@ -31,6 +31,7 @@ pub use cost::is_quick;
 pub use lanes::dot;
 pub use measure::{
     BEST_DECIBELS, Fault, Figure, Measure, RUINED_BELOW, Reading, decibels, given_picks, is_probability, joined_parts,
+    noise_share,
 };
 pub use mixed::{Aim, Raising};
 pub use partition::{Partition, count_copies};

@@ -36,7 +36,7 @@ impl Selector {
 }
 
 /// What selectors have set for one node.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Ruling {
     pub precision: Option<Precision>,
     pub four_bit_weights: Option<bool>,

@@ -11,7 +11,7 @@ use itertools::Itertools;
 use quantize_converter::{self as converter, ExportOptions, Format};
 use quantize_graph::{Error, Result, Warning};
 use quantize_language::{Chat, LanguageModel, Passages, Quantized, Quantizer, Score};
-use quantize_quantizer::Progress;
+use quantize_quantizer::{Progress, Technique};
 use quantize_targets::check_target;
 
 use crate::metric::Scorer;
@@ -19,8 +19,9 @@ use crate::pipeline::unreadable;
 use crate::report::{Language, Layer, Process, RaisedLayer};
 use crate::{Conversion, Inspection, Job, Model, Options, Precision, Refusal, Report, Rule, Scheme};
 
-/// The shares of the blocks' weights that get eight bits in place of four: the usual one, and those that mend a model.
-const WIDENED_SHARES: [f64; 4] = [0.06, 0.25, 0.5, 1.0];
+/// Of the blocks' weights, this share gets eight bits in place of four. The larger ones mend a model, or hold a limit.
+const USUAL_SHARE: f64 = 0.06;
+const LARGER_SHARES: [f64; 3] = [0.25, 0.5, 1.0];
 
 /// Whether `model` is a Hugging Face folder.
 pub(crate) fn is_language_model(model: &Model) -> bool {
@@ -64,15 +65,23 @@ pub(crate) fn convert(job: &Job) -> Result<Result<Conversion, Refusal>> {
     let chat = Chat::of(&model, &mut warnings).inspect_err(|error| warnings.push(without_chat(error))).ok();
     let passages = text::passages(job, &model, &mut warnings)?;
     let scorer = Scorer::of(job)?;
-    let quantizer = Quantizer::new(&model, &passages, &settings, &job.watcher, &mut warnings)?;
+    let mut quantizer = Quantizer::new(&model, &passages, &settings, &job.watcher, &mut warnings)?;
     let attempts = Attempts { job, options, model: &model, passages: &passages, scorer };
 
     let is_limited = options.min_sqnr.is_some() || options.max_drop.is_some() || job.metric.is_some();
-    let shares = if is_limited || job.options.may_mend() { &WIDENED_SHARES[..] } else { &WIDENED_SHARES[..1] };
-    let mut choices = shares.iter().map(|&share| quantizer.widened(share)).dedup_by(|a, b| a.len() == b.len());
-    let (mut bytes, mut report) = attempts.write(quantizer.quantize(choices.next().unwrap_or_default())?)?;
-    while let Some(widened) = choices.next().filter(|_| verdict::fault(&report, options).is_some()) {
-        (bytes, report) = attempts.write(quantizer.quantize(widened)?)?;
+    let usual = quantizer.widened(USUAL_SHARE);
+    let mut count = usual.len();
+    let (mut bytes, mut report) = attempts.write(quantizer.quantize(usual)?)?;
+    for share in LARGER_SHARES {
+        if verdict::fault(&report, options).is_none() || !(is_limited || job.options.may_mend()) {
+            break;
+        }
+        quantizer.rank_layers()?;
+        let widened = quantizer.widened(share);
+        if widened.len() > count {
+            count = widened.len();
+            (bytes, report) = attempts.write(quantizer.quantize(widened)?)?;
+        }
     }
 
     if let Some(process) = &mut report.process {
@@ -141,7 +150,8 @@ impl Attempts<'_> {
         // Reading back takes as much memory again.
         drop((signatures, weights));
         self.read_back(&file, score.as_ref())?;
-        report.add_language(model.context(), passages, score.as_ref());
+        let fitted_tokens = if steps.contains(&Technique::WeightRefit) { passages.fitted_tokens() } else { 0 };
+        report.add_language(model.context(), fitted_tokens, passages.held_out.len(), score.as_ref());
         match (&self.scorer, options.max_drop) {
             (Some(scorer), _) => report.limits.push(scorer.limit(&bytes, options)?),
             (None, Some(points)) => report.limit_accuracy(points)?,

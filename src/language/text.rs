@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use itertools::Itertools;
 use quantize_graph::{Error, Result, Warning};
 use quantize_language::{LanguageModel, Passages};
+use quantize_quantizer::{Effort, Technique};
 use walkdir::WalkDir;
 
 use crate::error::cannot_read;
@@ -30,10 +31,14 @@ pub(super) fn passages(job: &Job, model: &LanguageModel, warnings: &mut Vec<Warn
         }
         return Ok(Passages::default());
     }
-    let passages =
-        Passages::new(model, data.as_deref(), validation.as_deref(), options.settings().effort, options.samples)?;
-    if (1..FEW_TOKENS).contains(&passages.fitted_tokens()) {
-        let warning = Warning::new(format!("the weights are fitted to only {} tokens", passages.fitted_tokens()));
+    let settings = options.settings();
+    let passages = Passages::new(model, data.as_deref(), validation.as_deref(), settings.effort, options.samples)?;
+    let is_to_fit = data.is_some() && settings.effort != Effort::Fast && settings.allows(Technique::WeightRefit);
+    if is_to_fit && passages.fitted_tokens() < FEW_TOKENS {
+        let warning = Warning::new(format!(
+            "the weights are fitted to only {} tokens that are not held out",
+            passages.fitted_tokens()
+        ));
         warnings.push(warning.help("give 100 kB of text or more, like that which the model will meet"));
     }
     Ok(passages)

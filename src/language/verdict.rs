@@ -3,12 +3,16 @@
 use quantize_graph::{Error, ErrorKind, Warning};
 
 use crate::report::Language;
-use crate::{Effort, Options, Report};
+use crate::{Effort, Options, Report, Scheme};
 
 /// Why it is not to be written.
 pub(super) fn fault(report: &Report, options: &Options) -> Option<Error> {
-    let has_four_bits = options.has_four_bit_weights();
-    let remedy = if has_four_bits { "leave out the 4-bit weights" } else { "use --scheme weight-only or float16" };
+    let remedy = match options.scheme() {
+        _ if options.has_four_bit_weights() => "leave out the 4-bit weights",
+        Scheme::Dynamic => "use --scheme weight-only or float16",
+        Scheme::WeightOnly => "use --scheme float16",
+        _ => "use --scheme float32 with no rules",
+    };
     if let Some(broken) = report.limits.iter().find(|limit| !limit.holds) {
         let message = format!("the limit is out of reach: {}", broken.describe());
         return Some(Error::new(ErrorKind::Accuracy, message).help(format!("ask for less, or {remedy}")));

@@ -1,6 +1,6 @@
 //! What is told of a language model. Its verdict goes by its probabilities, since most logits are of tokens that never come.
 
-use quantize_language::{self as language, Form, Passages, Score, Widened};
+use quantize_language::{self as language, Form, Score, Widened};
 use serde::{Deserialize, Serialize};
 
 use super::noise::bounded;
@@ -75,7 +75,13 @@ impl Language {
 }
 
 impl Report {
-    pub(crate) fn add_language(&mut self, context: usize, passages: &Passages, score: Option<&Score>) {
+    pub(crate) fn add_language(
+        &mut self,
+        context: usize,
+        fitted_tokens: usize,
+        passages: usize,
+        score: Option<&Score>,
+    ) {
         // JSON has no infinity and no NaN.
         let finite = |figure: f64| figure.min(f32::MAX.into());
         let held_out = score.map(|score| HeldOutText {
@@ -85,9 +91,9 @@ impl Report {
             top1_agreement: score.agreement,
             divergence: finite(score.divergence).max(0.0),
         });
-        self.language = Some(Language { context, fitted_tokens: passages.fitted_tokens(), held_out });
+        self.language = Some(Language { context, fitted_tokens, held_out });
         let Some(score) = score else { return };
-        (self.checked_samples, self.judged_samples) = (passages.held_out.len(), passages.held_out.len());
+        (self.checked_samples, self.judged_samples) = (passages, passages);
         self.labelled_samples = score.tokens;
         self.outputs = vec![OutputError {
             name: "logits".to_owned(),

@@ -66,6 +66,7 @@ TEMPLATES = {
     + "There is none{{ ' that is not none}}' }}"
     + TURNS.replace("BODY", "message.content")
     + PROMPT,
+    "no start": TURNS.replace("BODY", "message.get('content', '').strip()") + PROMPT,
     "thoughts": "{{ bos_token }}"
     + TURNS.replace(
         "BODY", "('<think></think>' if loop.last and message.role == 'assistant' else '') + message.content"

@@ -73,7 +73,7 @@ def continue_in_litert_lm(bundle, prompt, tokens):
 
 
 def chat_in_litert_lm(bundle, questions, system=None):
-    """The prompt that the first question becomes, and the answer to each."""
+    """The text of the start token, what each question adds to the model's context, and each answer."""
     return in_child("litert-lm", _chat, str(bundle), questions, system)
 
 
@@ -94,5 +94,8 @@ def _continue(bundle, prompt, tokens):
 
 def _chat(bundle, questions, system):
     with _engine(bundle) as engine, engine.create_conversation(system_message=system) as chat:
-        prompt = chat.render_message_to_string(questions[0])
-        return prompt, [str(chat.send_message(question, max_output_tokens=16)) for question in questions]
+        prompts, answers = [], []
+        for question in questions:
+            prompts.append(chat.render_message_to_string(question))
+            answers.append(str(chat.send_message(question, max_output_tokens=16)))
+        return {None: "", 0: "<s>"}[engine.bos_token_id], prompts, answers

@@ -14,6 +14,7 @@ use prost::Message;
 use quantize_graph::{Error, Result, Warning};
 use quantize_schemas::litert_lm::{self as proto, SamplerParameters, sampler_parameters, state_buffer};
 use serde_json::Value;
+use template::{Adapted, PLAIN, adapt};
 
 use crate::folder::{Folder, Object};
 use crate::network::{SEQUENCE_AXES, cache_names};
@@ -58,15 +59,17 @@ fn llm_metadata(
     let text_of = |name: &str| of_tokenizer.get(name).and_then(|token| token.get("content").unwrap_or(token).as_str());
     let id_of = |name: &str| text_of(name).map_or(Ok(None), |text| tokenizer.id_of(text));
 
-    let own_template = own_template(folder, &of_tokenizer)?.unwrap_or_else(|| {
+    let own_template = own_template(folder, &of_tokenizer)?;
+    if own_template.is_none() {
         let warning = Warning::new("the model has no chat template, so a conversation is just its texts in a row");
         warnings.push(warning.help("for a chat, convert the model's instruction-tuned version"));
-        template::PLAIN.to_owned()
-    });
+    }
     let (start, bos) = (tokenizer.start_token()?, id_of("bos_token")?);
     let start_text = text_of("bos_token").filter(|_| start.is_some() && start == bos);
     let named = SPECIAL_TOKENS.into_iter().filter_map(|name| Some((name, text_of(name)?))).collect_vec();
-    let template = template::adapt(&own_template, &named, start_text)?;
+    let Adapted { template, had_start } = adapt(own_template.as_deref().unwrap_or(PLAIN), &named, start_text)?;
+    // In `transformers`, a chat gets only the start token that its template has.
+    let start = start.filter(|_| had_start || own_template.is_none());
 
     let listed = generation.get("eos_token_id").filter(|ids| !ids.is_null()).or(config.get("eos_token_id"));
     let listed = listed.into_iter().flat_map(|ids| ids.as_array().map_or(std::slice::from_ref(ids), Vec::as_slice));
@@ -77,7 +80,7 @@ fn llm_metadata(
             .help("give eos_token_id in its generation_config.json"));
     }
     let token = |id: i32| proto::Token { token_ids: Some(proto::TokenIds { ids: vec![id] }) };
-    let thinks = own_template.contains("<think>").then(|| proto::Channel {
+    let thinks = template.contains("<think>").then(|| proto::Channel {
         channel_name: "thought".to_owned(),
         start: "<think>".to_owned(),
         end: "</think>".to_owned(),
@@ -85,7 +88,7 @@ fn llm_metadata(
     Ok(proto::LlmMetadata {
         start_token: start.map(token),
         stop_tokens: stops.into_iter().unique().map(token).collect(),
-        sampler_params: sampler(&generation),
+        sampler_params: sampler(&generation, model.decoder.vocabulary, warnings),
         max_num_tokens: model.context as i32,
         llm_model_type: Some(proto::ModelType { generic_model: Some(proto::GenericModel {}) }),
         jinja_prompt_template: template,
@@ -105,13 +108,22 @@ fn own_template(folder: &Folder, of_tokenizer: &Object) -> Result<Option<String>
 }
 
 /// Absent where the most probable token is taken.
-fn sampler(generation: &Object) -> Option<SamplerParameters> {
+fn sampler(generation: &Object, vocabulary: usize, warnings: &mut Vec<Warning>) -> Option<SamplerParameters> {
     const USUAL_TOP_K: f64 = 50.0;
-    let number =
-        |key: &str, usual: f64| generation.get(key).and_then(Value::as_f64).filter(|&it| it > 0.0).unwrap_or(usual);
+    /// With the values at which they do nothing.
+    const NOT_IN_BUNDLES: [(&str, f64); 4] =
+        [("min_p", 0.0), ("no_repeat_ngram_size", 0.0), ("repetition_penalty", 1.0), ("typical_p", 1.0)];
+    let number = |key: &str, usual: f64| generation.get(key).and_then(Value::as_f64).unwrap_or(usual);
+    let dropped =
+        NOT_IN_BUNDLES.iter().filter(|(key, idle)| number(key, *idle) != *idle).map(|(key, _)| key).join(", ");
+    if !dropped.is_empty() {
+        let warning = Warning::new(format!("a bundle has no place for this of generation_config.json: {dropped}"));
+        warnings.push(warning.help("the app can set penalties for each message"));
+    }
+    let top_k = number("top_k", USUAL_TOP_K) as usize;
     (generation.get("do_sample") == Some(&Value::Bool(true))).then(|| SamplerParameters {
         r#type: sampler_parameters::Type::TopP.into(),
-        k: number("top_k", USUAL_TOP_K) as i32,
+        k: if top_k == 0 { vocabulary } else { top_k.min(vocabulary) } as i32,
         p: number("top_p", 1.0) as f32,
         temperature: number("temperature", 1.0) as f32,
     })

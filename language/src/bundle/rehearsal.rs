@@ -23,10 +23,18 @@ impl Rehearsal {
             let message =
                 |&(role, text): &(&str, &str)| context! { role, content => vec![context! { type => "text", text }] };
             let (messages, tools) = (Vec::from_iter(turns.iter().map(message)), Vec::<Value>::new());
-            let rendered = environment().render_str(template, context! { messages, tools, add_generation_prompt });
-            rendered.map_err(|error| error.detail().map_or(error.to_string(), str::to_owned))
+            environment().render_str(template, context! { messages, tools, add_generation_prompt })
         };
-        let rehearsal = Self { answered: render(&turns[..2], false)?, asked_again: render(&turns, true)? };
+        let cause = |error: minijinja::Error| error.detail().map_or(error.to_string(), str::to_owned);
+        // A template may refuse a system message, but not trip over one.
+        if let Err(error) = render(&[("system", "The instructions"), turns[0]], true)
+            && error.kind() != ErrorKind::InvalidOperation
+        {
+            return Err(cause(error));
+        }
+        let (answered, asked_again) =
+            (render(&turns[..2], false).map_err(cause)?, render(&turns, true).map_err(cause)?);
+        let rehearsal = Self { answered, asked_again };
         match turns.iter().find(|(_, text)| !rehearsal.asked_again.contains(text)) {
             Some((role, _)) => Err(format!("it leaves out what the {role} says")),
             None => Ok(rehearsal),
@@ -48,9 +56,8 @@ fn environment() -> Environment<'static> {
     environment.add_function("raise_exception", |message: String| {
         Err::<Value, _>(minijinja::Error::new(ErrorKind::InvalidOperation, message))
     });
-    for name in ["lstrip", "rstrip"] {
-        environment.add_filter(name, |text: Value, _: Rest<Value>| text);
-    }
+    environment.add_filter("lstrip", |text: String, _: Rest<Value>| text.trim_start().to_owned());
+    environment.add_filter("rstrip", |text: String, _: Rest<Value>| text.trim_end().to_owned());
     environment.set_unknown_method_callback(|_, receiver, method, _| match method {
         "startswith" | "endswith" => Ok(false.into()),
         "strip" | "lstrip" | "rstrip" | "replace" | "join" => Ok(receiver.clone()),

@@ -30,25 +30,29 @@ const PROLOGUE: &str = r#"{%- set joined = namespace(messages=[]) -%}
     {%- set joined.messages = joined.messages + [message] -%}
   {%- endif -%}
 {%- endfor -%}
-{%- set looks_ahead = next_turn and messages and messages[-1].role == "assistant" and not add_generation_prompt -%}
+{%- set is_answered = messages and messages[-1].role == "assistant" and not add_generation_prompt -%}
+{%- set looks_ahead = is_answered and next_turn -%}
 {%- set messages = joined.messages + ([{"role": "user", "content": next_question}] if looks_ahead else []) -%}
 {%- set tools = tools or none -%}
 {% set chat %}{{ '' }}"#;
 
-/// Comes after it. The empty expressions keep our tags from eating white space at its ends.
+/// Comes after it. The empty expressions keep our tags from eating white space at its ends. The model never makes what
+/// follows its stop token, so that is left for the next turn to add.
 const EPILOGUE: &str = r#"{{ '' }}{% endset %}
 {%- set chat = chat | split(next_turn) | first if looks_ahead else chat -%}
+{%- set chat = chat | rstrip if is_answered else chat -%}
 {{ chat[start_token | length:] if chat is startingwith(start_token) else chat }}"#;
 
 const STRING: &str = r#"(?s:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')"#;
 
 /// What LiteRT-LM lacks, and what it has in its place.
-const RESPELLINGS: [(&str, &str); 7] = [
+const RESPELLINGS: [(&str, &str); 8] = [
     // These only mark what is trained on.
     (r"\{%(-?)\s*(?:end)?generation\s*(-?)%\}", "{%$1 if true %}{% endif $2%}"),
     (r#"\.get\(\s*('[^']*'|"[^"]*")\s*\)"#, "[$1]|default(none)"),
     (r#"\.get\(\s*('[^']*'|"[^"]*")\s*,([^()]*)\)"#, "[$1]|default($2)"),
     (r"\.(upper|lower|title|capitalize)\(\)", "|$1"),
+    (r"\.strip\(\)", "|trim"),
     (r"\btojson\([^()]*\)", "tojson"),
     // Its own test of that name does not hold for none.
     (r"\bis\s+none\b", "== none"),
@@ -71,25 +75,30 @@ fn respelled(template: &str) -> String {
     })
 }
 
+pub(super) struct Adapted {
+    pub template: String,
+    /// Whether the model's own begins with the start token, which this one leaves out.
+    pub had_start: bool,
+}
+
 /// `tokens` are the names and the texts of the special ones, and `start` is the text of the start token.
-pub(super) fn adapt(own: &str, tokens: &[(&str, &str)], start: Option<&str>) -> Result<String> {
+pub(super) fn adapt(own: &str, tokens: &[(&str, &str)], start: Option<&str>) -> Result<Adapted> {
     // Jinja drops the newline that ends a file.
     let own = respelled(own.strip_suffix('\n').unwrap_or(own));
-    let wrapped = |next_turn: &str| {
+    let wrapped = |start: Option<&str>, next_turn: &str| {
         let ours = [("start_token", start.unwrap_or("")), ("next_question", NEXT_QUESTION), ("next_turn", next_turn)];
         let definitions =
             tokens.iter().chain(&ours).map(|(name, text)| format!("{{%- set {name} = {} -%}}\n", json!(text)));
         definitions.collect::<String>() + PROLOGUE + &own + EPILOGUE
     };
-    let mut template = wrapped("");
-    let rehearsal = Rehearsal::of(&template).map_err(failure)?;
-    if !rehearsal.keeps_earlier_turns() {
-        template = wrapped(next_turn(&rehearsal).unwrap_or(""));
-        if !Rehearsal::of(&template).map_err(failure)?.keeps_earlier_turns() {
-            return Err(failure("it rewrites earlier turns".to_owned()));
-        }
+    let rehearsal = Rehearsal::of(&wrapped(None, "")).map_err(failure)?;
+    let start = start.filter(|start| rehearsal.answered.starts_with(start));
+    let next_turn = if rehearsal.keeps_earlier_turns() { None } else { next_turn(&rehearsal) };
+    let template = wrapped(start, next_turn.unwrap_or(""));
+    if !Rehearsal::of(&template).map_err(failure)?.keeps_earlier_turns() {
+        return Err(failure("it rewrites earlier turns".to_owned()));
     }
-    Ok(template)
+    Ok(Adapted { template, had_start: start.is_some() })
 }
 
 /// Some templates give the last answer a form that it loses later, as Qwen 3's adds empty thoughts. Then another question is

@@ -60,6 +60,11 @@ impl Decoder {
         let defaults = serde_json::from_str(family.defaults).expect("the defaults are JSON");
         let mut keys = Keys::new(&folder.path(FILE).display().to_string(), given, defaults);
 
+        if keys.optional("is_causal")? == Some(false) {
+            return Err(keys
+                .unsupported("is_causal", false)
+                .help("export such an encoder with torch.export, as a .pt2"));
+        }
         let width = keys.required_size("hidden_size", MOST_WIDTH)?;
         let heads = keys.required_size("num_attention_heads", MOST_HEADS)?;
         let key_heads = keys.size("num_key_value_heads", MOST_HEADS)?.unwrap_or(heads);
@@ -194,6 +199,11 @@ fn windows(keys: &mut Keys, pattern: Pattern, count: usize) -> Result<Vec<Option
 fn rotaries(keys: &mut Keys, pattern: Pattern, head_width: usize, longest: &mut usize) -> Result<[Arc<Rotary>; 2]> {
     let mut parameters: Object = keys.optional("rope_parameters")?.unwrap_or_default();
     let scaling: Option<Object> = keys.optional("rope_scaling")?;
+    let of_all_tokens = parameters.get("full_attention").and_then(|it| it.as_object()).unwrap_or(&parameters);
+    if !parameters.is_empty() && scaling.iter().flatten().any(|(key, value)| of_all_tokens.get(key) != Some(value)) {
+        return Err(Error::model("config.json has both rope_parameters and a rope_scaling that differs from them")
+            .help("move its keys into rope_parameters, with rope_type in the place of type"));
+    }
     if keys.optional::<f64>("partial_rotary_factor")?.is_some_and(|share| share != 1.0) {
         return Err(keys.unsupported("partial_rotary_factor", "under 1").help("only whole heads are rotated"));
     }

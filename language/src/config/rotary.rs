@@ -20,6 +20,9 @@ impl Rotary {
         let base = keys.required_positive("rope_theta")?;
         let plain = (0..head_width / 2).map(|pair| base.powf(-2.0 * pair as f64 / head_width as f64));
         let (named, older) = (keys.optional::<String>("rope_type")?, keys.optional::<String>("type")?);
+        if named.as_ref().zip(older.as_ref()).is_some_and(|(named, older)| named != older) {
+            return Err(keys.wrong("type", "it differs from rope_type").help("keep only the one that is meant"));
+        }
         let (frequencies, gain): (Vec<f64>, f64) = match named.or(older).as_deref().unwrap_or("default") {
             "default" => (plain.collect(), 1.0),
             // It changes the frequencies only past the longest context.

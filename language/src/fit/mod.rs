@@ -11,7 +11,7 @@ mod survey;
 use flows::{Passing, Step, Stepped, token_weights, weighted};
 use itertools::{Itertools, izip};
 use quantize_graph::{Error, Result, Tensor, Warning};
-use quantize_quantizer::{Progress, Settings, Technique, decibels};
+use quantize_quantizer::{Progress, Settings, Technique, decibels, noise_share};
 use regression::{Regression, Solver};
 pub use score::Score;
 use survey::{Survey, Surveyor};
@@ -44,7 +44,7 @@ pub struct Quantized {
 /// A layer that got eight bits where the scheme has four.
 pub struct Widened {
     pub name: String,
-    /// Of the stream after it, when it alone has four.
+    /// Of the stream after it when it alone has four or, without text, of its weights.
     pub sqnr_alone: f64,
 }
 
@@ -65,6 +65,18 @@ impl<'a> Quantizer<'a> {
         let forms = Forms::new(model, settings, warnings)?;
         let survey = Surveyor { model, forms: &forms, settings }.survey(&passages.fitted, progress)?;
         Ok(Self { model, passages, settings, progress, forms, survey })
+    }
+
+    /// Where no text has ranked the layers, ranks them by what four bits leave of their weights.
+    pub fn rank_layers(&mut self) -> Result<()> {
+        if self.survey.noises.is_empty() {
+            let noise = |name: &String| {
+                let sqnr = Layer::rounded(self.model, name, self.forms.of(name), None, None)?.weight_sqnr;
+                self.progress.poll().map(|()| (name.clone(), sqnr.map_or(0.0, noise_share)))
+            };
+            self.survey.noises = self.forms.open.iter().map(noise).try_collect()?;
+        }
+        Ok(())
     }
 
     /// The layers that lose most for their size, until a `share` of the blocks' weights has more than four bits.

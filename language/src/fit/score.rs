@@ -13,8 +13,10 @@ use crate::weights::Group;
 
 /// So many logits of each model are held at once.
 const MOST_LOGITS: usize = 1 << 25;
-/// The signatures round their inputs at other ties than the stages did, which costs far less than this.
-const LEAST_AGREEMENT: f64 = 10.0;
+/// The signatures round their inputs at other ties than the stages did. On one token, that may cost so many decibels more
+/// than quantizing does on average, within these bounds.
+const ALLOWANCE: f64 = 15.0;
+const LEAST_AGREEMENT: (f64, f64) = (10.0, 50.0);
 
 /// The pairs are of the float model, and of the quantized one.
 #[derive(Clone, Debug)]
@@ -93,7 +95,8 @@ impl Score {
         let (tokens, expected) = &self.probe;
         let written = first_logits(context, tokens, read)?;
         let [signal, noise] = Prediction::new([expected, &written.to_f32()], 0).energies;
-        if signal.is_finite() && decibels(signal, noise) < LEAST_AGREEMENT {
+        let least = (self.sqnr - ALLOWANCE).clamp(LEAST_AGREEMENT.0, LEAST_AGREEMENT.1);
+        if signal.is_finite() && decibels(signal, noise) < least {
             return Err(Error::internal("the written model does not give the logits of the one that was judged"));
         }
         Ok(())

@@ -134,6 +134,6 @@ pub fn decibels(signal: f64, noise: f64) -> f64 {
 }
 
 /// The noise, as a share of the signal, that a figure stands for.
-pub(crate) fn noise_share(decibels: f64) -> f64 {
+pub fn noise_share(decibels: f64) -> f64 {
     10f64.powf(-decibels / 10.0)
 }
