@@ -218,8 +218,13 @@ def test_int16_activations_absorb_an_outlier_channel(quantized):
     assert_matches(quantized(source, "--scheme", "int16x8"), source, INT8_DB)
 
 
+def test_an_int16_stream_absorbs_an_outlier_channel():
+    source = outlier_block()
+    assert_matches(convert(source, "--scheme", "int8", data=source.ample_data), source, 25)  # 3 dB in int8 alone.
+
+
 def test_int8_names_the_layer_with_an_outlier_channel(quantized):
-    message = quantized(outlier_block(), "--allow-poor").stderr
+    message = quantized(outlier_block(), "--allow-poor", "--without", "int16-stream").stderr
     assert "warning" in message and "outlier/" in message
 
 
