@@ -6,7 +6,7 @@ use super::rescale::{Rescale, Rounding};
 use super::{Affine, Output};
 use crate::buffer::{cast, cast_mut, with_scratch};
 use crate::kernel::{Routine, Task, on_tensors, routine};
-use crate::linear::{ByteConvolution, Matrices, Weighted};
+use crate::linear::{ByteConvolution, IntegerWinograd, Matrices, Weighted};
 use crate::vector::Level;
 use crate::{Kernels, plain};
 
@@ -130,7 +130,10 @@ impl Products {
                     return Ok(Some(Summer::Bytes(bytes)));
                 }
                 let terms: Vec<_> = weights.iter().map(|&weight| i16::from(weight) - self.zeros[1] as i16).collect();
-                Weighted::new(task, &terms, &bias)?.map(Summer::Weighted)
+                match IntegerWinograd::new(task, &terms, &bias)? {
+                    Some(winograd) => Some(Summer::Winograd(winograd)),
+                    None => Weighted::new(task, &terms, &bias)?.map(Summer::Weighted),
+                }
             }
             (_, None) => None,
         })
@@ -182,6 +185,7 @@ impl Digit {
 
 enum Summer {
     Weighted(Weighted<i32>),
+    Winograd(IntegerWinograd),
     Bytes(ByteConvolution),
     Matrices(Matrices),
 }
@@ -190,6 +194,7 @@ impl Summer {
     fn run<A: Level, B: Level>(&self, inputs: &[&[u8]], [a, b]: [Digit; 2], sums: &mut [i32]) -> Result<()> {
         match self {
             Self::Weighted(weighted) => weighted.run(cast(inputs[0]), a.of::<A>(), sums),
+            Self::Winograd(winograd) => winograd.run(cast(inputs[0]), a.of::<A>(), sums),
             Self::Bytes(bytes) => bytes.run(inputs[0], sums),
             Self::Matrices(matrices) => {
                 matrices.run((cast(inputs[0]), a.of::<A>()), (cast(inputs[1]), b.of::<B>()), sums)

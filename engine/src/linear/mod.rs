@@ -19,7 +19,7 @@ pub(crate) use convolution::ByteConvolution;
 use convolution::Convolution;
 use depthwise::Depthwise;
 pub(crate) use matrices::Matrices;
-pub(crate) use winograd::Winograd;
+pub(crate) use winograd::{IntegerWinograd, Winograd};
 
 use crate::kernel::Task;
 use crate::simd::Word;
