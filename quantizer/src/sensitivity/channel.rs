@@ -1,7 +1,6 @@
 //! What is gathered of one channel of a tensor, from its values and their gradients.
 
-use itertools::izip;
-
+use itertools::{Itertools, izip};
 use quantize_engine::vector::vectorize;
 
 use super::Extent;
@@ -58,24 +57,34 @@ impl Channel {
                 (means[channel] - spread).min(first_steps.1[channel]),
             )
         };
-        let (bulk, thinning): (Limits, _) =
-            ((0..count).map(outer).unzip(), if values.len() / count >= MANY_PIXELS { THINNING } else { 1 });
+        let bulk: Limits = (0..count).map(outer).unzip();
+        let thinning = if values.len() / count >= MANY_PIXELS { THINNING } else { 1 };
 
         let mut tallies = vec![[Tally::default(); 2]; count];
-        for (pixel, (values, gradient)) in values.chunks_exact(count).zip(gradient.chunks_exact(count)).enumerate() {
-            each_outside(values, if pixel % thinning == 0 { &first_steps } else { &bulk }, |channel| {
-                let (value, side) = (values[channel], usize::from(values[channel] < 0.0));
-                let stands_for = if (value > bulk.0[channel]) | (value < bulk.1[channel]) { 1 } else { thinning };
-                let value = bounds.clamp(value);
-                let step = (value / [first_steps.0[channel], first_steps.1[channel]][side]) as u8;
-                tallies[channel][side].note(
-                    usize::from(step).min(STEPS - 1),
-                    value.abs(),
-                    gradient[channel],
-                    stands_for as f32,
-                );
-            });
-        }
+        let steps_per_unit =
+            izip!(&first_steps.0, &first_steps.1).map(|(up, down)| [up.recip(), down.recip()]).collect_vec();
+        let pixels = values.chunks_exact(count).zip(gradient.chunks_exact(count));
+        vectorize(
+            #[inline(always)]
+            || {
+                for ((values, gradient), phase) in pixels.zip((0..thinning).cycle()) {
+                    each_outside(
+                        values,
+                        if phase == 0 { &first_steps } else { &bulk },
+                        #[inline(always)]
+                        |channel| {
+                            let (value, side) = (values[channel], usize::from(values[channel] < 0.0));
+                            let is_outer = (value > bulk.0[channel]) | (value < bulk.1[channel]);
+                            let (value, stands_for) =
+                                (bounds.clamp(value), [thinning as f32, 1.0][usize::from(is_outer)]);
+                            // The minimum of floats takes no branch.
+                            let step = (value * steps_per_unit[channel][side]).min((STEPS - 1) as f32) as u8;
+                            tallies[channel][side].note(step.into(), value.abs(), gradient[channel], stands_for);
+                        },
+                    );
+                }
+            },
+        );
         let channel = |channel: usize| Self {
             amplification: amplifications[channel],
             typical: typicals[channel],
@@ -126,25 +135,28 @@ type Limits = (Vec<f32>, Vec<f32>);
 /// Calls `visit` with each channel whose value is outside its limits. A branch for each would be mispredicted.
 #[inline(always)]
 fn each_outside(values: &[f32], (upper, lower): &Limits, mut visit: impl FnMut(usize)) {
-    const BLOCK: usize = 16;
+    const BLOCK: usize = u64::BITS as usize;
     for (block, (values, upper, lower)) in
         izip!(values.chunks(BLOCK), upper.chunks(BLOCK), lower.chunks(BLOCK)).enumerate()
     {
-        let mut flags = [0u8; BLOCK];
-        let flag = |(flag, value, upper, lower): (&mut u8, &f32, &f32, &f32)| {
-            *flag = u8::from((value > upper) | (value < lower))
-        };
-        match [values, upper, lower].map(<[f32]>::first_chunk::<BLOCK>) {
-            // A known length vectorizes.
-            [Some(values), Some(upper), Some(lower)] => izip!(&mut flags, values, upper, lower).for_each(flag),
-            _ => izip!(&mut flags, values, upper, lower).for_each(flag),
+        let [(values, last_values), (upper, last_upper), (lower, last_lower)] =
+            [values.as_chunks::<8>(), upper.as_chunks(), lower.as_chunks()];
+        let mut flags = outside(last_values, last_upper, last_lower);
+        for (values, upper, lower) in izip!(values, upper, lower).rev() {
+            flags = flags << 8 | outside(values, upper, lower);
         }
-        let mut flags = u128::from_le_bytes(flags);
         while flags != 0 {
-            visit(block * BLOCK + flags.trailing_zeros() as usize / 8);
+            visit(block * BLOCK + flags.trailing_zeros() as usize);
             flags &= flags - 1;
         }
     }
+}
+
+/// A bit for each of up to eight values.
+#[inline(always)]
+fn outside(values: &[f32], upper: &[f32], lower: &[f32]) -> u64 {
+    let flags = izip!(values, upper, lower).map(|(value, upper, lower)| u32::from((value > upper) | (value < lower)));
+    flags.enumerate().fold(0, |bits, (place, flag)| bits | flag << place).into()
 }
 
 /// A tail of one sample, while it is counted.
