@@ -3,7 +3,7 @@
 
 use faer::linalg::matmul::matmul;
 use faer::linalg::triangular_solve::{solve_lower_triangular_in_place, solve_upper_triangular_in_place};
-use faer::{Accum, Mat, MatMut, MatRef, Par, Side};
+use faer::{Accum, ColRef, Mat, MatMut, MatRef, Par, Side};
 use rayon::prelude::*;
 
 /// Columns in a piece.
@@ -21,13 +21,25 @@ pub(crate) fn by_pieces(matrix: MatMut<'_, f32>, width: usize, work: impl Fn(usi
     pieces.into_par_iter().enumerate().for_each(|(index, piece)| work(index * width, piece));
 }
 
-/// `sum += factor · a · b`.
+/// `sum += factor · a · b`. It is cut into a power of two of pieces, which threads share evenly.
 pub fn accumulate(sum: MatMut<'_, f32>, a: MatRef<'_, f32>, b: MatRef<'_, f32>, factor: f32) {
-    let width = PIECE.max(sum.ncols().div_ceil(8));
-    by_pieces(sum, width, |first, piece| {
-        let b = b.subcols(first, piece.ncols());
-        matmul(piece, Accum::Add, a, b, factor, Par::Seq);
-    });
+    const LEAST_SIDE: usize = 96;
+    const MOST_PIECES: usize = 8;
+    let pieces = (sum.nrows().max(sum.ncols()) / LEAST_SIDE).clamp(1, MOST_PIECES);
+    accumulate_in_halves(sum, a, b, factor, pieces.ilog2());
+}
+
+fn accumulate_in_halves(sum: MatMut<'_, f32>, a: MatRef<'_, f32>, b: MatRef<'_, f32>, factor: f32, halvings: u32) {
+    let Some(further) = halvings.checked_sub(1) else { return matmul(sum, Accum::Add, a, b, factor, Par::Seq) };
+    let half = (sum.nrows().max(sum.ncols()) / 2).next_multiple_of(8);
+    let (sums, a, b) = match sum.nrows() > sum.ncols() {
+        true => (sum.split_at_row_mut(half), a.split_at_row(half), (b, b)),
+        false => (sum.split_at_col_mut(half), (a, a), b.split_at_col(half)),
+    };
+    rayon::join(
+        || accumulate_in_halves(sums.0, a.0, b.0, factor, further),
+        || accumulate_in_halves(sums.1, a.1, b.1, factor, further),
+    );
 }
 
 pub fn product(a: MatRef<'_, f32>, b: MatRef<'_, f32>) -> Mat<f32> {
@@ -94,4 +106,8 @@ pub(crate) fn centre(columns: &mut [f32], height: usize, count: usize) -> Vec<f3
 /// The matrix whose columns lie one after another in `entries`.
 pub fn columns(entries: &[f32], height: usize) -> MatRef<'_, f32> {
     MatRef::from_column_major_slice(entries, height, entries.len() / height)
+}
+
+pub(crate) fn squared_norm(entries: &[f32]) -> f32 {
+    ColRef::from_slice(entries).squared_norm_l2()
 }

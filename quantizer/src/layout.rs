@@ -26,6 +26,12 @@ impl WeightLayout {
         self.outputs / self.groups
     }
 
+    /// Whether each output reads just the input channel of its own number, at too few taps for matrix products to pay.
+    pub fn is_channelwise(&self) -> bool {
+        const MOST_TAPS: usize = 81;
+        self.is_depthwise && self.outputs == self.groups && self.taps <= MOST_TAPS
+    }
+
     pub fn first_input(&self, output: usize) -> usize {
         output / self.outputs_per_group() * self.inputs
     }

@@ -1,21 +1,27 @@
 //! Refits one layer, so that from its quantized inputs it gives what the float layer gives from float ones.
 //!
-//! 1. A ridge regression moves the weights towards that, as far as rows left out of it confirm.
+//! 1. One factor restores the size of its outputs, and a ridge regression moves the weights further, as far as rows
+//!    left out of it confirm.
 //! 2. The weights are rounded so that their errors cancel.
 //! 3. The bias takes up the mean error that is left.
 //!
 //! If the rows left out prefer the plainly rounded weights, only the last step is kept.
 
+mod channelwise;
+mod regression;
 mod rounding;
 mod rows;
+#[cfg(test)]
+mod tests;
 
-use crate::algebra::{accumulate, centre, cholesky, columns, gram, product, solve};
 use faer::{Mat, MatMut, MatRef};
 use quantize_graph::{Graph, Node, Tensor, TensorType, has_clustered_weights};
 use rayon::prelude::*;
+use regression::Block;
 pub use rounding::round_compensating;
 pub(crate) use rows::Rows;
 
+use crate::algebra::{accumulate, by_pieces, centre, columns, squared_norm};
 use crate::lanes::dot;
 use crate::layout::WeightLayout;
 use crate::plan::{NodePlan, Operand};
@@ -56,12 +62,6 @@ pub(crate) struct FittedLayer {
     pub is_refitted: bool,
 }
 
-/// Ridge strengths, relative to the inputs' mean variance.
-const DAMPINGS: [f32; 4] = [0.003, 0.03, 0.3, 3.0];
-
-/// How many outputs it takes to tell which damping is best.
-const TRIAL_OUTPUTS: usize = 64;
-
 /// `targets` holds the wanted outputs of each of `rows` in turn.
 pub(crate) fn refit(
     graph: &Graph,
@@ -85,8 +85,7 @@ pub(crate) fn refit(
     let is_first = graph.same_layer_in_each_signature(layer).is_some_and(|layers| layers[0].id == layer.id);
     let may_move = is_first && !has_clustered_weights(graph, layer);
     if may_move && let Some(block) = budget.block {
-        let blocks: Vec<_> =
-            (0..layout.groups).into_par_iter().flat_map_iter(|group| problem.regress(group, block)).collect();
+        let blocks = problem.regress(block);
         let moved = as_tensor(&layout, blocks.iter().map(|block| (block, block.weights.as_ref())), |weight| weight);
         let ty = format.fitted_type(float.shape(), &moved);
         let scales = by_output(&layout, &scale_of_each(&ty));
@@ -97,7 +96,7 @@ pub(crate) fn refit(
                 block.weights.as_ref(),
                 scales,
                 block.gram.as_ref(),
-                block.rounding_damping,
+                block.rounding_damping(rows.fitted),
                 format.levels(),
             )
         };
@@ -123,99 +122,53 @@ struct Problem<'a> {
     rows: &'a Rows,
     /// The float weights, with a column for each output.
     weights: Mat<f32>,
-    /// Centred, for each row in turn, as are the residuals.
+    /// Centred, for each row in turn, as are the targets and the residuals.
     patches: Vec<f32>,
     mean_patch: Vec<f32>,
-    /// What the float weights fall short of the targets by, on the quantized inputs.
+    targets: Vec<f32>,
+    /// What the float weights fall short of the targets by, on the quantized inputs of the rows left out.
     residuals: Vec<f32>,
+    /// The mean of that on the fitted rows, as far as it can be trusted.
     mean_residual: Vec<f32>,
 }
 
-/// Some of the weights of one group's outputs.
-struct Block {
-    first_input: usize,
-    first_output: usize,
-    weights: Mat<f32>,
-    gram: Mat<f32>,
-    rounding_damping: f32,
-}
-
 impl<'a> Problem<'a> {
-    fn new(rows: &'a Rows, inputs: &[Tensor], targets: Vec<f32>, weights: Mat<f32>, bias: &[f32]) -> Self {
-        let (mut patches, mut residuals, outputs) = (rows.patches(inputs), targets, rows.layout.outputs);
-        for row in residuals.chunks_exact_mut(outputs) {
-            row.iter_mut().zip(bias).for_each(|(target, bias)| *target -= bias);
-        }
-        subtract_outputs(&rows.layout, &mut residuals, weights.as_ref(), &patches);
-        let mean_patch = centre(&mut patches, rows.patch_size(), rows.fitted);
-        let mean_residual = centre(&mut residuals, outputs, rows.fitted);
-        Self { rows, weights, patches, mean_patch, residuals, mean_residual }
+    fn new(rows: &'a Rows, inputs: &[Tensor], mut targets: Vec<f32>, weights: Mat<f32>, bias: &[f32]) -> Self {
+        let (mut patches, layout, fitted) = (rows.patches(inputs), &rows.layout, rows.fitted);
+        let mean_patch = centre(&mut patches, rows.patch_size(), fitted);
+        let mut mean_residual = centre(&mut targets, layout.outputs, fitted);
+        mean_residual.iter_mut().zip(bias).for_each(|(mean, bias)| *mean -= bias);
+        subtract_outputs(layout, &mut mean_residual, weights.as_ref(), &mean_patch);
+        let mut residuals = targets[fitted * layout.outputs..].to_vec();
+        subtract_outputs(layout, &mut residuals, weights.as_ref(), &patches[fitted * rows.patch_size()..]);
+
+        // The part of the mean that is due to the inputs is known only as well as the rows tell it.
+        let uncertainty = squared_norm(&residuals) / ((rows.count() - fitted) * fitted) as f32;
+        let trust = (1.0 - uncertainty / squared_norm(&mean_residual)).max(0.0);
+        mean_residual.iter_mut().for_each(|mean| *mean *= trust);
+        Self { rows, weights, patches, mean_patch, targets, residuals, mean_residual }
     }
 
-    /// Solves for one block of inputs after another, each on what the ones before it left unexplained.
-    fn regress(&self, group: usize, most: usize) -> Vec<Block> {
-        let (unknowns, outputs, fitted) =
-            (self.weights.nrows(), self.rows.layout.outputs_per_group(), self.rows.fitted);
-        let taps = self.rows.layout.taps;
-        let size = unknowns.div_ceil(unknowns.div_ceil(most)).next_multiple_of(if taps <= most { taps } else { 1 });
-        let all_residuals = columns(&self.residuals, self.rows.layout.outputs);
-        let mut residuals = all_residuals.subrows(group * outputs, outputs).to_owned();
-        let block = |first_input: usize| {
-            let size = size.min(unknowns - first_input);
-            let x = columns(&self.patches, self.rows.patch_size()).subrows(group * unknowns + first_input, size);
-            let compact = (self.rows.layout.groups > 1).then(|| x.to_owned());
-            let x = compact.as_ref().map_or(x, Mat::as_ref);
-            let (x_fitted, x_left_out) = x.split_at_col(fitted);
-            let gram = gram(x_fitted);
-            let variance = ((0..size).map(|input| gram[(input, input)]).sum::<f32>() / size as f32).max(1e-30);
-            let mut weights = self.weights.submatrix(first_input, group * outputs, size, outputs).to_owned();
-
-            let trial = outputs.min(TRIAL_OUTPUTS);
-            let cross_of = |first: usize, count: usize| {
-                product(x_fitted, residuals.submatrix(first, 0, count, fitted).transpose())
-            };
-            let trial_cross = cross_of(0, trial);
-            let left_out = residuals.submatrix(0, fitted, trial, x_left_out.ncols());
-            let unexplained = left_out.squared_norm_l2();
-            let try_damping = |damping: &f32| {
-                let l = cholesky(gram.as_ref(), damping * variance)?;
-                let mut left = left_out.to_owned();
-                accumulate(left.as_mut(), solve(l.as_ref(), trial_cross.as_ref()).transpose(), x_left_out, -1.0);
-                Some((left.squared_norm_l2(), l))
-            };
-            let trials: Vec<_> = DAMPINGS.par_iter().filter_map(try_damping).collect();
-            let best = trials.into_iter().filter(|(error, _)| *error < unexplained).min_by(|a, b| a.0.total_cmp(&b.0));
-            if let Some((_, l)) = best {
-                let cross = faer::concat![[trial_cross, cross_of(trial, outputs - trial)]];
-                let change = solve(l.as_ref(), cross.as_ref());
-                if first_input + size < unknowns {
-                    accumulate(residuals.as_mut(), change.transpose(), x, -1.0);
-                }
-                weights += change;
-            }
-            // The fewer rows there are, the less the covariance can be trusted.
-            let rounding_damping = variance * (0.01 + 0.3 * size as f32 / fitted as f32);
-            Block { first_input, first_output: group * outputs, weights, gram, rounding_damping }
-        };
-        (0..unknowns).step_by(size).map(block).collect()
+    /// Solves for at most so many weights of an output together.
+    fn regress(&self, most: usize) -> Vec<Block> {
+        if self.rows.layout.is_channelwise() {
+            return self.regress_channels();
+        }
+        (0..self.rows.layout.groups).into_par_iter().flat_map_iter(|group| self.regress_group(group, most)).collect()
     }
 
     /// Corrects the bias for `weights`, and gives their squared error on the rows that were left out.
     fn judge(&self, weights: Tensor, bias: &[f32], is_refitted: bool) -> (f64, FittedLayer) {
         let (layout, fitted) = (&self.rows.layout, self.rows.fitted);
         let change = by_output(layout, &weights.to_f32()) - &self.weights;
-        let mut left = self.residuals[fitted * layout.outputs..].to_vec();
+        let mut left = self.residuals.clone();
         subtract_outputs(layout, &mut left, change.as_ref(), &self.patches[fitted * self.rows.patch_size()..]);
-        // The part of the mean that is due to the inputs is known only as well as the rows tell it.
-        let uncertainty =
-            columns(&self.residuals, layout.outputs).squared_norm_l2() / (self.rows.count() * fitted) as f32;
-        let trust = (1.0 - uncertainty / self.mean_residual.iter().map(|mean| mean * mean).sum::<f32>()).max(0.0);
         let corrected = |(output, bias): (usize, &f32)| {
-            let patch = &self.mean_patch[layout.first_input(output) * layout.taps..];
-            bias + trust * self.mean_residual[output]
+            let patch = self.rows.entries_of(output).map(|entry| self.mean_patch[entry]);
+            bias + self.mean_residual[output]
                 - change.col_as_slice(output).iter().zip(patch).map(|(change, mean)| change * mean).sum::<f32>()
         };
-        let error = f64::from(columns(&left, layout.outputs).squared_norm_l2()) / left.len() as f64;
+        let error = f64::from(squared_norm(&left)) / left.len() as f64;
         (
             if error.is_nan() { f64::INFINITY } else { error },
             FittedLayer { weights, is_refitted, bias: bias.iter().enumerate().map(corrected).collect() },
@@ -226,6 +179,9 @@ impl<'a> Problem<'a> {
 /// Subtracts from `sums` what `weights` make of `patches`.
 fn subtract_outputs(layout: &WeightLayout, sums: &mut [f32], weights: MatRef<'_, f32>, patches: &[f32]) {
     let (unknowns, rows) = (weights.nrows(), sums.len() / layout.outputs);
+    if layout.is_channelwise() {
+        return channelwise::subtract_outputs(sums, weights, patches);
+    }
     if layout.groups == 1 {
         let sums = MatMut::from_column_major_slice_mut(sums, layout.outputs, rows);
         return accumulate(sums, weights.transpose(), columns(patches, unknowns), -1.0);
@@ -242,17 +198,21 @@ fn subtract_outputs(layout: &WeightLayout, sums: &mut [f32], weights: MatRef<'_,
 
 /// A tensor shaped like the weights, as a matrix with a column for each output, ordered like a patch.
 fn by_output(layout: &WeightLayout, values: &[f32]) -> Mat<f32> {
+    const OUTPUTS_AT_ONCE: usize = 64;
     let mut matrix = Mat::zeros(layout.inputs * layout.taps, layout.outputs);
-    for output in 0..layout.outputs {
-        let column = matrix.col_as_slice_mut(output);
-        for tap in 0..layout.taps {
-            column[tap..]
-                .iter_mut()
-                .step_by(layout.taps)
-                .zip(&values[layout.index(output, tap, 0)..])
-                .for_each(|(entry, value)| *entry = *value);
+    by_pieces(matrix.as_mut(), OUTPUTS_AT_ONCE, |first, piece| {
+        for (output, column) in (first..).zip(piece.col_iter_mut()) {
+            let column = column.try_as_col_major_mut().expect("columns are contiguous").as_slice_mut();
+            if layout.taps == 1 {
+                column.copy_from_slice(&values[layout.index(output, 0, 0)..][..layout.inputs]);
+                continue;
+            }
+            for tap in 0..layout.taps {
+                let entries = column[tap..].iter_mut().step_by(layout.taps);
+                entries.zip(&values[layout.index(output, tap, 0)..]).for_each(|(entry, value)| *entry = *value);
+            }
         }
-    }
+    });
     matrix
 }
 

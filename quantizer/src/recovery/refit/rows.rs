@@ -56,7 +56,16 @@ impl Rows {
         self.layout.taps * self.layout.inputs * self.layout.groups
     }
 
-    /// The real inputs of each row in turn. They go channel by channel, and within that tap by tap.
+    /// Where in a patch the entries are that `output` reads, in the order of its weights' column.
+    pub(super) fn entries_of(&self, output: usize) -> impl Iterator<Item = usize> + use<> {
+        let WeightLayout { outputs, taps, inputs, .. } = self.layout;
+        let (first, step) =
+            if self.layout.is_channelwise() { (output, outputs) } else { (self.layout.first_input(output) * taps, 1) };
+        (first..).step_by(step).take(taps * inputs)
+    }
+
+    /// The real inputs of each row in turn. They go channel by channel, and within that tap by tap. Those of a
+    /// channelwise layer go tap by tap, so that its channels can be worked on side by side.
     pub(super) fn patches(&self, inputs: &[Tensor]) -> Vec<f32> {
         let mut patches = vec![0.0; self.patch_size() * self.count()];
         let of_samples = patches.par_chunks_mut(self.patch_size() * self.per_sample).zip(inputs);
@@ -82,9 +91,8 @@ impl Rows {
         for (patch, taps) in patches.chunks_exact_mut(count * channels).zip(taps.chunks_exact(count)) {
             for (tap, pixel) in taps.iter().enumerate() {
                 let Some(pixel) = pixel.map(|pixel| &input[pixel as usize * channels..][..channels]) else { continue };
-                if count == 1 {
-                    // Unlike a stride, this vectorizes.
-                    patch.iter_mut().zip(pixel).for_each(|(entry, &element)| *entry = real(element));
+                if count == 1 || self.layout.is_channelwise() {
+                    patch[tap * channels..].iter_mut().zip(pixel).for_each(|(entry, &element)| *entry = real(element));
                 } else {
                     patch
                         .chunks_exact_mut(count)
