@@ -76,6 +76,31 @@ impl Graph {
         self.node_count() == other.node_count() && self.nodes().zip(other.nodes()).all(is_same)
     }
 
+    /// Whether the two graphs have the same ops, wiring and constants, and so make the same outputs of the same inputs.
+    /// Which of those are states is not compared.
+    pub fn is_same_computation(&self, other: &Graph) -> bool {
+        let places = |graph: &Graph| {
+            let mut places = vec![None; graph.value_count()];
+            let inputs = graph.inputs.iter().map(|port| port.value);
+            for (place, value) in inputs.chain(graph.nodes().flat_map(|node| node.outputs.iter().copied())).enumerate()
+            {
+                places[value.index()] = Some(place);
+            }
+            places
+        };
+        let reads = |graph: &Graph| {
+            let outputs = graph.outputs().iter().map(|port| port.value);
+            graph.nodes().flat_map(|node| node.inputs.iter().copied()).chain(outputs).collect_vec()
+        };
+        let ([own_places, their_places], [own, theirs]) = ([self, other].map(places), [self, other].map(reads));
+        let is_same = |(&own, &theirs): (&ValueId, &ValueId)| {
+            own_places[own.index()] == their_places[theirs.index()]
+                && self.ty(own) == other.ty(theirs)
+                && self.constant(own) == other.constant(theirs)
+        };
+        self.has_same_tensors(other) && own.len() == theirs.len() && own.iter().zip(&theirs).all(is_same)
+    }
+
     /// Names the tensors of a graph that is as it was imported.
     pub fn identify_tensors(&mut self) {
         let of_inputs =
@@ -207,6 +232,22 @@ mod tests {
             let mirrored = patch.binary_number(Binary::Mul, node.input(0), factor)?;
             patch.binary(Binary::Maximum, node.input(0), mirrored)
         })
+    }
+
+    #[test]
+    fn another_constant_or_another_wiring_is_another_computation() {
+        let graph = |factor: f64, is_swapped: bool| {
+            let mut graph = Graph::new();
+            let x = graph.add_input("x", TensorType::f32([4])).unwrap();
+            let scaled = graph.binary_number(Binary::Mul, x, factor).unwrap();
+            let (a, b) = if is_swapped { (scaled, x) } else { (x, scaled) };
+            let y = graph.binary(Binary::Sub, a, b).unwrap();
+            graph.add_output("y", y);
+            graph
+        };
+        let others = [graph(2.0, false), graph(3.0, false), graph(2.0, true)];
+        assert!(others.iter().all(|other| other.has_same_tensors(&graph(2.0, false))));
+        assert_eq!(others.map(|other| other.is_same_computation(&graph(2.0, false))), [true, false, false]);
     }
 
     #[test]

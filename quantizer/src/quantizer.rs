@@ -1,6 +1,7 @@
 //! The one way in: expand, calibrate, search, insert quantize and dequantize pairs, lower.
 
 use std::cell::OnceCell;
+use std::collections::HashMap;
 
 use quantize_graph::{Graph, Result, Tensor, Warning};
 
@@ -51,6 +52,11 @@ impl<'a> Quantizer<'a> {
         Some(&self.recovery.partition).filter(|partition| partition.samples.count() > 0)
     }
 
+    /// The outputs of the float `graph` that calibration has already computed, by the index of their sample.
+    pub fn take_outputs(&mut self, graph: &Graph) -> HashMap<usize, Vec<Tensor>> {
+        self.recovery.take_outputs(graph)
+    }
+
     /// `accepts` is the caller's own test, which a model that is raised must pass as well.
     pub fn quantize(
         &self,
@@ -87,5 +93,36 @@ impl<'a> Quantizer<'a> {
             raised,
             warnings: plan.warnings.into_iter().chain(stuck).chain(self.warnings.iter().cloned()).collect(),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use quantize_graph::{Binary, Build, Graph, Tensor, TensorType};
+
+    use super::Quantizer;
+    use crate::{Settings, Silent};
+
+    fn scaling(factor: f64) -> Graph {
+        let mut graph = Graph::new();
+        let x = graph.add_input("x", TensorType::f32([1, 2])).unwrap();
+        let y = graph.binary_number(Binary::Mul, x, factor).unwrap();
+        graph.add_output("y", y);
+        graph.identify_tensors();
+        graph
+    }
+
+    #[test]
+    fn calibration_gives_up_the_outputs_of_the_held_out_samples_for_the_same_graph_alone() {
+        let sample = |index: usize, factor: f32| vec![Tensor::new([1, 2], vec![factor * index as f32, factor])];
+        let samples = Vec::from_iter((0..40).map(|index| sample(index, 1.0)));
+        let (graph, settings) = (scaling(3.0), Settings::default());
+        let calibrated = || Quantizer::new(&graph, Some(&samples), None, &settings, &Silent).unwrap();
+
+        let held_out = calibrated().partition().unwrap().checked();
+        assert_eq!(held_out.len(), 8);
+        let expected = held_out.into_iter().map(|index| (index, sample(index, 3.0))).collect();
+        assert_eq!(calibrated().take_outputs(&graph), expected);
+        assert!(calibrated().take_outputs(&scaling(4.0)).is_empty());
     }
 }

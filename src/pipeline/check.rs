@@ -1,7 +1,9 @@
 //! The stage that runs the written model beside the float one.
 
-use quantize_graph::{Error, ErrorKind, Result, Warning};
-use quantize_quantizer::{Aim, Partition, Progress, Quantized, Raising, Samples, count_copies, some_of, spread};
+use std::collections::HashMap;
+
+use quantize_graph::{Error, ErrorKind, Result, Tensor, Warning};
+use quantize_quantizer::{Aim, Progress, Quantized, Quantizer, Raising, Samples, count_copies, some_of, spread};
 
 use super::plausibility::refuse_or_warn;
 use super::verify::{Integers, seeded};
@@ -21,6 +23,8 @@ pub(super) struct Checker<'a> {
     /// The user's validation samples, or else those that the model was made from.
     samples: Option<&'a SampleSet>,
     checks: Checks,
+    /// What the float model is already known to give for some of them.
+    known_outputs: HashMap<usize, Vec<Tensor>>,
     scorer: Option<Scorer>,
 }
 
@@ -28,12 +32,12 @@ impl<'a> Checker<'a> {
     pub fn new(
         job: &'a Job,
         joined: &'a Joined,
-        partition: Option<&Partition<'_>>,
+        quantizer: &mut Quantizer<'_>,
         warnings: &mut Vec<Warning>,
     ) -> Result<Self> {
-        let scorer = Scorer::of(job)?;
+        let (scorer, known_outputs) = (Scorer::of(job)?, quantizer.take_outputs(&joined.float));
         let Some(validation) = &joined.validation else {
-            let checks = partition.map(|partition| Checks {
+            let checks = quantizer.partition().map(|partition| Checks {
                 runs: partition.checked(),
                 confirming: partition.confirming(),
                 is_held_out: partition.holds_out() && !joined.samples.as_ref().is_some_and(SampleSet::repeats_runs),
@@ -49,7 +53,8 @@ impl<'a> Checker<'a> {
                     Warning::new("--max-drop is held on the samples that the model is fitted to, which is optimistic");
                 warnings.push(warning.help("give labelled samples of their own as --validation"));
             }
-            return Ok(Self { job, joined, samples, checks: checks.or(unfitted).unwrap_or_default(), scorer });
+            let checks = checks.or(unfitted).unwrap_or_default();
+            return Ok(Self { job, joined, samples, checks, known_outputs, scorer });
         };
         let fitted = joined.samples.as_ref();
         let copies = fitted.map_or(Ok(0), |fitted| count_copies(validation, fitted, &job.watcher))?;
@@ -59,7 +64,7 @@ impl<'a> Checker<'a> {
         }
         let runs = Vec::from_iter(0..validation.count());
         let checks = Checks { runs, confirming: Vec::new(), is_held_out: copies == 0 };
-        Ok(Self { job, joined, samples: Some(validation), checks, scorer })
+        Ok(Self { job, joined, samples: Some(validation), checks, known_outputs: HashMap::new(), scorer })
     }
 
     pub fn runs(&self) -> &[usize] {
@@ -113,7 +118,7 @@ impl<'a> Checker<'a> {
     }
 
     fn pair<'w>(&'w self, written: &'w Written) -> Pair<'w> {
-        Pair::in_order(&self.joined.float, &written.read_back, &self.job.options)
+        Pair::in_order(&self.joined.float, &written.read_back, &self.job.options).knowing(&self.known_outputs)
     }
 
     /// A report with each output's figures, and what its verdict rests on.

@@ -63,8 +63,8 @@ fn quantize_and_check(
     }
 
     let samples = joined.fitted_samples().map(|samples| samples as &dyn Samples);
-    let quantizer = Quantizer::new(&joined.simplified, samples, ranges, &joined.settings, &job.watcher)?;
-    let checker = Checker::new(job, &joined, quantizer.partition(), &mut warnings)?;
+    let mut quantizer = Quantizer::new(&joined.simplified, samples, ranges, &joined.settings, &job.watcher)?;
+    let checker = Checker::new(job, &joined, &mut quantizer, &mut warnings)?;
     let Attempt { mut quantized, written, mut report, basis, tried_mending } =
         best_attempt(job, &joined, quantizer, &checker, &mut warnings)?;
 

@@ -1,5 +1,6 @@
 //! A source graph and a converted one, and how their inputs and outputs correspond.
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use itertools::{Itertools, izip};
@@ -20,6 +21,8 @@ pub(crate) struct Pair<'a> {
     pub kernels: Kernels,
     /// Gives the source's outputs in place of our engine.
     pub oracle: Option<Box<Oracle>>,
+    /// The source's outputs for the runs that it need not make again.
+    known: Option<&'a HashMap<usize, Vec<Tensor>>>,
     /// For each input of the converted graph, the source's.
     pub(super) inputs: Vec<Link>,
     /// For each output of the source, the converted graph's.
@@ -73,11 +76,16 @@ impl<'a> Pair<'a> {
             converted,
             kernels,
             oracle: None,
+            known: None,
             inputs: links(source.visible_inputs()),
             outputs: links(source.visible_outputs()),
             measure: None,
             own_states: Arc::new(OwnStates { graph: converted, of_app, trajectory: Mutex::default() }),
         }
+    }
+
+    pub fn knowing(self, outputs_of_source: &'a HashMap<usize, Vec<Tensor>>) -> Self {
+        Self { known: Some(outputs_of_source), ..self }
     }
 
     /// For the work of any converter, which may have renamed, reordered or transposed the interface.
@@ -119,6 +127,7 @@ impl<'a> Pair<'a> {
             converted,
             kernels,
             oracle: None,
+            known: None,
             inputs,
             outputs,
             measure: Some(measure),
@@ -170,12 +179,21 @@ impl<'a> Pair<'a> {
         if self.source.is_large() && self.oracle.is_none() {
             return self.run_by_node(feeder, runs, finish);
         }
-        let (source, converted) = self.programs()?;
+        let known = |run: &usize| self.known?.get(run);
+        let (source, converted) = match runs.iter().all(|run| known(run).is_some()) {
+            true => (None, Program::new(self.converted, self.kernels)?),
+            false => self.programs().map(|(source, converted)| (Some(source), converted))?,
+        };
         let share = runs.len().div_ceil(rayon::current_num_threads()).clamp(1, RUNS_PER_THREAD);
-        let sessions = || (source.session(), converted.session());
+        let sessions = || (source.as_ref().map(Program::session), converted.session());
         let digests = runs.par_iter().with_min_len(share).map_init(sessions, |(source, converted), &run| {
             let inputs = samples.get(run)?;
-            let wanted = self.oracle.as_ref().map_or_else(|| source.run(&inputs), |oracle| oracle(&inputs))?;
+            let wanted = match (&self.oracle, known(&run), source) {
+                (Some(oracle), ..) => oracle(&inputs)?,
+                (_, Some(known), _) => known.clone(),
+                (.., Some(source)) => source.run(&inputs)?,
+                _ => unreachable!("the source has a program unless every run is known"),
+            };
             finish(run, &wanted, &converted.run(&self.inputs_after(feeder, run, &inputs, &wanted)?)?)
         });
         digests.collect()

@@ -1,5 +1,7 @@
 //! Scores a plan against the float model.
 
+use std::collections::HashMap;
+
 use itertools::Itertools;
 use quantize_engine::{Kernels, Program, Session};
 use quantize_graph::{Error, Graph, Result, Tensor, TensorType, ValueId};
@@ -48,6 +50,9 @@ impl Score {
 /// A model with state runs on its own state for this many frames before the one that is judged.
 const LEAD_IN_FRAMES: usize = 48;
 
+/// The float model's whole outputs are kept for the final check, if they fit in this.
+const MOST_KEPT_BYTES: usize = 128 << 20;
+
 /// What a graph takes beside the samples, or in their place.
 #[derive(Default)]
 struct Given {
@@ -68,6 +73,8 @@ pub(crate) struct Judge<'a> {
     readings: Vec<Reading>,
     picks: Vec<Vec<Tensor>>,
     expected: Vec<Vec<Vec<f32>>>,
+    /// The float model's whole outputs, by the index of their sample, until the final check takes them.
+    outputs: HashMap<usize, Vec<Tensor>>,
 }
 
 impl<'a> Judge<'a> {
@@ -99,18 +106,22 @@ impl<'a> Judge<'a> {
             readings: Vec::new(),
             picks: Vec::new(),
             expected: Vec::new(),
+            outputs: HashMap::new(),
         };
         let measured = judge.measure.tensors(graph);
         let (logits, parts) = (judge.logits(), judge.parts.iter().map(|part| part.value));
         let taps = measured.iter().chain(&logits).copied().chain(parts).collect_vec();
+        let output_bytes: usize = graph.visible_outputs().iter().map(|port| graph.ty(port.value).bytes()).sum();
+        let keeps_outputs = observer.is_some() && output_bytes * judge.indices.len() <= MOST_KEPT_BYTES;
         let digest = |results: &[Tensor]| {
             let (measured, taps) = results.split_at(measured.len());
             let (logits, parts) = taps.split_at(logits.len());
-            let plain = Self::plain(&measured[..graph.visible_outputs().len()], logits);
+            let outputs = &measured[..graph.visible_outputs().len()];
             (
                 judge.measure.read(measured),
                 judge.measure.picks_among(measured),
-                plain,
+                Self::plain(outputs, logits),
+                keeps_outputs.then(|| outputs.to_vec()),
                 parts.iter().map(thinned).collect(),
             )
         };
@@ -125,10 +136,19 @@ impl<'a> Judge<'a> {
                 )
             }
         };
-        let parts: Vec<Vec<Vec<f32>>>;
-        (judge.readings, judge.picks, judge.expected, parts) = runs.into_iter().multiunzip();
+        let (outputs, parts): (Vec<Option<_>>, Vec<Vec<Vec<f32>>>);
+        (judge.readings, judge.picks, judge.expected, outputs, parts) = runs.into_iter().multiunzip();
+        judge.outputs = judge.indices.iter().copied().zip(outputs.into_iter().flatten()).collect();
         judge.goals = goals(graph, &judge.parts, &parts);
         Ok((judge, observed))
+    }
+
+    /// Gives up the outputs that it kept, if they are what `graph` computes.
+    pub fn take_outputs(&mut self, graph: &Graph) -> HashMap<usize, Vec<Tensor>> {
+        let outputs = std::mem::take(&mut self.outputs);
+        // Integer results depend on whose kernels round them.
+        let is_float = graph.value_ids().all(|value| !graph.ty(value).is_quantized());
+        if is_float && graph.is_same_computation(&self.graph) { outputs } else { HashMap::new() }
     }
 
     /// `graph` is any form of the one that the judge was made for, here and in the next two.

@@ -15,12 +15,12 @@ mod steps;
 mod sweep;
 
 use std::cell::OnceCell;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use form::Form;
 pub(crate) use judge::{Judge, Score};
-use quantize_graph::{Graph, Identity, Result, Warning};
+use quantize_graph::{Graph, Identity, Result, Tensor, Warning};
 pub use refit::round_compensating;
 use search::Search;
 pub(crate) use search::{Candidate, Found};
@@ -129,6 +129,10 @@ impl<'a> Recovery<'a> {
             self.progress.begin("running the float model", 0);
             Judge::new(self.graph(), self.partition.samples, self.partition.checked(), self.progress)
         })
+    }
+
+    pub fn take_outputs(&mut self, graph: &Graph) -> HashMap<usize, Vec<Tensor>> {
+        self.judge.get_mut().map(|judge| judge.take_outputs(graph)).unwrap_or_default()
     }
 
     /// The best that the effort finds for the precisions of `settings`.
